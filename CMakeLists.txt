@@ -12,6 +12,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
 include(cmake/dependencies.cmake)
+add_subdirectory(host)
 
 if(CONVOLT_DEVELOP)
   enable_testing()

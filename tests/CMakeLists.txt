@@ -1,3 +1,23 @@
 find_package(GTest REQUIRED)
 
 add_subdirectory(sim)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(convolt_test_support STATIC ${support_sources})
+target_link_libraries(convolt_test_support PUBLIC convolt_core GTest::gtest_main)
+target_compile_definitions(convolt_test_support PRIVATE CONVOLT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
+# Each folder of *_test.cpp files is one program, test_FOLDER. CTest runs them on the simulated GPU.
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+foreach(source ${test_sources})
+  cmake_path(GET source PARENT_PATH folder)
+  if(NOT TARGET test_${folder})
+    add_executable(test_${folder})
+    target_link_libraries(test_${folder} PRIVATE convolt_test_support nlohmann_json::nlohmann_json)
+    target_compile_options(test_${folder} PRIVATE -O1)
+    add_test(NAME ${folder} COMMAND test_${folder} --gtest_brief=1)
+    set_tests_properties(${folder} PROPERTIES ENVIRONMENT_MODIFICATION
+      "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/sim;CONVOLT_CACHE_DIR=set:${PROJECT_BINARY_DIR}/cache")
+  endif()
+  target_sources(test_${folder} PRIVATE ${source})
+endforeach()
