@@ -1,0 +1,49 @@
+// A network whose sizes are not yet fixed, and the questions that need no GPU.
+#pragma once
+
+#include <filesystem>
+
+#include "convolt/summary.hpp"
+
+namespace convolt {
+
+class Definition;
+
+/// Whose names, defaults and weight layouts a layer list uses.
+enum class Dialect { torch, keras };
+
+/// Throws InputError, listing the names that exist.
+CONVOLT_API Dialect parse_dialect(std::string_view name);
+
+/// Immutable, and cheap to copy.
+class CONVOLT_API Network {
+ public:
+  struct Input {
+    std::string name;
+    std::optional<Sizes> shape;  ///< The model's own, if it has one. It serves where none is given.
+  };
+
+  explicit Network(std::shared_ptr<const Definition> definition) : definition_(std::move(definition)) {}
+
+  std::vector<Input> inputs() const;
+  const Definition& definition() const { return *definition_; }
+
+ private:
+  std::shared_ptr<const Definition> definition_;
+};
+
+/// Reads a layer list. Nothing in it is executed. The dialect is inferred if left out.
+CONVOLT_API Network parse_layers(std::string_view text, std::optional<Dialect> dialect = {});
+
+/// Reads an `.onnx` file, or a layer list from any other.
+CONVOLT_API Network load_network(const std::filesystem::path& path, std::optional<Dialect> dialect = {});
+
+/// Shapes and counts for inputs that may have letters in them. Given no shapes, it takes the model's own.
+CONVOLT_API Summary summarize(const Network& network, const std::vector<Sizes>& inputs = {},
+                              DType dtype = f32);
+
+inline Summary summarize(const Network& network, const Sizes& input, DType dtype = f32) {
+  return summarize(network, std::vector<Sizes>{input}, dtype);
+}
+
+}  // namespace convolt

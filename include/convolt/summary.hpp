@@ -1,0 +1,45 @@
+// What the shape planner answers.
+#pragma once
+
+#include <iosfwd>
+#include <optional>
+
+#include "convolt/arena.hpp"
+#include "convolt/size.hpp"
+
+namespace convolt {
+
+/// A layer as the user wrote it, before any rewrite.
+struct LayerSummary {
+  std::string name;
+  std::string type;
+  Sizes output;
+  Size params;                      ///< As the layer's own framework counts them.
+  Size mult_adds;                   ///< Batch and bias included, as torchinfo counts them.
+  Size bytes;                       ///< Of the output.
+  std::optional<Size> in_features;  ///< Of a linear layer.
+  Shape receptive_field;            ///< Of a convolution or pool, for each spatial axis, where it is known.
+  std::vector<std::string> remarks;
+};
+
+struct Summary {
+  struct Port {
+    std::string name;
+    Sizes shape;
+  };
+
+  std::vector<Port> inputs;
+  std::vector<LayerSummary> layers;
+  std::vector<Port> outputs;
+  Size params;
+  Size mult_adds;
+  DType dtype = f32;
+  std::optional<Arena> arena;           ///< Of a Plan.
+  std::optional<Sizes> smallest_input;  ///< See `smallest_input` in network.hpp.
+};
+
+/// A table for people to read.
+CONVOLT_API std::string to_string(const Summary& summary);
+CONVOLT_API std::ostream& operator<<(std::ostream& stream, const Summary& summary);
+
+}  // namespace convolt
