@@ -102,11 +102,7 @@ Traced normalize(Tracer& tracer, const Traced& x, const std::vector<int>& axes, 
 }
 
 Traced group_norm(Tracer& tracer, const Traced& x, const Size& groups, double epsilon, const Affine& affine) {
-  const Size& channels = x.shape[resolve_axis(1, x.rank())];
-  const Size width = channels / groups;
-  if (!tracer.assume_equal(width * groups, channels)) {
-    refuse("{} groups do not divide the {} channels", to_string(groups), to_string(channels));
-  }
+  const Size width = per_group(tracer, x.shape[resolve_axis(1, x.rank())], groups);
   const auto grouped = [&](const std::optional<Traced>& vector) -> std::optional<Traced> {
     if (!vector) return {};
     return reshape(tracer, *vector, {groups, width, 1});

@@ -25,6 +25,9 @@ struct ConvSpec {
 /// `w` is [out, in / groups, kernel...], or [in, out / groups, kernel...] if transposed.
 Traced conv(Tracer& tracer, const Traced& x, const Traced& w, const ConvSpec& spec);
 
+/// `channels / groups`, which must leave no remainder.
+Size per_group(Tracer& tracer, const Size& channels, const Size& groups);
+
 /// The length of a transposed convolution's output, less the axis's pads.
 Size transposed_length(const SizeAxis& axis, const Size& input);
 
@@ -53,7 +56,10 @@ Traced map(Tracer& tracer, const Expression& expression, const std::vector<Trace
 /// `x` broadcast against `shape`.
 Traced expand(Tracer& tracer, const Traced& x, const Sizes& shape);
 
-/// One size may be -1, and is then worked out.
+/// `shape` with as many elements as `from`. One size may be -1, and is then worked out.
+Sizes filled_shape(Tracer& tracer, const Sizes& from, Sizes shape);
+
+/// To the `filled_shape`.
 Traced reshape(Tracer& tracer, const Traced& x, Sizes shape);
 
 /// Merges the axes from `first` to `last`, both included.

@@ -95,9 +95,9 @@ Traced expand(Tracer& tracer, const Traced& x, const Sizes& shape) {
   return expanded == x.shape ? x : tracer.add(op::Map{operand(0), {}}, {&x, 1}, std::move(expanded));
 }
 
-Traced reshape(Tracer& tracer, const Traced& x, Sizes shape) {
+Sizes filled_shape(Tracer& tracer, const Sizes& from, Sizes shape) {
   const Sizes asked = shape;
-  const Size count = product(x.shape);
+  const Size count = product(from);
   if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
     *open = 1;
     const Size rest = product(shape);
@@ -105,9 +105,14 @@ Traced reshape(Tracer& tracer, const Traced& x, Sizes shape) {
     *open = count / rest;
   }
   if (!tracer.assume_equal(count, product(shape))) {
-    refuse("the input {} has {} elements, which do not fill the shape {}", to_string(x.shape),
+    refuse("the input {} has {} elements, which do not fill the shape {}", to_string(from),
            to_string(count), to_string(asked));
   }
+  return shape;
+}
+
+Traced reshape(Tracer& tracer, const Traced& x, Sizes shape) {
+  shape = filled_shape(tracer, x.shape, std::move(shape));
   if (shape == x.shape) return x;
   Traced y = tracer.add(op::Reshape{}, {&x, 1}, std::move(shape));
   if (!keeps_positions(x, y.shape)) y.field.lose();

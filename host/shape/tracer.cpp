@@ -1,5 +1,7 @@
 #include "host/shape/tracer.hpp"
 
+#include <algorithm>
+
 #include "host/shape/error.hpp"
 
 namespace convolt {
@@ -11,7 +13,7 @@ void Tracer::within(const LayerLabel& label, const std::function<void()>& body) 
   try {
     body();
   } catch (const InputError& error) {
-    refuse("layer {} ({}{}): {}", label.name, label.type,
+    refuse("layer {} ({}{}): {}", label.name, row_.type,
            label.line == 0 ? "" : fmt::format(", line {}", label.line), error.what());
   }
 }
@@ -23,8 +25,13 @@ Traced Tracer::layer(const LayerLabel& label, const std::function<Traced()>& bod
     row_.output = result.shape;
     row_.bytes = product(result.shape) * element_bytes(trace_.summary.dtype);
   });
+  result.source = static_cast<int>(trace_.summary.layers.size());
   trace_.summary.layers.push_back(std::exchange(row_, {}));
   return result;
+}
+
+std::string Tracer::source_of(const Traced& value) const {
+  return value.source < 0 ? "the input" : "layer " + trace_.summary.layers[value.source].name;
 }
 
 Traced Tracer::input(const std::string& name, const Sizes& shape) {
@@ -83,7 +90,8 @@ bool Tracer::assume_equal(const Size& a, const Size& b) {
   const Size excess = a - b;
   if (excess.known()) return excess == 0;
   trace_.conditions.push_back({excess, true});
-  row_.remarks.push_back(fmt::format("needs {} == {}", to_string(a), to_string(b)));
+  std::string remark = fmt::format("needs {} == {}", to_string(a), to_string(b));
+  if (std::ranges::count(row_.remarks, remark) == 0) row_.remarks.push_back(std::move(remark));
   return true;
 }
 

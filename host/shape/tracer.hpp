@@ -16,6 +16,7 @@ struct Traced {
   Sizes shape;
   ReceptiveField field;
   Sizes flattened;  ///< The axes that were merged into the last one, to explain its size in errors.
+  int source = -1;  ///< The row of the layer that gave it, if any.
 
   int rank() const { return static_cast<int>(shape.size()); }
 };
@@ -82,6 +83,9 @@ class Tracer {
   /// False if the claim is wrong. One that depends on letters is kept as a condition.
   [[nodiscard]] bool assume_equal(const Size& a, const Size& b);
   [[nodiscard]] bool assume_at_least(const Size& size, const Size& bound);
+
+  /// "layer NAME" or "the input", for messages.
+  std::string source_of(const Traced& value) const;
 
   /// The row of the current layer, for its counts and remarks.
   LayerSummary& row() { return row_; }

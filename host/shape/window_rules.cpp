@@ -127,14 +127,10 @@ Traced with_field(Tracer& tracer, Traced y, const std::vector<SizeAxis>& axes, b
 }
 
 Size output_channels(Tracer& tracer, const Traced& x, const Traced& w, const ConvSpec& spec) {
-  check_least("groups", spec.groups, 1);
   if (w.rank() != x.rank()) {
     refuse("the filter {} must have as many axes as the input {}", to_string(w.shape), to_string(x.shape));
   }
-  if (!tracer.assume_equal(w.shape[0] / spec.groups * spec.groups, w.shape[0])) {
-    refuse("{} groups do not divide the {} {} channels", to_string(spec.groups), to_string(w.shape[0]),
-           spec.transposed ? "input" : "output");
-  }
+  per_group(tracer, w.shape[0], spec.groups);
   const Size expected = spec.transposed ? w.shape[0] : w.shape[1] * spec.groups;
   if (!tracer.assume_equal(x.shape[1], expected)) {
     refuse("the filter {} expects {} input {}, but the input {} has {}", to_string(w.shape),
@@ -146,6 +142,15 @@ Size output_channels(Tracer& tracer, const Traced& x, const Traced& w, const Con
 }
 
 }  // namespace
+
+Size per_group(Tracer& tracer, const Size& channels, const Size& groups) {
+  check_least("groups", groups, 1);
+  Size share = channels / groups;
+  if (!tracer.assume_equal(share * groups, channels)) {
+    refuse("{} channels cannot be split into {} groups", to_string(channels), to_string(groups));
+  }
+  return share;
+}
 
 Size transposed_length(const SizeAxis& axis, const Size& input) {
   return (input - 1) * axis.stride + axis.extent() - axis.pad_begin - axis.pad_end;

@@ -15,6 +15,9 @@ enum class Dialect { torch, keras };
 /// Throws InputError, listing the names that exist.
 CONVOLT_API Dialect parse_dialect(std::string_view name);
 
+/// Reads "1,3,224,224", "1x3x224x224" or, with letters, "N,3,H,W".
+CONVOLT_API Sizes parse_shape(std::string_view text);
+
 /// Immutable, and cheap to copy.
 class CONVOLT_API Network {
  public:

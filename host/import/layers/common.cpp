@@ -1,0 +1,47 @@
+#include "host/import/layers/common.hpp"
+
+#include <numeric>
+
+#include "host/shape/error.hpp"
+
+namespace convolt::layers {
+
+Traced dropout(const Call& call, std::string_view name) {
+  // A probability may be a variable that the text does not define, as it has no effect on inference.
+  if (call.args[name].kind == Syntax::Kind::name) return call.x;
+  const double probability = call.args.real(name);
+  if (probability < 0 || probability > 1) refuse("{} must be from 0 to 1, not {}", name, probability);
+  return call.x;
+}
+
+void refuse_rank(const Call& call, std::string_view layout) {
+  refuse("expects the axes [{}], but {} gives {} ({})", layout, call.tracer.source_of(call.x), call.x.rank(),
+         to_string(call.x.shape));
+}
+
+std::string_view spatial_names(int rank) {
+  return rank == 1 ? "length" : rank == 2 ? "height, width" : "depth, height, width";
+}
+
+std::optional<Traced> parameter_if(bool wanted, const Call& call, std::string_view name, const Sizes& shape) {
+  if (!wanted) return {};
+  return call.tracer.parameter(name, shape);
+}
+
+AxisMap resize_map(Sampling sampling, std::int64_t numerator, std::int64_t denominator) {
+  using enum Sampling;
+  const std::int64_t shared = std::gcd(numerator, denominator);
+  AxisMap map{.scale = numerator / shared, .divisor = denominator / shared};
+  if (map.scale == map.divisor) return map;
+  map.linear = sampling == linear_centre || sampling == linear_start;
+  map.border = AxisMap::Border::edge;
+  if (sampling == nearest_centre || sampling == linear_centre) {
+    // Element i covers [i, i + 1), and a blend is between the elements' centres.
+    map.shift = map.scale - (map.linear ? map.divisor : 0);
+    map.scale *= 2;
+    map.divisor *= 2;
+  }
+  return map;
+}
+
+}  // namespace convolt::layers

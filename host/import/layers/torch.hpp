@@ -1,0 +1,21 @@
+#pragma once
+
+#include "host/import/layers/common.hpp"
+
+namespace convolt::layers {
+
+/// The size of the input's `axis`, which the layer's first argument `name` must equal unless it is left open.
+/// The error shows the call to write, in which `next` is the second argument, if it is needed.
+Size incoming(const Call& call, std::string_view name, int axis, std::string_view next = "");
+
+/// Whether the input has a batch axis. Throws InputError if it has neither rank.
+bool is_batched(const Call& call);
+
+/// Applies `rule` to the input, with a batch of one if it has none.
+template <class Rule>
+Traced with_batch(const Call& call, Rule rule) {
+  if (is_batched(call)) return rule(call.x);
+  return emit::squeeze(call.tracer, rule(emit::unsqueeze(call.tracer, call.x, 0)), 0);
+}
+
+}  // namespace convolt::layers

@@ -1,0 +1,182 @@
+// PyTorch's linear and recurrent layers, and those that rearrange a tensor.
+#include <cmath>
+
+#include "host/import/layers/torch.hpp"
+#include "host/shape/error.hpp"
+#include "host/shape/torch_window.hpp"
+
+namespace convolt::layers {
+namespace {
+
+using Border = AxisMap::Border;
+
+Traced linear(const Call& call) {
+  const Size in = incoming(call, "in_features", -1, "out_features");
+  const Size out = call.args.positive("out_features");
+  const Traced weight = call.tracer.parameter("weight", {out, in});
+  return emit::linear(call.tracer, call.x, weight, parameter_if(call.args.flag("bias"), call, "bias", {out}));
+}
+
+/// One direction of one layer, on x [time, batch, features].
+Traced lstm_pass(const Call& call, const Traced& x, std::int64_t layer, bool reverse) {
+  Tracer& tracer = call.tracer;
+  const Size hidden = call.args.positive("hidden_size");
+  const auto parameter = [&](std::string_view name, const Sizes& shape) {
+    return tracer.parameter(fmt::format("{}_l{}{}", name, layer, reverse ? "_reverse" : ""), shape);
+  };
+  std::optional<Traced> bias;
+  if (call.args.flag("bias")) {
+    bias = emit::map(tracer, operand(0) + operand(1), {parameter("bias_ih", {4 * hidden}), parameter("bias_hh", {4 * hidden})});
+    // torchinfo counts both biases, which are added here once and for all.
+    tracer.count_mult_adds(x.shape[0] * x.shape[1] * 4 * hidden);
+  }
+  const Traced shares = emit::linear(tracer, x, parameter("weight_ih", {4 * hidden, x.shape[2]}), bias);
+  return emit::lstm(tracer, shares, {.weight = parameter("weight_hh", {4 * hidden, hidden}), .reverse = reverse}).sequence;
+}
+
+Traced lstm(const Call& call) {
+  const auto& [tracer, args, input, rank] = call;
+  const bool batched = input.rank() == 3;
+  const bool swapped = batched && args.flag("batch_first");
+  if (!batched && input.rank() != 2) {
+    refuse_rank(call, args.flag("batch_first") ? "batch (optional), time, features" : "time, batch (optional), features");
+  }
+  incoming(call, "input_size", -1, "hidden_size");
+  if (args.size("proj_size") != 0) refuse("proj_size is not supported");
+  constexpr std::int64_t most_layers = 64;
+  const std::int64_t count = args.integer("num_layers");
+  if (count < 1 || count > most_layers) refuse("num_layers must be from 1 to {}, not {}", most_layers, count);
+
+  Traced x = batched ? emit::move_axis(tracer, input, swapped ? 1 : 0, 0) : emit::unsqueeze(tracer, input, 1);
+  for (std::int64_t layer = 0; layer < count; ++layer) {
+    std::vector directions{lstm_pass(call, x, layer, false)};
+    if (args.flag("bidirectional")) directions.push_back(lstm_pass(call, x, layer, true));
+    x = emit::concat(tracer, directions, 2);
+  }
+  return batched ? emit::move_axis(tracer, x, swapped ? 1 : 0, 0) : emit::squeeze(tracer, x, 1);
+}
+
+int axis_of(const Call& call, std::string_view name) { return emit::resolve_axis(call.args.integer(name), call.x.rank()); }
+
+Traced flatten(const Call& call) {
+  return emit::flatten(call.tracer, call.x, axis_of(call, "start_dim"), axis_of(call, "end_dim"));
+}
+
+Traced unflatten(const Call& call) {
+  const Sizes parts = call.args.sizes("unflattened_size");
+  Sizes shape = call.x.shape;
+  shape.insert(shape.erase(shape.begin() + axis_of(call, "dim")), parts.begin(), parts.end());
+  return emit::reshape(call.tracer, call.x, shape);
+}
+
+template <Border border>
+Traced pad(const Call& call) {
+  if (border != Border::fill) is_batched(call);
+  const Sizes amounts = for_each_axis("padding", call.args.sizes("padding"), 2 * call.rank);
+  // PyTorch lists the last axis first.
+  std::vector<emit::Margin> margins;
+  for (std::size_t end = amounts.size(); end > 0; end -= 2) margins.push_back({amounts[end - 2], amounts[end - 1]});
+  const double value = call.args.has("value") ? call.args.real("value") : 0;
+  return emit::pad(call.tracer, call.x, margins, border, static_cast<float>(value));
+}
+
+struct Ratio {
+  std::int64_t numerator = 1;
+  std::int64_t denominator = 1;
+};
+
+/// The simplest fraction that `value` rounds, by its continued fraction: 1/3 for 0.3333333333333333.
+Ratio to_ratio(double value) {
+  if (!(value >= 1e-6 && value <= 1e6)) refuse("scale_factor must be from 1e-6 to 1e6, not {}", value);
+  Ratio before{0, 1};
+  Ratio ratio{1, 0};
+  for (double rest = value;; rest = 1 / (rest - std::floor(rest))) {
+    const auto whole = static_cast<std::int64_t>(rest);
+    before = std::exchange(ratio, {whole * ratio.numerator + before.numerator, whole * ratio.denominator + before.denominator});
+    const double near = static_cast<double>(ratio.numerator) / static_cast<double>(ratio.denominator);
+    if (std::abs(near - value) <= 1e-9 * value) return ratio;
+  }
+}
+
+/// PyTorch multiplies in floating point, so 100 * 1.15 is 114.
+Size scaled_length(const Size& length, double factor) {
+  const Ratio ratio = to_ratio(factor);
+  Size exact = length * ratio.numerator / ratio.denominator;
+  if (!length.known() || ratio.denominator == 1) return exact;
+  return static_cast<std::int64_t>(static_cast<double>(length.number()) * factor);
+}
+
+Traced resize(const Call& call, Sampling sampling) {
+  const auto& [tracer, args, x, unused] = call;
+  const int rank = x.rank() - 2;
+  if (args.has("size") == args.has("scale_factor")) refuse("give either size or scale_factor");
+  const std::span<const Syntax> values = args.tuple(args.has("size") ? "size" : "scale_factor");
+  if (values.size() != 1 && std::ssize(values) != rank) {
+    refuse("{} values are given for the {} spatial axes of {}", values.size(), rank, to_string(x.shape));
+  }
+  Sizes shape = x.shape;
+  std::vector<AxisMap> maps(x.rank());
+  for (int axis = 2; axis < x.rank(); ++axis) {
+    const Syntax& value = values[values.size() == 1 ? 0 : axis - 2];
+    shape[axis] = args.has("size") ? value.as_size() : scaled_length(x.shape[axis], value.as_real());
+    if (!tracer.assume_at_least(shape[axis], 1)) refuse("the output {} would be empty", to_string(shape));
+    Ratio zoom{tracer.attribute(shape[axis]), tracer.attribute(x.shape[axis])};
+    if (sampling == Sampling::linear_start) {
+      zoom = zoom.numerator == 1 ? Ratio{1, 0} : Ratio{zoom.numerator - 1, zoom.denominator - 1};
+    } else if (args.has("scale_factor") && !args.flag("recompute_scale_factor") && shape[axis] != x.shape[axis]) {
+      zoom = to_ratio(value.as_real());
+    }
+    maps[axis] = resize_map(sampling, zoom.denominator, zoom.numerator);
+  }
+  Traced y = emit::resample(tracer, x, std::move(maps), std::move(shape));
+  if (!known(x.shape) && (args.has("size") || sampling == Sampling::linear_start)) y.field.lose();
+  return y;
+}
+
+Traced upsample(const Call& call) {
+  const std::string_view mode = call.args.choice("mode", {"nearest", "nearest-exact", "linear", "bilinear", "trilinear"});
+  if (mode.starts_with("nearest")) {
+    if (call.x.rank() < 3 || call.x.rank() > 5) refuse_rank(call, "batch, channels, and 1 to 3 more");
+    if (call.args.has("align_corners")) refuse("align_corners is only for the linear modes");
+    return resize(call, mode == "nearest" ? Sampling::nearest_start : Sampling::nearest_centre);
+  }
+  const int rank = mode == "linear" ? 1 : mode == "bilinear" ? 2 : 3;
+  if (call.x.rank() != rank + 2) refuse_rank(call, fmt::format("batch, channels, {}", spatial_names(rank)));
+  return resize(call, call.args.flag("align_corners") ? Sampling::linear_start : Sampling::linear_centre);
+}
+
+Traced pixel_shuffle(const Call& call) {
+  const Size factor = call.args.positive("upscale_factor");
+  return with_batch({call.tracer, call.args, call.x, 2}, [&](const Traced& x) {
+    const Sizes& in = x.shape;
+    const Size channels = emit::per_group(call.tracer, in[1], factor * factor);
+    const Traced split = emit::reshape(call.tracer, x, {in[0], channels, factor, factor, in[2], in[3]});
+    return emit::reshape(call.tracer, emit::permute(call.tracer, split, {0, 1, 4, 2, 5, 3}),
+                         {in[0], channels, in[2] * factor, in[3] * factor});
+  });
+}
+
+}  // namespace
+
+std::vector<LayerKind> torch_tensor_layers() {
+  return {
+      {"Linear LazyLinear", "in_features, out_features, bias=True, device=None, dtype=None", linear},
+      {"LSTM",
+       "input_size, hidden_size, num_layers=1, bias=True, batch_first=False, dropout=0.0, bidirectional=False, "
+       "proj_size=0, device=None, dtype=None",
+       lstm},
+      {"Flatten", "start_dim=1, end_dim=-1", flatten},
+      {"Unflatten", "dim, unflattened_size", unflatten},
+      {"ZeroPad#d", "padding", pad<Border::fill>},
+      {"ConstantPad#d", "padding, value", pad<Border::fill>},
+      {"ReflectionPad#d", "padding", pad<Border::reflect>},
+      {"ReplicationPad#d", "padding", pad<Border::edge>},
+      {"CircularPad#d", "padding", pad<Border::wrap>},
+      {"Upsample", "size=None, scale_factor=None, mode='nearest', align_corners=None, recompute_scale_factor=None", upsample},
+      {"UpsamplingNearest2d", "size=None, scale_factor=None", upsample, "mode='nearest'"},
+      {"UpsamplingBilinear2d", "size=None, scale_factor=None", upsample, "mode='bilinear', align_corners=True"},
+      {"PixelShuffle", "upscale_factor", pixel_shuffle},
+  };
+}
+
+}  // namespace convolt::layers
