@@ -105,8 +105,8 @@ Sizes filled_shape(Tracer& tracer, const Sizes& from, Sizes shape) {
     *open = count / rest;
   }
   if (!tracer.assume_equal(count, product(shape))) {
-    refuse("the input {} has {} elements, which do not fill the shape {}", to_string(from),
-           to_string(count), to_string(asked));
+    refuse("the input {} has {} elements, which do not fill the shape {}", to_string(from), to_string(count),
+           to_string(asked));
   }
   return shape;
 }

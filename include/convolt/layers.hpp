@@ -96,7 +96,8 @@ struct Softmax {
   int axis = -1;
 };
 
-/// One of the structs above, or any layer of a layer list by its text: `Layer("LSTM(16, 8, batch_first=True)")`.
+/// One of the structs above, or any layer of a layer list by its text: `Layer("LSTM(16, 8,
+/// batch_first=True)")`.
 class CONVOLT_API Layer {
  public:
   explicit Layer(std::string_view text, std::optional<Dialect> dialect = {});

@@ -160,7 +160,8 @@ Sizes Arguments::sizes(std::string_view name) const {
   });
 }
 
-std::string_view Arguments::choice(std::string_view name, std::initializer_list<std::string_view> words) const {
+std::string_view Arguments::choice(std::string_view name,
+                                   std::initializer_list<std::string_view> words) const {
   const Syntax& value = (*this)[name];
   const auto* found = std::ranges::find(words, value.text);
   if (found == words.end() || value.kind == Kind::call) {

@@ -36,33 +36,36 @@ layers::LayerGraph::Rule element_wise(const Expression& expression) {
 
 Layer::Layer(std::string_view text, std::optional<Dialect> dialect) {
   layers::Syntax call = layers::parse_expression(text);
-  if (call.kind != layers::Syntax::Kind::call) refuse("a layer such as ReLU() is needed, not {}", call.describe());
+  if (call.kind != layers::Syntax::Kind::call)
+    refuse("a layer such as ReLU() is needed, not {}", call.describe());
   if (!dialect) dialect = layers::infer_dialect({&call, 1}, {});
   bound_ = std::make_shared<const layers::BoundLayer>(std::move(call), *dialect);
 }
 
 Layer::Layer(const Conv& l)
-    : Layer(fmt::format("ConvNd({}, {}, {}, {}, {}, {}, {}, {})", python_or_none(l.in), l.out, python(l.kernel),
-                        python(l.stride), l.same_padding ? "'same'" : python(l.padding), python(l.dilation),
-                        l.groups, python(l.bias))) {}
+    : Layer(fmt::format("ConvNd({}, {}, {}, {}, {}, {}, {}, {})", python_or_none(l.in), l.out,
+                        python(l.kernel), python(l.stride), l.same_padding ? "'same'" : python(l.padding),
+                        python(l.dilation), l.groups, python(l.bias))) {}
 
 Layer::Layer(const ConvTranspose& l)
     : Layer(fmt::format("ConvTransposeNd({}, {}, {}, {}, {}, {}, {}, {}, {})", python_or_none(l.in), l.out,
-                        python(l.kernel), python(l.stride), python(l.padding), python(l.output_padding), l.groups,
-                        python(l.bias), python(l.dilation))) {}
+                        python(l.kernel), python(l.stride), python(l.padding), python(l.output_padding),
+                        l.groups, python(l.bias), python(l.dilation))) {}
 
 Layer::Layer(const MaxPool& l)
     : Layer(fmt::format("MaxPoolNd({}, {}, {}, {}, False, {})", python(l.kernel), python(l.stride),
                         python(l.padding), python(l.dilation), python(l.ceil_mode))) {}
 
 Layer::Layer(const AvgPool& l)
-    : Layer(fmt::format("AvgPoolNd({}, {}, {}, {}, {}, {})", python(l.kernel), python(l.stride), python(l.padding),
-                        python(l.ceil_mode), python(l.count_include_pad), python_or_none(l.divisor_override))) {}
+    : Layer(fmt::format("AvgPoolNd({}, {}, {}, {}, {}, {})", python(l.kernel), python(l.stride),
+                        python(l.padding), python(l.ceil_mode), python(l.count_include_pad),
+                        python_or_none(l.divisor_override))) {}
 
 Layer::Layer(const AdaptiveMaxPool& l) : Layer(fmt::format("AdaptiveMaxPoolNd({})", python(l.output_size))) {}
 Layer::Layer(const AdaptiveAvgPool& l) : Layer(fmt::format("AdaptiveAvgPoolNd({})", python(l.output_size))) {}
 
-Layer::Layer(const Linear& l) : Layer(fmt::format("Linear({}, {}, {})", python_or_none(l.in), l.out, python(l.bias))) {}
+Layer::Layer(const Linear& l)
+    : Layer(fmt::format("Linear({}, {}, {})", python_or_none(l.in), l.out, python(l.bias))) {}
 
 Layer::Layer(const Flatten& l) : Layer(fmt::format("Flatten({}, {})", l.start, l.end)) {}
 Layer::Layer(const BatchNorm& l) : Layer(fmt::format("BatchNormNd(None, {})", l.epsilon)) {}
@@ -87,9 +90,12 @@ Network sequential(const std::vector<Layer>& layers) {
 struct NetworkBuilder::State {
   layers::LayerGraph graph;
 
-  std::string named(const std::string& name) const { return name.empty() ? std::to_string(graph.step_count()) : name; }
+  std::string named(const std::string& name) const {
+    return name.empty() ? std::to_string(graph.step_count()) : name;
+  }
 
-  Value step(const char* type, const std::string& name, const std::vector<Value>& values, layers::LayerGraph::Rule rule) {
+  Value step(const char* type, const std::string& name, const std::vector<Value>& values,
+             layers::LayerGraph::Rule rule) {
     std::vector<int> operands;
     operands.reserve(values.size());
     for (const Value value : values) operands.push_back(value.index);
@@ -126,7 +132,8 @@ auto NetworkBuilder::rescale(Value x, double scale, double offset, const std::st
   return state_->step("Rescale", name, {x}, element_wise(operand(0) * scale + offset));
 }
 
-auto NetworkBuilder::concatenate(const std::vector<Value>& parts, int axis, const std::string& name) -> Value {
+auto NetworkBuilder::concatenate(const std::vector<Value>& parts, int axis, const std::string& name)
+    -> Value {
   if (parts.empty()) refuse("there is nothing to concatenate");
   return state_->step("Concatenate", name, parts, [axis](Tracer& tracer, const Operands& x) {
     return emit::concat(tracer, x, emit::resolve_axis(axis, x[0].rank()));
@@ -149,7 +156,8 @@ auto NetworkBuilder::permute(Value x, const std::vector<int>& order, const std::
   });
 }
 
-auto NetworkBuilder::mean(Value x, const std::vector<int>& axes, bool keep_axes, const std::string& name) -> Value {
+auto NetworkBuilder::mean(Value x, const std::vector<int>& axes, bool keep_axes, const std::string& name)
+    -> Value {
   if (axes.empty()) refuse("a mean needs at least one axis");
   return state_->step("Mean", name, {x}, [axes, keep_axes](Tracer& tracer, const Operands& in) {
     const std::vector<int> reduced = resolve_axes(axes, in[0].rank());
@@ -162,12 +170,15 @@ auto NetworkBuilder::mean(Value x, const std::vector<int>& axes, bool keep_axes,
         kept.push_back(in[0].shape[axis]);
       }
     }
-    const Traced y = emit::map(tracer, activation::mean(operand(0), static_cast<double>(tracer.attribute(count))), in, reduced);
+    const Traced y = emit::map(
+        tracer, activation::mean(operand(0), static_cast<double>(tracer.attribute(count))), in, reduced);
     return keep_axes ? y : emit::reshape(tracer, y, std::move(kept));
   });
 }
 
-void NetworkBuilder::output(const std::string& name, Value value) { state_->graph.add_output(name, value.index); }
+void NetworkBuilder::output(const std::string& name, Value value) {
+  state_->graph.add_output(name, value.index);
+}
 
 Network NetworkBuilder::build(Layout axis_order) const {
   if (!state_->graph.has_outputs()) refuse("the network has no output; call output() before build()");

@@ -22,7 +22,7 @@ struct LayerKind {
   std::string_view parameters;
   Traced (*rule)(const Call&);
   std::string_view keywords;  ///< Parameters that cannot be given by position.
-  std::string_view trained;   ///< Keras: the weights that take an initializer, a regularizer and a constraint.
+  std::string_view trained;  ///< Keras: the weights that take an initializer, a regularizer and a constraint.
 };
 
 std::vector<LayerKind> torch_window_layers();

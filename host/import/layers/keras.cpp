@@ -48,7 +48,8 @@ Expression gate_activation(const Arguments& args, std::string_view name) {
 }  // namespace
 
 bool is_channels_first(const Arguments& args) {
-  return args.has("data_format") && args.choice("data_format", {"channels_last", "channels_first"}) == "channels_first";
+  return args.has("data_format") &&
+         args.choice("data_format", {"channels_last", "channels_first"}) == "channels_first";
 }
 
 Expression keras_activation(const Arguments& args, std::string_view name) {
@@ -79,12 +80,13 @@ Traced keras_recurrence(const Call& call, const Traced& shares, const Traced& we
   if (args.flag("go_backwards")) steps = emit::slice(tracer, steps, 0, time - 1, time, -1);
   const bool keep_sequence = args.flag("return_sequences");
   const Expression function = gate_activation(args, "activation");
-  const emit::RecurrentResult result = emit::lstm(tracer, steps,
-                                                  {.weight = weight,
-                                                   .keep_sequence = keep_sequence,
-                                                   .gate_activation = gate_activation(args, "recurrent_activation"),
-                                                   .cell_activation = function,
-                                                   .output_activation = function});
+  const emit::RecurrentResult result =
+      emit::lstm(tracer, steps,
+                 {.weight = weight,
+                  .keep_sequence = keep_sequence,
+                  .gate_activation = gate_activation(args, "recurrent_activation"),
+                  .cell_activation = function,
+                  .output_activation = function});
   return keep_sequence ? emit::move_axis(tracer, result.sequence, 0, 1) : result.hidden;
 }
 

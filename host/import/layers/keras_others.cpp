@@ -16,7 +16,8 @@ Traced matrix(const Call& call, std::string_view name, const Size& in, const Siz
 
 Traced product_with_kernel(const Call& call, const Size& out) {
   const Traced kernel = matrix(call, "kernel", call.x.shape.back(), out);
-  return emit::linear(call.tracer, call.x, kernel, parameter_if(call.args.flag("use_bias"), call, "bias", {out}));
+  return emit::linear(call.tracer, call.x, kernel,
+                      parameter_if(call.args.flag("use_bias"), call, "bias", {out}));
 }
 
 Traced dense(const Call& call) {
@@ -33,7 +34,8 @@ Traced lstm(const Call& call) {
 
 std::vector<int> axes_of(const Call& call, std::string_view name) {
   std::vector<int> axes;
-  for (const Size& axis : call.args.sizes(name)) axes.push_back(emit::resolve_axis(axis.number(), call.x.rank()));
+  for (const Size& axis : call.args.sizes(name))
+    axes.push_back(emit::resolve_axis(axis.number(), call.x.rank()));
   if (axes.empty()) refuse("{} is empty", name);
   return axes;
 }
@@ -72,7 +74,9 @@ Traced flatten(const Call& call) {
   const int last = call.x.rank() - 1;
   if (last < 0) refuse_rank(call, "batch, ...");
   if (last == 0) return emit::unsqueeze(call.tracer, call.x, 1);
-  return emit::flatten(call.tracer, emit::move_axis(call.tracer, call.x, is_channels_first(call.args) ? 1 : last, last), 1, last);
+  return emit::flatten(call.tracer,
+                       emit::move_axis(call.tracer, call.x, is_channels_first(call.args) ? 1 : last, last), 1,
+                       last);
 }
 
 Traced reshape(const Call& call) {
@@ -100,7 +104,8 @@ Traced relu(const Call& call) {
 }
 
 Traced leaky_relu(const Call& call) {
-  return activate(call, act::leaky_relu(operand(0), call.args.real(call.args.has("alpha") ? "alpha" : "negative_slope")));
+  return activate(
+      call, act::leaky_relu(operand(0), call.args.real(call.args.has("alpha") ? "alpha" : "negative_slope")));
 }
 
 Traced prelu(const Call& call) {
@@ -110,7 +115,8 @@ Traced prelu(const Call& call) {
     for (const int axis : axes_of(call, "shared_axes")) shape[axis] = 1;
   }
   shape.erase(shape.begin());
-  return emit::map(call.tracer, act::leaky_relu(operand(0), operand(1)), {call.x, call.tracer.parameter("alpha", shape)});
+  return emit::map(call.tracer, act::leaky_relu(operand(0), operand(1)),
+                   {call.x, call.tracer.parameter("alpha", shape)});
 }
 
 Traced elu(const Call& call) { return activate(call, act::elu(operand(0), call.args.real("alpha"))); }
@@ -131,11 +137,13 @@ std::vector<LayerKind> keras_other_layers() {
   return {
       {"Input InputLayer", "shape=None", unchanged, "batch_shape=None"},
       {"Dense", "units, activation=None, use_bias=True", dense, "", "kernel bias"},
-      {"LSTM", "units, activation='tanh', recurrent_activation='sigmoid', use_bias=True", lstm, recurrent_keywords,
-       "kernel recurrent bias"},
-      {"BatchNormalization", "axis=-1, momentum=0.99, epsilon=1e-3, center=True, scale=True", batch_normalization,
+      {"LSTM", "units, activation='tanh', recurrent_activation='sigmoid', use_bias=True", lstm,
+       recurrent_keywords, "kernel recurrent bias"},
+      {"BatchNormalization", "axis=-1, momentum=0.99, epsilon=1e-3, center=True, scale=True",
+       batch_normalization,
        "moving_mean_initializer=None, moving_variance_initializer=None, synchronized=False", "beta gamma"},
-      {"LayerNormalization", "axis=-1, epsilon=1e-3, center=True, scale=True", layer_normalization, "", "beta gamma"},
+      {"LayerNormalization", "axis=-1, epsilon=1e-3, center=True, scale=True", layer_normalization, "",
+       "beta gamma"},
       {"Flatten", "data_format=None", flatten},
       {"Reshape", "target_shape", reshape},
       {"Permute", "dims", permute},

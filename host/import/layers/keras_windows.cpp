@@ -16,16 +16,21 @@ Traced channels_first(const Call& call, std::string_view leading = "batch") {
   const bool first = is_channels_first(call.args);
   if (call.x.rank() != axis + 1 + call.rank) {
     const std::string_view spatial = spatial_names(call.rank);
-    refuse_rank(call, fmt::format("{}, {}, {}", leading, first ? "channels" : spatial, first ? spatial : "channels"));
+    refuse_rank(
+        call, fmt::format("{}, {}, {}", leading, first ? "channels" : spatial, first ? spatial : "channels"));
   }
   return first ? call.x : emit::move_axis(call.tracer, call.x, call.x.rank() - 1, axis);
 }
 
 Traced restored(const Call& call, const Traced& y) {
-  return is_channels_first(call.args) ? y : emit::move_axis(call.tracer, y, y.rank() - call.rank - 1, y.rank() - 1);
+  return is_channels_first(call.args)
+             ? y
+             : emit::move_axis(call.tracer, y, y.rank() - call.rank - 1, y.rank() - 1);
 }
 
-Sizes each(const Call& call, std::string_view name) { return for_each_axis(name, call.args.sizes(name), call.rank); }
+Sizes each(const Call& call, std::string_view name) {
+  return for_each_axis(name, call.args.sizes(name), call.rank);
+}
 
 bool any_above_one(const Sizes& sizes) {
   return std::ranges::any_of(sizes, [](const Size& size) { return size.known() && size.number() > 1; });
@@ -44,7 +49,8 @@ std::vector<emit::SizeAxis> conv_axes(const Call& call) {
   const Sizes stride = each(call, "strides");
   const Sizes dilation = each(call, "dilation_rate");
   if (any_above_one(stride) && any_above_one(dilation)) {
-    refuse("strides ({}) and dilation_rate ({}) cannot both be above 1", to_string(stride), to_string(dilation));
+    refuse("strides ({}) and dilation_rate ({}) cannot both be above 1", to_string(stride),
+           to_string(dilation));
   }
   std::vector<emit::SizeAxis> axes;
   axes.reserve(call.rank);
@@ -59,7 +65,8 @@ emit::ConvSpec conv_spec(const Call& call, bool may_be_causal = false) {
   return spec;
 }
 
-Traced stored_filter(const Call& call, std::string_view name, Sizes kernel, const Size& inner, const Size& outer) {
+Traced stored_filter(const Call& call, std::string_view name, Sizes kernel, const Size& inner,
+                     const Size& outer) {
   kernel.insert(kernel.end(), {inner, outer});
   return call.tracer.parameter(name, kernel);
 }
@@ -80,24 +87,28 @@ Traced biased(const Call& call, const Traced& y) {
   return bias ? emit::add_bias(call.tracer, y, *bias, 1) : y;
 }
 
-Traced finished(const Call& call, const Traced& y) { return activated(call, restored(call, biased(call, y))); }
+Traced finished(const Call& call, const Traced& y) {
+  return activated(call, restored(call, biased(call, y)));
+}
 
 Traced convolution(const Call& call) {
   const Traced x = channels_first(call);
   emit::ConvSpec spec = conv_spec(call, call.rank == 1);
   spec.groups = call.args.positive("groups");
   const Size in = emit::per_group(call.tracer, x.shape[1], spec.groups);
-  return finished(call, emit::conv(call.tracer, x, filter(call, "kernel", in, call.args.positive("filters")), spec));
+  return finished(
+      call, emit::conv(call.tracer, x, filter(call, "kernel", in, call.args.positive("filters")), spec));
 }
 
 Traced depthwise_step(const Call& call, std::string_view name) {
   const Traced x = channels_first(call);
   emit::ConvSpec spec = conv_spec(call);
   spec.groups = x.shape[1];
-  const Traced stored =
-      stored_filter(call, name, each(call, "kernel_size"), spec.groups, call.args.positive("depth_multiplier"));
+  const Traced stored = stored_filter(call, name, each(call, "kernel_size"), spec.groups,
+                                      call.args.positive("depth_multiplier"));
   const Traced merged = emit::flatten(call.tracer, stored, call.rank, call.rank + 1);
-  return emit::conv(call.tracer, x, channels_to_front(call.tracer, emit::unsqueeze(call.tracer, merged, call.rank)), spec);
+  return emit::conv(call.tracer, x,
+                    channels_to_front(call.tracer, emit::unsqueeze(call.tracer, merged, call.rank)), spec);
 }
 
 Traced depthwise(const Call& call) { return finished(call, depthwise_step(call, "kernel")); }
@@ -125,8 +136,10 @@ Traced transposed(const Call& call) {
     std::optional<Size> extra;
     if (call.args.has("output_padding")) extra = each(call, "output_padding")[i];
     const Size& stride = spec.axes[i].stride;
-    if (extra && !(call.tracer.assume_at_least(*extra, 0) && call.tracer.assume_at_least(stride, *extra + 1))) {
-      refuse("output_padding must be from 0 to below the stride ({}), not {}", to_string(stride), to_string(*extra));
+    if (extra &&
+        !(call.tracer.assume_at_least(*extra, 0) && call.tracer.assume_at_least(stride, *extra + 1))) {
+      refuse("output_padding must be from 0 to below the stride ({}), not {}", to_string(stride),
+             to_string(*extra));
     }
     crop_transposed(spec.axes[i], padding_of(call) == "same", extra);
   }
@@ -152,7 +165,8 @@ Traced pool(const Call& call) {
   const Traced x = channels_first(call);
   const Sizes kernel = each(call, "pool_size");
   const Sizes stride = call.args.has("strides") ? each(call, "strides") : kernel;
-  emit::PoolSpec spec{.padding = padding_of(call) == "same" ? emit::Padding::same_upper : emit::Padding::given, .mode = mode};
+  emit::PoolSpec spec{
+      .padding = padding_of(call) == "same" ? emit::Padding::same_upper : emit::Padding::given, .mode = mode};
   for (int i = 0; i < call.rank; ++i) spec.axes.push_back({kernel[i], stride[i]});
   return restored(call, emit::pool(call.tracer, x, spec));
 }
@@ -160,7 +174,8 @@ Traced pool(const Call& call) {
 template <Mode mode>
 Traced global_pool(const Call& call) {
   const Traced y = emit::adaptive_pool(call.tracer, channels_first(call), mode, Sizes(call.rank, 1));
-  return call.args.flag("keepdims") ? restored(call, y) : emit::reshape(call.tracer, y, {y.shape[0], y.shape[1]});
+  return call.args.flag("keepdims") ? restored(call, y)
+                                    : emit::reshape(call.tracer, y, {y.shape[0], y.shape[1]});
 }
 
 /// Of a number, a number for each axis, or a pair for each axis. With one axis, two numbers are its pair.
@@ -199,7 +214,8 @@ Traced upsampling(const Call& call) {
   for (const Size& factor : each(call, "size")) {
     if (!call.tracer.assume_at_least(factor, 1)) refuse("size must be at least 1, not {}", to_string(factor));
     shape.push_back(x.shape[shape.size()] * factor);
-    maps.push_back(resize_map(linear ? Sampling::linear_centre : Sampling::nearest_start, 1, call.tracer.attribute(factor)));
+    maps.push_back(resize_map(linear ? Sampling::linear_centre : Sampling::nearest_start, 1,
+                              call.tracer.attribute(factor)));
   }
   return restored(call, emit::resample(call.tracer, x, std::move(maps), std::move(shape)));
 }
@@ -215,7 +231,8 @@ std::vector<LayerKind> keras_window_layers() {
        "activation=None, use_bias=True",
        convolution, "", "kernel bias"},
       {"Conv#DTranspose Convolution#DTranspose",
-       "filters, kernel_size, strides=1, padding='valid', output_padding=None, data_format=None, dilation_rate=1, "
+       "filters, kernel_size, strides=1, padding='valid', output_padding=None, data_format=None, "
+       "dilation_rate=1, "
        "activation=None, use_bias=True",
        transposed, "", "kernel bias"},
       {"DepthwiseConv#D",
@@ -223,11 +240,13 @@ std::vector<LayerKind> keras_window_layers() {
        "activation=None, use_bias=True",
        depthwise, "", "depthwise bias"},
       {"SeparableConv#D SeparableConvolution#D",
-       "filters, kernel_size, strides=1, padding='valid', data_format=None, dilation_rate=1, depth_multiplier=1, "
+       "filters, kernel_size, strides=1, padding='valid', data_format=None, dilation_rate=1, "
+       "depth_multiplier=1, "
        "activation=None, use_bias=True",
        separable, "", "depthwise pointwise bias"},
       {"ConvLSTM#D",
-       "filters, kernel_size, strides=1, padding='valid', data_format=None, dilation_rate=1, activation='tanh', "
+       "filters, kernel_size, strides=1, padding='valid', data_format=None, dilation_rate=1, "
+       "activation='tanh', "
        "recurrent_activation='sigmoid', use_bias=True",
        conv_lstm, recurrent_keywords, "kernel recurrent bias"},
       {"MaxPooling#D MaxPool#D", pool_parameters, pool<Mode::max>},

@@ -11,7 +11,8 @@ void LayerGraph::check_value(int value) const {
 }
 
 int LayerGraph::add_input(Network::Input input) {
-  if (std::ranges::count(inputs_, input.name, &Network::Input::name) > 0) refuse("two inputs are named '{}'", input.name);
+  if (std::ranges::count(inputs_, input.name, &Network::Input::name) > 0)
+    refuse("two inputs are named '{}'", input.name);
   inputs_.push_back(std::move(input));
   return add_step({}, {}, {});
 }
@@ -24,13 +25,15 @@ int LayerGraph::add_step(LayerLabel label, std::vector<int> operands, Rule rule)
 
 int LayerGraph::add_layer(std::string name, std::shared_ptr<const BoundLayer> layer, int operand, int line) {
   LayerLabel label{std::move(name), layer->arguments().type(), line};
-  return add_step(std::move(label), {operand},
-                  [layer = std::move(layer)](Tracer& tracer, const auto& x) { return layer->trace(tracer, x[0]); });
+  return add_step(std::move(label), {operand}, [layer = std::move(layer)](Tracer& tracer, const auto& x) {
+    return layer->trace(tracer, x[0]);
+  });
 }
 
 void LayerGraph::add_output(std::string name, int value) {
   check_value(value);
-  if (std::ranges::count(outputs_, name, &std::pair<std::string, int>::first) > 0) refuse("two outputs are named '{}'", name);
+  if (std::ranges::count(outputs_, name, &std::pair<std::string, int>::first) > 0)
+    refuse("two outputs are named '{}'", name);
   outputs_.emplace_back(std::move(name), value);
 }
 
@@ -42,7 +45,8 @@ std::vector<TracedOutput> LayerGraph::trace(Tracer& tracer, const std::vector<Tr
     std::vector<Traced> operands;
     operands.reserve(step.operands.size());
     for (const int operand : step.operands) operands.push_back(values[operand]);
-    values.push_back(step.rule ? tracer.layer(step.label, [&] { return step.rule(tracer, operands); }) : *input++);
+    values.push_back(step.rule ? tracer.layer(step.label, [&] { return step.rule(tracer, operands); })
+                               : *input++);
   }
   std::vector<TracedOutput> outputs;
   outputs.reserve(outputs_.size());

@@ -58,12 +58,16 @@ Sizes parse_shape(std::string_view text) try {
   Sizes shape;
   for (const Syntax& size : (bracketed ? list.items[0] : list).items) {
     shape.push_back(size.as_size());
-    if (!size.key.empty() || (shape.back().known() && shape.back().number() < 0)) refuse("a size is 0 or more");
+    if (!size.key.empty() || (shape.back().known() && shape.back().number() < 0))
+      refuse("a size is 0 or more");
   }
   if (shape.empty()) refuse("it is empty");
   return shape;
 } catch (const InputError&) {
-  refuse("'{:.80}' is not a shape; write sizes or letters with commas between, batch included, as in 1,3,224,224 or N,3,H,W", text);
+  refuse(
+      "'{:.80}' is not a shape; write sizes or letters with commas between, batch included, as in "
+      "1,3,224,224 or N,3,H,W",
+      text);
 }
 
 Network parse_layers(std::string_view text, std::optional<Dialect> dialect) {
@@ -87,7 +91,8 @@ Network parse_layers(std::string_view text, std::optional<Dialect> dialect) {
     if (args["data_format"].text == "channels_first") graph->set_axis_order(nchw);
     if (!is_input(args)) value = graph->add_layer(std::move(name), layer, *value, args.line());
   }
-  if (graph->step_count() == 0) refuse("there are no layers; a layer list reads like: Conv2d(1, 32, 3) ReLU()");
+  if (graph->step_count() == 0)
+    refuse("there are no layers; a layer list reads like: Conv2d(1, 32, 3) ReLU()");
   graph->add_output("output", *value);
   return Network(std::move(graph));
 }

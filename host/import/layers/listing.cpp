@@ -18,7 +18,9 @@ bool is_among(std::string_view word, std::initializer_list<std::string_view> wor
   return std::ranges::find(words, word) != words.end();
 }
 
-bool is_call(const Syntax& value, std::string_view name) { return value.kind == Kind::call && value.text == name; }
+bool is_call(const Syntax& value, std::string_view name) {
+  return value.kind == Kind::call && value.text == name;
+}
 
 /// Classes have capitals, which tells layers from calls such as `torch.device(...)`.
 bool holds_layers(const Syntax& value) {
@@ -26,7 +28,9 @@ bool holds_layers(const Syntax& value) {
   return value.kind == Kind::call && std::isupper(static_cast<unsigned char>(value.text[0])) != 0;
 }
 
-bool is_position(std::string_view label) { return label.find_first_not_of("0123456789") == std::string_view::npos; }
+bool is_position(std::string_view label) {
+  return label.find_first_not_of("0123456789") == std::string_view::npos;
+}
 
 class Reader {
  public:
@@ -39,7 +43,8 @@ class Reader {
       if (!loose_.empty()) throw Unordered{};
       loose_.push_back(std::move(variable.value));
     }
-    if (std::ranges::any_of(loose_, [](const Syntax& item) { return !is_position(item.key); })) throw Unordered{};
+    if (std::ranges::any_of(loose_, [](const Syntax& item) { return !is_position(item.key); }))
+      throw Unordered{};
     if (loose_.size() == 1 && loose_[0].key.empty() && is_container(loose_[0])) {
       collect(children(loose_[0]), "");
     } else {
@@ -52,10 +57,13 @@ class Reader {
   void statement() {
     if (parser_.accept(",") || parser_.accept(";") || parser_.accept("return")) return;
     const auto [path, length] = parser_.peek_path();
-    if (path == "class" || (path == "def" && is_among(parser_.peek(1).value, {"forward", "call"}))) throw Unordered{};
+    if (path == "class" || (path == "def" && is_among(parser_.peek(1).value, {"forward", "call"})))
+      throw Unordered{};
     if (is_among(path, {"for", "while", "if", "with", "try"})) {
-      refuse("line {}: nothing is executed, so '{}' cannot be followed; paste what print(model) shows, or write "
-             "the layers out", parser_.peek().line, path);
+      refuse(
+          "line {}: nothing is executed, so '{}' cannot be followed; paste what print(model) shows, or write "
+          "the layers out",
+          parser_.peek().line, path);
     }
     const bool is_docstring = parser_.peek().kind == Token::Kind::text;
     if (is_docstring || is_among(path, {"import", "from", "def", "print", "summary", "super"})) {
@@ -79,8 +87,8 @@ class Reader {
   /// False if the call is not one of a model's methods.
   bool method(const std::string& path, std::size_t length) {
     const std::string_view name = parser_.peek(length - 1).value;
-    if (is_among(name, {"summary", "compile", "fit", "evaluate", "save", "load_weights", "load_state_dict", "eval",
-                        "train", "to", "cuda", "manual_seed"})) {
+    if (is_among(name, {"summary", "compile", "fit", "evaluate", "save", "load_weights", "load_state_dict",
+                        "eval", "train", "to", "cuda", "manual_seed"})) {
       parser_.skip_statement();
       return true;
     }
@@ -96,15 +104,19 @@ class Reader {
       return true;
     }
     const std::string owner = path.substr(0, path.rfind('.'));
-    auto& [model, used] = parser_.variables().try_emplace(owner, Parser::Variable{{.kind = Kind::list}}).first->second;
+    auto& [model, used] =
+        parser_.variables().try_emplace(owner, Parser::Variable{{.kind = Kind::list}}).first->second;
     if (!is_container(model)) refuse("line {}: '{}' is not a Sequential", line, owner);
     arguments.back().key.clear();
-    model.items.push_back(name == "add_module" ? Syntax{.kind = Kind::list, .items = std::move(arguments), .line = line}
-                                               : std::move(arguments[0]));
+    model.items.push_back(name == "add_module"
+                              ? Syntax{.kind = Kind::list, .items = std::move(arguments), .line = line}
+                              : std::move(arguments[0]));
     return true;
   }
 
-  static bool is_container(const Syntax& value) { return value.kind == Kind::list || is_call(value, "Sequential"); }
+  static bool is_container(const Syntax& value) {
+    return value.kind == Kind::list || is_call(value, "Sequential");
+  }
 
   /// The layers of a Sequential, however they were passed. Those that have names get them as keys.
   static std::vector<Syntax> children(Syntax& container) {
@@ -127,7 +139,8 @@ class Reader {
     std::set<std::string> names;
     for (Syntax& item : items) {
       item.key = prefix + (item.key.empty() ? std::to_string(names.size()) : item.key);
-      if (item.key.size() > longest_name) refuse("line {}: a name has over {} characters", item.line, longest_name);
+      if (item.key.size() > longest_name)
+        refuse("line {}: a name has over {} characters", item.line, longest_name);
       if (!names.insert(item.key).second) refuse("line {}: two layers are named '{}'", item.line, item.key);
       if (is_container(item)) {
         collect(children(item), item.key + ".");
@@ -151,7 +164,8 @@ class Reader {
 std::string layers_in(std::span<const Token> tokens) {
   std::string text;
   for (std::size_t i = 0; i + 1 < tokens.size(); ++i) {
-    if (tokens[i].kind != Token::Kind::name || !tokens[i + 1].is("(") || !is_layer_name(tokens[i].value)) continue;
+    if (tokens[i].kind != Token::Kind::name || !tokens[i + 1].is("(") || !is_layer_name(tokens[i].value))
+      continue;
     text.append("\n  ").append(tokens[i].source);
     int open = 0;
     do {
@@ -165,7 +179,8 @@ std::string layers_in(std::span<const Token> tokens) {
 
 /// `print` abbreviates a ModuleList as "(0-2): 3 x ...", which no Sequential does.
 bool has_module_list(std::span<const Token> tokens) {
-  return std::ranges::any_of(tokens, [](const Token& token) { return token.is("ModuleList") || token.is("ModuleDict"); });
+  return std::ranges::any_of(
+      tokens, [](const Token& token) { return token.is("ModuleList") || token.is("ModuleDict"); });
 }
 
 std::optional<Dialect> hint_in(std::span<const Token> tokens) {
@@ -188,9 +203,11 @@ Listing read_listing(std::string_view text) {
     listing.hint = hint_in(tokens);
     return listing;
   } catch (const Unordered&) {
-    refuse("this model is not one Sequential, so the text does not show in what order its layers run. Export it "
-           "to ONNX (torch.onnx.export, or model.export in Keras), or put these layers in order, adding the "
-           "activations, pools and Flatten() that its code calls:{}", layers_in(tokens));
+    refuse(
+        "this model is not one Sequential, so the text does not show in what order its layers run. Export it "
+        "to ONNX (torch.onnx.export, or model.export in Keras), or put these layers in order, adding the "
+        "activations, pools and Flatten() that its code calls:{}",
+        layers_in(tokens));
   }
 }
 

@@ -15,7 +15,8 @@ using Kind = Syntax::Kind;
 constexpr int max_depth = 64;
 
 // Methods that return their module, with the same shapes.
-constexpr std::array<std::string_view, 8> moves{"to", "cuda", "cpu", "eval", "train", "half", "float", "double"};
+constexpr std::array<std::string_view, 8> moves{"to",    "cuda", "cpu",   "eval",
+                                                "train", "half", "float", "double"};
 
 Syntax of_size(Size size) { return {.kind = Kind::size, .size = std::move(size)}; }
 Syntax of_real(double real) { return {.kind = Kind::real, .real = real}; }
@@ -138,7 +139,9 @@ void Parser::unexpected() const {
 
 bool Parser::at_label() const { return peek().is("(") && peek(2).is(")") && peek(3).is(":"); }
 
-bool Parser::at_call() const { return peek().is("(") && peek().line == tokens_[next_ - 1].line && !at_label(); }
+bool Parser::at_call() const {
+  return peek().is("(") && peek().line == tokens_[next_ - 1].line && !at_label();
+}
 
 Syntax Parser::item() {
   std::string label;
@@ -180,7 +183,8 @@ std::vector<Syntax> Parser::items(std::string_view close) {
 Syntax Parser::binary(int level) {
   if (level == 2) return unary();
   const auto continues = [&](const Token& sign) {
-    return level == 0 ? sign.is("+") || sign.is("-") : sign.is("*") || sign.is("/") || sign.is("//") || sign.is("%");
+    return level == 0 ? sign.is("+") || sign.is("-")
+                      : sign.is("*") || sign.is("/") || sign.is("//") || sign.is("%");
   };
   Syntax value = binary(level + 1);
   while (continues(peek())) {
@@ -206,7 +210,8 @@ Syntax Parser::primary() {
   if (token.kind == Token::Kind::name) return named();
   if (token.kind == Token::Kind::number || token.kind == Token::Kind::text) {
     ++next_;
-    return token.kind == Token::Kind::number ? number(token) : Syntax{.kind = Kind::text, .text = std::string(token.value)};
+    return token.kind == Token::Kind::number ? number(token)
+                                             : Syntax{.kind = Kind::text, .text = std::string(token.value)};
   }
   if (!accept("(") && !accept("[")) unexpected();
   Syntax list{.kind = Kind::list, .items = items(token.is("(") ? ")" : "]")};
@@ -236,7 +241,8 @@ Syntax Parser::named() {
 
 Syntax Parser::recall(Variable& variable) {
   copied_ += bulk(variable.value, depth_);
-  if (copied_ > max_tokens) refuse("line {}: the variables expand to more than {} values", peek().line, max_tokens);
+  if (copied_ > max_tokens)
+    refuse("line {}: the variables expand to more than {} values", peek().line, max_tokens);
   variable.used = true;
   return variable.value;
 }

@@ -11,7 +11,7 @@ struct Syntax {
   enum class Kind { none, flag, size, real, text, name, list, call };
 
   Kind kind = Kind::none;
-  Size size;                  ///< Of a size or flag.
+  Size size;  ///< Of a size or flag.
   double real = 0;
   std::string text;           ///< Of a text, and the last part of a name or of a call's name.
   std::vector<Syntax> items;  ///< Of a list or call.
@@ -39,7 +39,9 @@ class Parser {
 
   explicit Parser(std::span<const Token> tokens) : tokens_(tokens) {}
 
-  const Token& peek(std::size_t ahead = 0) const { return tokens_[std::min(next_ + ahead, tokens_.size() - 1)]; }
+  const Token& peek(std::size_t ahead = 0) const {
+    return tokens_[std::min(next_ + ahead, tokens_.size() - 1)];
+  }
   bool accept(std::string_view word);
   void skip(std::size_t count) { next_ += count; }
 

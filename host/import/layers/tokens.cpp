@@ -13,8 +13,12 @@ using Kind = Token::Kind;
 // Python's blanks, and those that come along from editors and web pages.
 constexpr std::array<std::string_view, 9> blanks{" ",      "\t",     "\f",     "\\",    "\uFEFF",
                                                  "\u00A0", "\u200B", "\u202F", "\u3000"};
-constexpr std::array<std::array<std::string_view, 2>, 6> quotes{
-    {{R"(""")", R"(""")"}, {"'''", "'''"}, {"\"", "\""}, {"'", "'"}, {"\u2018", "\u2019"}, {"\u201C", "\u201D"}}};
+constexpr std::array<std::array<std::string_view, 2>, 6> quotes{{{R"(""")", R"(""")"},
+                                                                 {"'''", "'''"},
+                                                                 {"\"", "\""},
+                                                                 {"'", "'"},
+                                                                 {"\u2018", "\u2019"},
+                                                                 {"\u201C", "\u201D"}}};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_word(char c) { return is_digit(c) || c == '_' || (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z'); }
@@ -100,13 +104,16 @@ class Scanner {
 
 }  // namespace
 
-int Token::nesting() const { return is("(") || is("[") || is("{") ? 1 : is(")") || is("]") || is("}") ? -1 : 0; }
+int Token::nesting() const {
+  return is("(") || is("[") || is("{") ? 1 : is(")") || is("]") || is("}") ? -1 : 0;
+}
 
 std::vector<Token> tokenize(std::string_view text) {
   if (text.size() > max_text_bytes) refuse("a layer list has at most {} MiB", max_text_bytes >> 20);
   if (text.find('\0') != std::string_view::npos) {
-    refuse("this is not UTF-8 text. Save a layer list as UTF-8, not as UTF-16 (\"Unicode\"); export a saved "
-           "model to a file that ends in .onnx");
+    refuse(
+        "this is not UTF-8 text. Save a layer list as UTF-8, not as UTF-16 (\"Unicode\"); export a saved "
+        "model to a file that ends in .onnx");
   }
   Scanner scanner(text);
   std::vector<Token> tokens{scanner.next()};

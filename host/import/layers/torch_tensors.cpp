@@ -26,12 +26,15 @@ Traced lstm_pass(const Call& call, const Traced& x, std::int64_t layer, bool rev
   };
   std::optional<Traced> bias;
   if (call.args.flag("bias")) {
-    bias = emit::map(tracer, operand(0) + operand(1), {parameter("bias_ih", {4 * hidden}), parameter("bias_hh", {4 * hidden})});
+    bias = emit::map(tracer, operand(0) + operand(1),
+                     {parameter("bias_ih", {4 * hidden}), parameter("bias_hh", {4 * hidden})});
     // torchinfo counts both biases, which are added here once and for all.
     tracer.count_mult_adds(x.shape[0] * x.shape[1] * 4 * hidden);
   }
   const Traced shares = emit::linear(tracer, x, parameter("weight_ih", {4 * hidden, x.shape[2]}), bias);
-  return emit::lstm(tracer, shares, {.weight = parameter("weight_hh", {4 * hidden, hidden}), .reverse = reverse}).sequence;
+  return emit::lstm(tracer, shares,
+                    {.weight = parameter("weight_hh", {4 * hidden, hidden}), .reverse = reverse})
+      .sequence;
 }
 
 Traced lstm(const Call& call) {
@@ -39,7 +42,8 @@ Traced lstm(const Call& call) {
   const bool batched = input.rank() == 3;
   const bool swapped = batched && args.flag("batch_first");
   if (!batched && input.rank() != 2) {
-    refuse_rank(call, args.flag("batch_first") ? "batch (optional), time, features" : "time, batch (optional), features");
+    refuse_rank(call, args.flag("batch_first") ? "batch (optional), time, features"
+                                               : "time, batch (optional), features");
   }
   incoming(call, "input_size", -1, "hidden_size");
   if (args.size("proj_size") != 0) refuse("proj_size is not supported");
@@ -56,7 +60,9 @@ Traced lstm(const Call& call) {
   return batched ? emit::move_axis(tracer, x, swapped ? 1 : 0, 0) : emit::squeeze(tracer, x, 1);
 }
 
-int axis_of(const Call& call, std::string_view name) { return emit::resolve_axis(call.args.integer(name), call.x.rank()); }
+int axis_of(const Call& call, std::string_view name) {
+  return emit::resolve_axis(call.args.integer(name), call.x.rank());
+}
 
 Traced flatten(const Call& call) {
   return emit::flatten(call.tracer, call.x, axis_of(call, "start_dim"), axis_of(call, "end_dim"));
@@ -75,7 +81,8 @@ Traced pad(const Call& call) {
   const Sizes amounts = for_each_axis("padding", call.args.sizes("padding"), 2 * call.rank);
   // PyTorch lists the last axis first.
   std::vector<emit::Margin> margins;
-  for (std::size_t end = amounts.size(); end > 0; end -= 2) margins.push_back({amounts[end - 2], amounts[end - 1]});
+  for (std::size_t end = amounts.size(); end > 0; end -= 2)
+    margins.push_back({amounts[end - 2], amounts[end - 1]});
   const double value = call.args.has("value") ? call.args.real("value") : 0;
   return emit::pad(call.tracer, call.x, margins, border, static_cast<float>(value));
 }
@@ -92,7 +99,8 @@ Ratio to_ratio(double value) {
   Ratio ratio{1, 0};
   for (double rest = value;; rest = 1 / (rest - std::floor(rest))) {
     const auto whole = static_cast<std::int64_t>(rest);
-    before = std::exchange(ratio, {whole * ratio.numerator + before.numerator, whole * ratio.denominator + before.denominator});
+    before = std::exchange(
+        ratio, {whole * ratio.numerator + before.numerator, whole * ratio.denominator + before.denominator});
     const double near = static_cast<double>(ratio.numerator) / static_cast<double>(ratio.denominator);
     if (std::abs(near - value) <= 1e-9 * value) return ratio;
   }
@@ -123,7 +131,8 @@ Traced resize(const Call& call, Sampling sampling) {
     Ratio zoom{tracer.attribute(shape[axis]), tracer.attribute(x.shape[axis])};
     if (sampling == Sampling::linear_start) {
       zoom = zoom.numerator == 1 ? Ratio{1, 0} : Ratio{zoom.numerator - 1, zoom.denominator - 1};
-    } else if (args.has("scale_factor") && !args.flag("recompute_scale_factor") && shape[axis] != x.shape[axis]) {
+    } else if (args.has("scale_factor") && !args.flag("recompute_scale_factor") &&
+               shape[axis] != x.shape[axis]) {
       zoom = to_ratio(value.as_real());
     }
     maps[axis] = resize_map(sampling, zoom.denominator, zoom.numerator);
@@ -134,7 +143,8 @@ Traced resize(const Call& call, Sampling sampling) {
 }
 
 Traced upsample(const Call& call) {
-  const std::string_view mode = call.args.choice("mode", {"nearest", "nearest-exact", "linear", "bilinear", "trilinear"});
+  const std::string_view mode =
+      call.args.choice("mode", {"nearest", "nearest-exact", "linear", "bilinear", "trilinear"});
   if (mode.starts_with("nearest")) {
     if (call.x.rank() < 3 || call.x.rank() > 5) refuse_rank(call, "batch, channels, and 1 to 3 more");
     if (call.args.has("align_corners")) refuse("align_corners is only for the linear modes");
@@ -162,7 +172,8 @@ std::vector<LayerKind> torch_tensor_layers() {
   return {
       {"Linear LazyLinear", "in_features, out_features, bias=True, device=None, dtype=None", linear},
       {"LSTM",
-       "input_size, hidden_size, num_layers=1, bias=True, batch_first=False, dropout=0.0, bidirectional=False, "
+       "input_size, hidden_size, num_layers=1, bias=True, batch_first=False, dropout=0.0, "
+       "bidirectional=False, "
        "proj_size=0, device=None, dtype=None",
        lstm},
       {"Flatten", "start_dim=1, end_dim=-1", flatten},
@@ -172,9 +183,12 @@ std::vector<LayerKind> torch_tensor_layers() {
       {"ReflectionPad#d", "padding", pad<Border::reflect>},
       {"ReplicationPad#d", "padding", pad<Border::edge>},
       {"CircularPad#d", "padding", pad<Border::wrap>},
-      {"Upsample", "size=None, scale_factor=None, mode='nearest', align_corners=None, recompute_scale_factor=None", upsample},
+      {"Upsample",
+       "size=None, scale_factor=None, mode='nearest', align_corners=None, recompute_scale_factor=None",
+       upsample},
       {"UpsamplingNearest2d", "size=None, scale_factor=None", upsample, "mode='nearest'"},
-      {"UpsamplingBilinear2d", "size=None, scale_factor=None", upsample, "mode='bilinear', align_corners=True"},
+      {"UpsamplingBilinear2d", "size=None, scale_factor=None", upsample,
+       "mode='bilinear', align_corners=True"},
       {"PixelShuffle", "upscale_factor", pixel_shuffle},
   };
 }

@@ -15,7 +15,9 @@ AxisMap::Border border_of(const Arguments& args) {
 }
 
 TorchWindow conv_window(const Arguments& args) {
-  TorchWindow window{.kernel = args.sizes("kernel_size"), .stride = args.sizes("stride"), .dilation = args.sizes("dilation")};
+  TorchWindow window{.kernel = args.sizes("kernel_size"),
+                     .stride = args.sizes("stride"),
+                     .dilation = args.sizes("dilation")};
   const Syntax& padding = args["padding"];
   // `print` shows these words without their quotes.
   if (padding.kind == Syntax::Kind::text || padding.text == "same" || padding.text == "valid") {
@@ -80,7 +82,8 @@ Traced average_pool(const Call& call) {
   const bool overridden = call.args.has("divisor_override");
   const std::int64_t divisor = overridden ? call.args.integer("divisor_override") : 0;
   if (overridden && divisor == 0) refuse("divisor_override cannot be 0");
-  return pool(call, call.args.flag("count_include_pad") ? Mode::average_with_padding : Mode::average_inside, divisor);
+  return pool(call, call.args.flag("count_include_pad") ? Mode::average_with_padding : Mode::average_inside,
+              divisor);
 }
 
 template <Mode mode>
@@ -108,8 +111,10 @@ std::vector<LayerKind> torch_window_layers() {
        "in_channels, out_channels, kernel_size, stride=1, padding=0, output_padding=0, groups=1, bias=True, "
        "dilation=1, padding_mode='zeros', device=None, dtype=None",
        convolution<true>},
-      {"MaxPool#d", "kernel_size, stride=None, padding=0, dilation=1, return_indices=False, ceil_mode=False", max_pool},
-      {"AvgPool#d", "kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, divisor_override=None",
+      {"MaxPool#d", "kernel_size, stride=None, padding=0, dilation=1, return_indices=False, ceil_mode=False",
+       max_pool},
+      {"AvgPool#d",
+       "kernel_size, stride=None, padding=0, ceil_mode=False, count_include_pad=True, divisor_override=None",
        average_pool},
       {"AdaptiveMaxPool#d", "output_size, return_indices=False", adaptive_pool<Mode::max>},
       {"AdaptiveAvgPool#d", "output_size", adaptive_pool<Mode::average_inside>},

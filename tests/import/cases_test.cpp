@@ -1,0 +1,100 @@
+// Layer lists against what PyTorch and Keras gave for them: the files in tests/data/cases.
+#include <gtest/gtest.h>
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+#include <fstream>
+
+#include "host/reference/evaluate.hpp"
+#include "host/shape/trace.hpp"
+#include "tests/support/files.hpp"
+
+namespace convolt {
+namespace {
+
+using Json = nlohmann::json;
+
+std::vector<Json> read_cases(const std::string& name) {
+  std::ifstream file(test::source_path("tests/data/cases/" + name));
+  std::vector<Json> cases;
+  for (std::string line; std::getline(file, line);) cases.push_back(Json::parse(line));
+  return cases;
+}
+
+/// JSON has no NaN or infinity, so those are strings.
+HostTensor tensor_of(const Json& shape, const Json& values) {
+  HostTensor tensor{shape.get<Shape>()};
+  for (const Json& value : values) {
+    tensor.values.push_back(value.is_string() ? std::stof(value.get<std::string>()) : value.get<float>());
+  }
+  return tensor;
+}
+
+Network network_of(const Json& row) {
+  return parse_layers(row["layers"].get<std::string>(), parse_dialect(row["dialect"].get<std::string>()));
+}
+
+Weights weights_of(const Json& row) {
+  Weights weights;
+  const Json listed = row.value("weights", Json::object());
+  for (const auto& [name, weight] : listed.items())
+    weights[name] = tensor_of(weight["shape"], weight["values"]);
+  return weights;
+}
+
+void expect_values(const HostTensor& actual, const Json& row) {
+  const HostTensor expected = tensor_of(row["output"], row["y"]);
+  ASSERT_EQ(actual.shape, expected.shape);
+  for (std::size_t i = 0; i < expected.values.size(); ++i) {
+    const float want = expected.values[i];
+    const float got = actual.values[i];
+    if (std::isfinite(want)) {
+      ASSERT_NEAR(got, want, 1e-5 * std::fmax(1, std::abs(want))) << "element " << i;
+    } else {
+      ASSERT_TRUE(std::isnan(want) ? std::isnan(got) : got == want) << "element " << i << " is " << got;
+    }
+  }
+}
+
+void check_case(const Json& row) {
+  SCOPED_TRACE(row["layers"].get<std::string>() + " on " + row["input"].dump());
+  const auto input = row["input"].get<Shape>();
+  if (row.contains("error")) {
+    EXPECT_THROW(trace(network_of(row), {input}), InputError);
+    return;
+  }
+  Trace traced;
+  ASSERT_NO_THROW(traced = trace(network_of(row), {input}));
+  EXPECT_EQ(to_shape(traced.summary.outputs[0].shape), row["output"].get<Shape>());
+  EXPECT_EQ(traced.summary.params.number(), row["params"].get<std::int64_t>());
+  if (row.contains("mult_adds")) {
+    EXPECT_EQ(traced.summary.mult_adds.number(), row["mult_adds"].get<std::int64_t>());
+  }
+  EXPECT_EQ(to_string(summarize(network_of(row), to_sizes(input)).mult_adds),
+            to_string(traced.summary.mult_adds));
+  if (row.contains("x")) {
+    expect_values(evaluate(traced.graph, std::array{tensor_of(row["input"], row["x"])}, weights_of(row))[0],
+                  row);
+  }
+}
+
+void check_file(const std::string& name, std::size_t at_least) {
+  const std::vector<Json> cases = read_cases(name);
+  ASSERT_GE(cases.size(), at_least);
+  for (const Json& row : cases) check_case(row);
+}
+
+TEST(Cases, Shapes) { check_file("shapes.jsonl", 520); }
+TEST(Cases, Edges) { check_file("edges.jsonl", 59); }
+
+TEST(Cases, DialectIsInferred) {
+  for (const Json& row : read_cases("shapes.jsonl")) {
+    if (row.contains("error")) continue;
+    const auto text = row["layers"].get<std::string>();
+    const Summary summary = summarize(parse_layers(text), to_sizes(row["input"].get<Shape>()));
+    EXPECT_EQ(to_shape(summary.outputs[0].shape), row["output"].get<Shape>()) << text;
+  }
+}
+
+}  // namespace
+}  // namespace convolt
