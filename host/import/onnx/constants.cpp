@@ -1,0 +1,216 @@
+// Operators that run while planning: the arithmetic of shapes and indices, exact in int64.
+#include <algorithm>
+#include <cmath>
+
+#include "host/import/onnx/operators.hpp"
+#include "host/io/strided.hpp"
+#include "host/shape/error.hpp"
+
+namespace convolt::onnx {
+namespace {
+
+/// For each element of the inputs' common shape, which element of each input it is made from.
+struct Broadcast {
+  explicit Broadcast(const Call& call, std::size_t count) {
+    Tracer shapes(f32, Tracer::Goal::summary);
+    Traced common;
+    for (std::size_t i = 0; i < count; ++i) common = emit::expand(shapes, common, call.shape(i));
+    shape = to_shape(common.shape);
+    call.budget.spend(shape);
+    for (std::size_t i = 0; i < count; ++i) {
+      walks.emplace_back(shape, broadcast_strides(to_shape(call.shape(i)), shape.size()));
+    }
+  }
+
+  Shape shape;
+  std::vector<Walk> walks;
+};
+
+/// `function` of each element of the inputs, which are all Integers or all HostTensors.
+template <class Function, class... Inputs>
+Value each_element(const Call& call, Function function, const Inputs&... inputs) {
+  using Element = decltype(function(inputs.values[0]...));
+  const Broadcast broadcast(call, sizeof...(inputs));
+  std::conditional_t<std::is_same_v<Element, float>, HostTensor, Integers> result{broadcast.shape, {}};
+  const std::int64_t count = element_count(result.shape);
+  for (std::int64_t i = 0; i < count; ++i) {
+    auto walk = broadcast.walks.begin();
+    // Braces evaluate in order, which a call's arguments do not.
+    result.values.push_back(std::apply(function, std::tuple{inputs.values[walk++->offset(i)]...}));
+  }
+  return known(std::move(result));
+}
+
+Value unary(const Call& call, Size function(const Size&)) {
+  return each_element(call, function, call.integers(0));
+}
+
+Value binary(const Call& call, Size function(const Size&, const Size&)) {
+  if (call.inputs.size() != 2) refuse("on integers it takes 2 inputs, not {}", call.inputs.size());
+  return each_element(call, function, call.integers(0), call.integers(1));
+}
+
+Size magnitude(const Size& a) { return is_negative(a) ? a * -1 : a; }
+
+Size quotient_toward_zero(const Size& a, const Size& b) {
+  return magnitude(a) / magnitude(b) * (is_negative(a) == is_negative(b) ? 1 : -1);
+}
+
+Size truth(bool condition) { return condition ? 1 : 0; }
+
+/// Exporters compare sizes with -1, which a formula never equals.
+Size equal(const Size& a, const Size& b) {
+  if (a == b) return 1;
+  return truth(is_negative(a) == is_negative(b) && a.number() == b.number());
+}
+
+template <class Compare>
+Value compare(const Call& call) {
+  if (!call.is_integer(0)) {
+    return each_element(
+        call, [](float a, float b) { return truth(Compare{}(a, b)); }, *call.floats(0), *call.floats(1));
+  }
+  if (std::is_same_v<Compare, std::equal_to<>>) return binary(call, equal);
+  return binary(call, [](const Size& a, const Size& b) { return truth(Compare{}(a.number(), b.number())); });
+}
+
+Value modulo(const Call& call) {
+  if (!call.is_integer(0)) {
+    return each_element(
+        call, [](float a, float b) { return std::fmod(a, b); }, *call.floats(0), *call.floats(1));
+  }
+  if (call.node.integer("fmod", 0) != 0) {
+    return binary(call, [](const Size& a, const Size& b) { return a - quotient_toward_zero(a, b) * b; });
+  }
+  return binary(call, [](const Size& a, const Size& b) {
+    return a - (is_negative(b) ? a * -1 : a) / magnitude(b) * b;
+  });
+}
+
+Value rounded(const Call& call, float function(float)) {
+  return each_element(call, function, *call.floats(0));
+}
+
+std::int64_t truncate(double value) {
+  if (!(std::abs(value) < 0x1p63)) refuse("{} does not fit an integer", value);
+  return static_cast<std::int64_t>(value);
+}
+
+Value cast_to_integers(const Call& call) {
+  const std::int64_t to = call.node.integer("to");
+  const auto narrow = [to](std::int64_t wide) {
+    std::int64_t value = 0;
+    convert(reinterpret_cast<const char*>(&wide), *scalar_of(to), {&value, 1});
+    return to == bool_data_type ? truth(wide != 0) : Size(value);
+  };
+  if (!call.is_integer(0)) {
+    const auto cast = [&](float a) { return to == bool_data_type ? truth(a != 0) : narrow(truncate(a)); };
+    return each_element(call, cast, *call.floats(0));
+  }
+  const auto cast = [&](const Size& a) { return a.known() || to == bool_data_type ? narrow(a.number()) : a; };
+  return each_element(call, cast, call.integers(0));
+}
+
+Value shape_of(const Call& call) {
+  const Sizes shape = call.shape(0);
+  const std::int64_t rank = std::ssize(shape);
+  const auto bound = [&](std::int64_t at) {
+    return std::clamp<std::int64_t>(at < 0 ? at + rank : at, 0, rank);
+  };
+  const std::int64_t start = bound(call.node.integer("start", 0));
+  const std::int64_t end = std::max(start, bound(call.node.integer("end", rank)));
+  return known(Integers{{end - start}, {shape.begin() + start, shape.begin() + end}});
+}
+
+Value range(const Call& call) {
+  for (const int i : {0, 1, 2}) {
+    if (product(call.shape(i)) != 1)
+      refuse("input {} must be one number, not {}", i, to_string(call.shape(i)));
+  }
+  if (call.floats(2)->values[0] == 0) refuse("the step is zero");
+  const auto fill = [&](auto result, const auto& element) {
+    call.budget.spend(result.shape);
+    for (std::int64_t i = 0; i < result.shape[0]; ++i) result.values.push_back(element(i));
+    return known(std::move(result));
+  };
+  if (call.is_integer(0)) {
+    const Size start = call.integers(0).values[0];
+    const Size step = call.integers(2).values[0];
+    const Size span = (call.integers(1).values[0] - start) * (is_negative(step) ? -1 : 1);
+    const std::int64_t count = max(0, (span - 1) / magnitude(step) + 1).number();
+    return fill(Integers{{count}, {}}, [&](std::int64_t i) { return start + step * i; });
+  }
+  const double start = call.floats(0)->values[0];
+  const double step = call.floats(2)->values[0];
+  const std::int64_t count =
+      std::max<std::int64_t>(0, truncate(std::ceil((call.floats(1)->values[0] - start) / step)));
+  return fill(HostTensor{{count}, {}},
+              [&](std::int64_t i) { return static_cast<float>(start + step * static_cast<double>(i)); });
+}
+
+Value product_of_all(const Call& call) {
+  const Integers& x = call.integers(0);
+  if (x.shape.size() != 1)
+    refuse("it is supported only on a list of integers, not on {}", to_string(x.shape));
+  return known(Integers{call.node.integer("keepdims", 1) != 0 ? Shape{1} : Shape{}, {product(x.values)}});
+}
+
+Operator on_constants(std::string_view type, Value compute(const Call&)) {
+  return {.type = type, .known_inputs = inputs_from(0), .compute = compute};
+}
+
+}  // namespace
+
+namespace exact {
+
+Value add(const Call& call) {
+  return binary(call, [](const Size& a, const Size& b) { return a + b; });
+}
+Value subtract(const Call& call) {
+  return binary(call, [](const Size& a, const Size& b) { return a - b; });
+}
+Value multiply(const Call& call) {
+  return binary(call, [](const Size& a, const Size& b) { return a * b; });
+}
+Value divide(const Call& call) { return binary(call, quotient_toward_zero); }
+Value maximum(const Call& call) { return binary(call, max); }
+Value minimum(const Call& call) { return binary(call, min); }
+Value negate(const Call& call) {
+  return unary(call, [](const Size& a) { return a * -1; });
+}
+Value absolute(const Call& call) { return unary(call, magnitude); }
+
+Value where(const Call& call) {
+  const auto pick = [](const Size& condition, const Size& a, const Size& b) {
+    return condition.number() != 0 ? a : b;
+  };
+  return each_element(call, pick, call.integers(0), call.integers(1), call.integers(2));
+}
+
+}  // namespace exact
+
+Operators constant_operators() {
+  return {
+      {.type = "Shape", .compute = shape_of},
+      {.type = "Size",
+       .compute = [](const Call& call) { return known(Integers{{}, {product(call.shape(0))}}); }},
+      on_constants("Cast to integers", cast_to_integers),
+      on_constants("Range", range),
+      on_constants("Mod", modulo),
+      on_constants("ReduceProd", product_of_all),
+      on_constants("Floor", [](const Call& call) { return rounded(call, floorf); }),
+      on_constants("Ceil", [](const Call& call) { return rounded(call, ceilf); }),
+      on_constants("Round", [](const Call& call) { return rounded(call, nearbyintf); }),
+      on_constants("Equal", compare<std::equal_to<>>),
+      on_constants("Less", compare<std::less<>>),
+      on_constants("LessOrEqual", compare<std::less_equal<>>),
+      on_constants("Greater", compare<std::greater<>>),
+      on_constants("GreaterOrEqual", compare<std::greater_equal<>>),
+      on_constants("And", exact::minimum),
+      on_constants("Or", exact::maximum),
+      on_constants("Not",
+                   [](const Call& call) { return unary(call, [](const Size& a) { return truth(a == 0); }); }),
+  };
+}
+
+}  // namespace convolt::onnx

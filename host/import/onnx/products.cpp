@@ -1,0 +1,226 @@
+// Matrix products and LSTM.
+#include <algorithm>
+
+#include "host/import/onnx/operators.hpp"
+#include "host/shape/error.hpp"
+#include "host/shape/lowerings.hpp"
+
+namespace convolt::onnx {
+namespace {
+
+Traced transpose(Tracer& tracer, const Traced& x) {
+  return emit::move_axis(tracer, x, x.rank() - 1, x.rank() - 2);
+}
+
+/// A matrix, or a batch of them. Its transposition is put off, since the product may want it as it is.
+struct Factor {
+  Traced stored;
+  bool transposed = false;
+  bool varies = false;
+
+  Traced upright(Tracer& tracer) const { return transposed ? transpose(tracer, stored) : stored; }
+  Traced flipped(Tracer& tracer) const { return transposed ? stored : transpose(tracer, stored); }
+  const Size& rows() const { return stored.shape[stored.rank() - (transposed ? 1 : 2)]; }
+  const Size& columns() const { return stored.shape[stored.rank() - (transposed ? 2 : 1)]; }
+  bool is_filter() const { return !varies && stored.rank() == 2; }
+};
+
+/// With a constant side it is a linear layer, which runs on tensor cores.
+Traced multiply(Tracer& tracer, const Factor& a, const Factor& b) {
+  if (!tracer.assume_equal(a.columns(), b.rows())) {
+    refuse("{} and {} cannot be multiplied: {} columns meet {} rows", to_string(a.stored.shape),
+           to_string(b.stored.shape), to_string(a.columns()), to_string(b.rows()));
+  }
+  if (b.is_filter()) {
+    const Traced x = a.upright(tracer);
+    return emit::linear(tracer, x, b.flipped(tracer));
+  }
+  if (a.is_filter()) {
+    const Traced x = b.flipped(tracer);
+    return transpose(tracer, emit::linear(tracer, x, a.upright(tracer)));
+  }
+  const int sum_axis = std::max(a.stored.rank(), b.stored.rank()) - 1;
+  const Traced sums = emit::map(tracer, apply(Fn::sum_over, operand(0) * operand(1)),
+                                {emit::unsqueeze(tracer, a.upright(tracer), a.stored.rank()),
+                                 emit::unsqueeze(tracer, b.upright(tracer), b.stored.rank() - 2)},
+                                {sum_axis});
+  tracer.count_mult_adds(product(sums.shape) * a.columns());
+  return emit::squeeze(tracer, sums, sum_axis);
+}
+
+Traced matmul(const Call& call) {
+  Tracer& tracer = call.tracer;
+  const Traced a = call.tensor(0);
+  const Traced b = call.tensor(1);
+  if (a.rank() == 0 || b.rank() == 0) refuse("a scalar is not a matrix");
+  const auto factor = [&](const Traced& x, std::size_t input) {
+    return Factor{x.rank() == 1 ? emit::unsqueeze(tracer, x, 0) : x, x.rank() == 1 && input == 1,
+                  call.inputs[input].varies};
+  };
+  const Factor left = factor(a, 0);
+  Traced y = multiply(tracer, left, factor(b, 1));
+  if (a.rank() == 1) y = emit::squeeze(tracer, y, y.rank() - 2);
+  return b.rank() == 1 ? emit::squeeze(tracer, y, y.rank() - 1) : y;
+}
+
+Traced gemm(const Call& call) {
+  Tracer& tracer = call.tracer;
+  const auto factor = [&](std::size_t input, std::string_view attribute) {
+    const Traced x = call.tensor(input);
+    if (x.rank() != 2) refuse("input {} must be a matrix, not {}", input, to_string(x.shape));
+    return Factor{x, call.node.integer(attribute, 0) != 0, call.inputs[input].varies};
+  };
+  const auto scaled = [&](int index, std::string_view attribute) {
+    const double scale = call.node.real(attribute, 1);
+    return scale == 1 ? operand(index) : operand(index) * scale;
+  };
+  const Factor a = factor(0, "transA");
+  Traced y = multiply(tracer, a, factor(1, "transB"));
+  if (!call.has(2) || call.node.real("beta", 1) == 0) {
+    return scaled(0, "alpha") == operand(0) ? y : emit::map(tracer, scaled(0, "alpha"), {y});
+  }
+  Traced sum = emit::map(tracer, scaled(0, "alpha") + scaled(1, "beta"), {y, call.tensor(2)});
+  if (sum.shape != y.shape)
+    refuse("C is {}, which does not fit the product {}", to_string(call.shape(2)), to_string(y.shape));
+  tracer.count_mult_adds(product(y.shape));
+  return sum;
+}
+
+enum LstmInput : std::size_t {
+  sequence,
+  input_weight,
+  recurrent_weight,
+  biases,
+  lengths,
+  first_hidden,
+  first_cell,
+  peepholes
+};
+
+std::optional<Expression> gate_function(std::string_view name) {
+  if (name == "Sigmoid") return activation::sigmoid(operand(0));
+  if (name == "Tanh") return activation::tanh(operand(0));
+  if (name == "Relu") return activation::relu(operand(0));
+  return {};
+}
+
+std::string lstm_objection(const NodeProto& node) {
+  if (node.inputs.size() > peepholes && !node.inputs[peepholes].empty()) return "peepholes are not supported";
+  if (node.find("clip") || node.integer("input_forget", 0) != 0)
+    return "clip and input_forget are not supported";
+  if (const Attribute* names = node.find("activations")) {
+    for (const std::string_view name : names->texts) {
+      if (!gate_function(name)) return fmt::format("the activation {} is not supported", name);
+    }
+  }
+  return "";
+}
+
+class Lstm {
+ public:
+  explicit Lstm(const Call& call)
+      : call_(call),
+        tracer_(call.tracer),
+        direction_(call.node.text("direction", "forward")),
+        directions_(direction_ == "bidirectional" ? 2 : 1),
+        batch_first_(call.node.integer("layout", 0) != 0),
+        x_(time_first(sequence)) {
+    if (direction_ != "forward" && direction_ != "reverse" && directions_ == 1) {
+      refuse("direction is '{}', not forward, reverse or bidirectional", direction_);
+    }
+    const auto is_whole = [&](const Size& length) { return length == x_.shape[0]; };
+    if (call.has(lengths) && !std::ranges::all_of(call.integers(lengths).values, is_whole)) {
+      refuse("sequence_lens is supported only if every sequence has all {} steps", to_string(x_.shape[0]));
+    }
+  }
+
+  std::vector<Traced> trace() const {
+    std::array<std::vector<Traced>, 3> parts;
+    for (int direction = 0; direction < directions_; ++direction) {
+      const emit::RecurrentResult result = run(direction);
+      parts[0].push_back(emit::unsqueeze(tracer_, result.sequence, 1));
+      parts[1].push_back(emit::unsqueeze(tracer_, result.hidden, 0));
+      parts[2].push_back(emit::unsqueeze(tracer_, result.cell, 0));
+    }
+    std::vector<Traced> outputs;
+    for (const std::vector<Traced>& each_direction : parts) {
+      const int axis = each_direction[0].rank() - 3;
+      const Traced joined = emit::concat(tracer_, each_direction, axis);
+      outputs.push_back(batch_first_ ? emit::move_axis(tracer_, joined, axis + 1, 0) : joined);
+    }
+    return outputs;
+  }
+
+ private:
+  Traced time_first(LstmInput input) const {
+    Traced x = call_.tensor(input);
+    if (x.rank() != 3) refuse("input {} must have 3 axes, not be {}", +input, to_string(x.shape));
+    return batch_first_ ? emit::move_axis(tracer_, x, 1, 0) : x;
+  }
+
+  Traced part(const Traced& all, int rank, int direction) const {
+    if (all.rank() != rank || all.shape[0] != directions_) {
+      refuse("{} must have {} axes, the first for the {} directions", to_string(all.shape), rank,
+             directions_);
+    }
+    return emit::squeeze(tracer_, emit::slice(tracer_, all, 0, direction, 1), 0);
+  }
+
+  /// The input's bias and the recurrence's, which only ever act as their sum.
+  std::optional<Traced> bias(int direction, const Size& gates) const {
+    if (!call_.has(biases)) return {};
+    const Traced both = emit::reshape(tracer_, part(call_.tensor(biases), 2, direction), {2, gates});
+    return emit::squeeze(tracer_, emit::map(tracer_, apply(Fn::sum_over, operand(0)), {both}, {0}), 0);
+  }
+
+  std::optional<Traced> state(LstmInput input, int direction, const Size& units) const {
+    if (!call_.has(input)) return {};
+    Traced given = part(time_first(input), 3, direction);
+    if (!tracer_.assume_equal(given.shape[0], x_.shape[1]) || !tracer_.assume_equal(given.shape[1], units)) {
+      refuse("an initial state is {}, but the batch is {} and hidden_size {}", to_string(given.shape),
+             to_string(x_.shape[1]), to_string(units));
+    }
+    return given;
+  }
+
+  emit::RecurrentResult run(int direction) const {
+    const Traced w = part(call_.tensor(input_weight), 3, direction);
+    const Traced r = part(call_.tensor(recurrent_weight), 3, direction);
+    emit::Recurrence recurrence{.weight = r,
+                                .order = {.input = 0, .forget = 2, .cell = 3, .output = 1},
+                                .hidden = state(first_hidden, direction, r.shape[1]),
+                                .cell = state(first_cell, direction, r.shape[1]),
+                                .reverse = direction == 1 || direction_ == "reverse"};
+    if (const Attribute* names = call_.node.find("activations")) {
+      if (std::ssize(names->texts) < 3 * directions_) refuse("activations needs 3 names for each direction");
+      recurrence.gate_activation = *gate_function(names->texts[3 * direction]);
+      recurrence.cell_activation = *gate_function(names->texts[3 * direction + 1]);
+      recurrence.output_activation = *gate_function(names->texts[3 * direction + 2]);
+    }
+    return emit::lstm(tracer_, emit::linear(tracer_, x_, w, bias(direction, w.shape[0])), recurrence);
+  }
+
+  const Call& call_;
+  Tracer& tracer_;
+  std::string_view direction_;
+  int directions_;
+  bool batch_first_;
+  Traced x_;
+};
+
+}  // namespace
+
+Operators product_operators() {
+  constexpr auto heavy = Operator::Work::heavy;
+  return {
+      {"MatMul", matmul, heavy},
+      {"Gemm", gemm, heavy},
+      {.type = "LSTM",
+       .work = heavy,
+       .known_inputs = 1U << lengths,
+       .objection = lstm_objection,
+       .traces_several = [](const Call& call) { return Lstm(call).trace(); }},
+  };
+}
+
+}  // namespace convolt::onnx

@@ -1,0 +1,136 @@
+// Reductions, softmax and the normalisations that take their statistics from the input.
+#include <algorithm>
+
+#include "host/import/onnx/operators.hpp"
+#include "host/shape/error.hpp"
+#include "host/shape/lowerings.hpp"
+
+namespace convolt::onnx {
+namespace {
+
+using Mode = op::Pool::Mode;
+
+enum class Reduction { sum, mean, max, min, l2 };
+
+Traced reduce_keeping_axes(Tracer& tracer, Reduction kind, const Traced& x, const std::vector<int>& axes) {
+  const Expression value = operand(0);
+  if (axes.empty()) return kind == Reduction::l2 ? emit::map(tracer, apply(Fn::abs, value), {x}) : x;
+  // Over the spatial axes this is a global pool, which has faster kernels than a general reduction.
+  if (axes.size() <= 3 && axes == axes_between(2, x.rank()) &&
+      (kind == Reduction::mean || kind == Reduction::max)) {
+    return emit::adaptive_pool(tracer, x, kind == Reduction::max ? Mode::max : Mode::average_inside,
+                               Sizes(axes.size(), 1));
+  }
+  Size count = 1;
+  for (const int axis : axes) count = count * x.shape[axis];
+  const std::array<Expression, 5> expressions{
+      apply(Fn::sum_over, value), activation::mean(value, static_cast<double>(tracer.attribute(count))),
+      apply(Fn::max_over, value), apply(Fn::min_over, value),
+      apply(Fn::sqrt, apply(Fn::sum_over, value * value))};
+  return emit::map(tracer, expressions.at(static_cast<std::size_t>(kind)), {x}, axes);
+}
+
+Traced reduce(const Call& call, Reduction kind) {
+  const Traced x = call.tensor(0);
+  std::vector<int> axes = call.axes(1, x.rank());
+  if (axes.empty() && call.node.integer("noop_with_empty_axes", 0) == 0) axes = axes_between(0, x.rank());
+  std::ranges::sort(axes);
+  Traced y = reduce_keeping_axes(call.tracer, kind, x, axes);
+  if (call.node.integer("keepdims", 1) != 0) return y;
+  Sizes shape = y.shape;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) shape.erase(shape.begin() + *axis);
+  return emit::reshape(call.tracer, y, shape);
+}
+
+template <Reduction kind>
+Operator reduction(std::string_view type) {
+  return {.type = type,
+          .trace = [](const Call& call) { return reduce(call, kind); },
+          .known_inputs = inputs_from(1)};
+}
+
+/// Before opset 13 the input counts as a matrix, split at the axis.
+template <Expression function(const Expression&)>
+Traced softmax(const Call& call) {
+  const Traced x = call.tensor(0);
+  const bool matrix = call.opset < 13;
+  const int axis = call.axis(matrix ? std::min(1, x.rank() - 1) : -1);
+  return emit::map(call.tracer, function(operand(0)), {x}, axes_between(axis, matrix ? x.rank() : axis + 1));
+}
+
+double epsilon(const Call& call) { return call.node.real("epsilon", 1e-5F); }
+
+Traced with_channels(const Call& call, int least_rank) {
+  Traced x = call.tensor(0);
+  if (x.rank() < least_rank) refuse("the input {} needs at least {} axes", to_string(x.shape), least_rank);
+  return x;
+}
+
+Traced layer_norm(const Call& call) {
+  const Traced x = call.tensor(0);
+  const emit::Affine affine{call.tensor(1), call.optional_tensor(2)};
+  if (affine.scale->rank() > x.rank() || (affine.shift && affine.shift->rank() > x.rank())) {
+    refuse("the scale or bias has more axes than the input {}", to_string(x.shape));
+  }
+  return emit::normalize(call.tracer, x, axes_between(call.axis(-1), x.rank()), epsilon(call), affine);
+}
+
+Traced instance_norm(const Call& call) {
+  const Traced x = with_channels(call, 3);
+  const auto per_channel = [&](int input) { return emit::along_axis(call.tracer, call.tensor(input), x, 1); };
+  return emit::normalize(call.tracer, x, axes_between(2, x.rank()), epsilon(call),
+                         {per_channel(1), per_channel(2)});
+}
+
+Traced group_norm(const Call& call) {
+  const Traced x = with_channels(call, 2);
+  const Size groups = call.node.integer("num_groups");
+  // Before opset 21 the scale and bias have an element for each group.
+  const auto per_channel = [&](int input) {
+    Traced vector = call.tensor(input);
+    if (call.opset >= 21 || vector.shape != Sizes{groups}) return vector;
+    const Traced column = emit::unsqueeze(call.tracer, vector, 1);
+    return emit::reshape(call.tracer, emit::expand(call.tracer, column, {groups, x.shape[1] / groups}),
+                         {x.shape[1]});
+  };
+  return emit::group_norm(call.tracer, x, groups, epsilon(call), {per_channel(1), per_channel(2)});
+}
+
+/// The window over channels is an average pool. The squares are scaled first, to keep them inside f16.
+Traced local_response_norm(const Call& call) {
+  Tracer& tracer = call.tracer;
+  const Traced x = with_channels(call, 2);
+  const Size size = call.node.integer("size");
+  const Traced squares = emit::map(tracer, operand(0) * operand(0) * call.node.real("alpha", 1e-4F), {x});
+  const Sizes planes{x.shape[0], 1, x.shape[1], product(std::span(x.shape).subspan(2))};
+  const emit::PoolSpec window{
+      .axes = {{.kernel = size, .pad_begin = (size - 1) / 2, .pad_end = size / 2}, {}},
+      .mode = Mode::average_with_padding};
+  const Traced mean = emit::pool(tracer, emit::reshape(tracer, squares, planes), window);
+  tracer.row().receptive_field.clear();
+  const Expression damping =
+      apply(Fn::pow, operand(1) + call.node.real("bias", 1), -call.node.real("beta", 0.75));
+  Traced y = emit::map(tracer, operand(0) * damping, {x, emit::reshape(tracer, mean, x.shape)});
+  y.field = x.field;
+  return y;
+}
+
+}  // namespace
+
+Operators reduction_operators() {
+  return {
+      reduction<Reduction::sum>("ReduceSum"),
+      reduction<Reduction::mean>("ReduceMean"),
+      reduction<Reduction::max>("ReduceMax"),
+      reduction<Reduction::min>("ReduceMin"),
+      reduction<Reduction::l2>("ReduceL2"),
+      {"Softmax", softmax<activation::softmax>},
+      {"LogSoftmax", softmax<activation::log_softmax>},
+      {"LayerNormalization", layer_norm},
+      {"InstanceNormalization", instance_norm},
+      {"GroupNormalization", group_norm},
+      {"LRN", local_response_norm, Operator::Work::heavy},
+  };
+}
+
+}  // namespace convolt::onnx

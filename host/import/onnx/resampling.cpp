@@ -1,0 +1,176 @@
+// Pad, Resize and Upsample.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cuda/common/arithmetic.hpp"
+#include "host/import/onnx/operators.hpp"
+#include "host/shape/error.hpp"
+
+namespace convolt::onnx {
+namespace {
+
+using Border = AxisMap::Border;
+
+Border border_of(std::string_view mode) {
+  if (mode == "constant") return Border::fill;
+  if (mode == "edge") return Border::edge;
+  if (mode == "reflect") return Border::reflect;
+  if (mode != "wrap") refuse("mode is '{}', not constant, edge, reflect or wrap", mode);
+  return Border::wrap;
+}
+
+Traced pad(const Call& call) {
+  Traced x = call.tensor(0);
+  const std::vector<int> axes = call.has(3) ? call.axes(3, x.rank()) : axes_between(0, x.rank());
+  const Sizes pads = call.list("pads", 1);
+  if (pads.size() != 2 * axes.size())
+    refuse("there are {} pads, but {} axes need {}", pads.size(), axes.size(), 2 * axes.size());
+  const Border border = border_of(call.node.text("mode", "constant"));
+  std::vector<emit::Margin> margins(x.rank());
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    auto& [begin, end] = margins[axes[i]] = {pads[i], pads[axes.size() + i]};
+    if (border == Border::fill || is_negative(begin) == is_negative(end)) continue;
+    // What is cropped off one end must not come back by reflecting or wrapping at the other.
+    const Size start = is_negative(begin) ? std::exchange(begin, 0) * -1 : 0;
+    const Size cropped = is_negative(end) ? std::exchange(end, 0) * -1 : start;
+    x = emit::slice(call.tracer, x, axes[i], start, x.shape[axes[i]] - cropped);
+  }
+  if (call.has(2) && product(call.shape(2)) != 1)
+    refuse("the value is {}, not one number", to_string(call.shape(2)));
+  const float fill = call.has(2) ? call.floats(2)->values[0] : static_cast<float>(call.node.real("value", 0));
+  return emit::pad(call.tracer, x, margins, border, fill);
+}
+
+struct Ratio {
+  Size above = 1;
+  Size below = 1;
+};
+
+/// The first continued fraction that rounds to `scale`. The float 0.6 is not 3/5, but that is what was meant,
+/// and it decides which neighbour is nearest at a tie.
+Ratio as_ratio(float scale) {
+  if (!(scale >= 0x1p-20F && scale <= 0x1p20F))
+    refuse("a scale must lie between 2^-20 and 2^20, not be {}", scale);
+  std::array<double, 2> above{0, 1};
+  std::array<double, 2> below{1, 0};
+  for (double rest = scale;; rest = 1 / (rest - std::floor(rest))) {
+    above = {above[1], std::floor(rest) * above[1] + above[0]};
+    below = {below[1], std::floor(rest) * below[1] + below[0]};
+    if (static_cast<float>(above[1] / below[1]) == scale) break;
+  }
+  return {static_cast<std::int64_t>(above[1]), static_cast<std::int64_t>(below[1])};
+}
+
+struct Stretch {
+  Size from;
+  Size to;
+  Ratio scale;
+};
+
+/// Output `i` lies at `(scale * i + shift) / divisor`.
+struct Position {
+  Size scale;
+  Size shift;
+  Size divisor;
+};
+
+Position position_of(std::string_view mode, const Stretch& axis) {
+  const auto& [p, q] = axis.scale;
+  if (axis.to == 1 && (mode == "align_corners" || mode == "pytorch_half_pixel")) return {0, 0, 1};
+  if (mode == "align_corners") return {axis.from - 1, 0, axis.to - 1};
+  if (mode == "half_pixel" || mode == "pytorch_half_pixel") return {q * 2, q - p, p * 2};
+  if (mode == "half_pixel_symmetric") return {q * 2, q - p + axis.from * p - axis.to * q, p * 2};
+  if (mode == "tf_half_pixel_for_nn") return {q * 2, q, p * 2};
+  if (mode != "asymmetric") refuse("coordinate_transformation_mode '{}' is unknown", mode);
+  return {q, 0, p};
+}
+
+/// A position that rounds down to what `mode` rounds `at` to.
+Position rounding(std::string_view mode, const Position& at) {
+  if (mode == "floor") return at;
+  if (mode == "ceil") return {at.scale, at.shift + at.divisor - 1, at.divisor};
+  if (mode != "round_prefer_floor" && mode != "round_prefer_ceil")
+    refuse("nearest_mode '{}' is unknown", mode);
+  return {at.scale * 2, at.shift * 2 + at.divisor - (mode == "round_prefer_floor" ? 1 : 0), at.divisor * 2};
+}
+
+AxisMap axis_map(const Call& call, const Stretch& axis) {
+  if (!call.tracer.assume_at_least(axis.from, 1) || !call.tracer.assume_at_least(axis.to, 1)) {
+    refuse("an axis of {} cannot be resized to {}", to_string(axis.from), to_string(axis.to));
+  }
+  const bool linear = call.node.text("mode", "nearest") != "nearest";
+  // Before opset 11 nothing could be chosen, and these are onnxruntime's rules.
+  const bool early = call.opset < 11;
+  const std::string_view nearest = !early                                             ? "round_prefer_floor"
+                                   : is_negative(axis.scale.above - axis.scale.below) ? "ceil"
+                                                                                      : "floor";
+  Position at = position_of(
+      call.node.text("coordinate_transformation_mode", early ? "asymmetric" : "half_pixel"), axis);
+  if (!linear) at = rounding(call.node.text("nearest_mode", nearest), at);
+  // Size refuses an overflow, which the kernels would not.
+  if (!(at.scale * axis.to + at.shift).known() || !at.divisor.known()) return {.indices = {0}};
+
+  const std::int64_t common =
+      std::gcd(std::gcd(at.scale.number(), at.divisor.number()), linear ? at.shift.number() : 0);
+  return {.scale = at.scale.number() / common,
+          .shift = floor_div(at.shift.number(), common),
+          .divisor = at.divisor.number() / common,
+          .linear = linear,
+          .border = Border::edge};
+}
+
+/// The scales stand in an attribute until opset 9, then in input 1, and from opset 11 in input 2.
+std::vector<float> scales_of(const Call& call) {
+  if (const Attribute* scales = call.node.find("scales")) return scales->floats;
+  const std::size_t input = call.opset < 11 || call.node.type == "Upsample" ? 1 : 2;
+  return call.has(input) ? call.floats(input)->values : std::vector<float>{};
+}
+
+Traced resize(const Call& call) {
+  Traced x = call.tensor(0);
+  const std::vector<int> axes =
+      call.node.find("axes") ? call.axes(call.inputs.size(), x.rank()) : axes_between(0, x.rank());
+  const std::vector<float> scales = scales_of(call);
+  const Sizes sizes = call.list("sizes", 3);
+  if (scales.size() + sizes.size() != axes.size() || (!scales.empty() && !sizes.empty())) {
+    refuse("it needs {} scales or {} sizes, but has {} and {}", axes.size(), axes.size(), scales.size(),
+           sizes.size());
+  }
+  std::vector<AxisMap> maps(x.rank());
+  Sizes shape = x.shape;
+  bool changes = false;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Size& length = x.shape[axes[i]];
+    const Ratio scale = sizes.empty() ? as_ratio(scales[i]) : Ratio{sizes[i], length};
+    if (scale.above == scale.below) continue;
+    shape[axes[i]] = sizes.empty() ? length * scale.above / scale.below : sizes[i];
+    maps[axes[i]] = axis_map(call, {length, shape[axes[i]], scale});
+    changes = true;
+  }
+  return changes ? emit::resample(call.tracer, x, std::move(maps), std::move(shape)) : x;
+}
+
+std::string resize_objection(const NodeProto& node) {
+  const std::string_view mode = node.text("mode", "nearest");
+  if (mode != "nearest" && mode != "linear" && mode != "bilinear")
+    return fmt::format("mode {} is not supported, only nearest and linear", mode);
+  if (node.integer("antialias", 0) != 0) return "antialias is not supported";
+  if (node.text("coordinate_transformation_mode", "") == "tf_crop_and_resize")
+    return "tf_crop_and_resize is not supported";
+  return node.text("keep_aspect_ratio_policy", "stretch") == "stretch"
+             ? ""
+             : "keep_aspect_ratio_policy is not supported";
+}
+
+}  // namespace
+
+Operators resampling_operators() {
+  return {
+      {.type = "Pad", .trace = pad, .known_inputs = inputs_from(1)},
+      {.type = "Resize", .trace = resize, .known_inputs = inputs_from(1), .objection = resize_objection},
+      {.type = "Upsample", .trace = resize, .known_inputs = inputs_from(1), .objection = resize_objection},
+  };
+}
+
+}  // namespace convolt::onnx

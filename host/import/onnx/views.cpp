@@ -1,0 +1,227 @@
+// Operators that only pick and arrange elements.
+#include <algorithm>
+
+#include "host/import/onnx/operators.hpp"
+#include "host/shape/error.hpp"
+
+namespace convolt::onnx {
+namespace {
+
+Traced identity(const Call& call) { return call.tensor(0); }
+
+Traced dropout(const Call& call) {
+  if (call.has(2) && call.scalar(2) != 0)
+    refuse("it is in training mode; call model.eval() before exporting");
+  return call.tensor(0);
+}
+
+Traced reshape(const Call& call) {
+  const Traced x = call.tensor(0);
+  Sizes shape = call.integers(1).values;
+  if (std::ranges::count(shape, Size(-1)) > 1) refuse("the shape {} has -1 twice", to_string(shape));
+  for (std::size_t i = 0; i < shape.size() && call.node.integer("allowzero", 0) == 0; ++i) {
+    if (shape[i] != 0) continue;
+    if (i >= x.shape.size())
+      refuse("the shape copies axis {}, which the input {} lacks", i, to_string(x.shape));
+    shape[i] = x.shape[i];
+  }
+  return emit::reshape(call.tracer, x, shape);
+}
+
+Traced flatten(const Call& call) {
+  const Traced x = call.tensor(0);
+  const int axis = call.node.integer("axis", 1) == x.rank() ? x.rank() : call.axis(1);
+  if (axis == 1 && x.rank() > 1) return emit::flatten(call.tracer, x, 1, x.rank() - 1);
+  const std::span<const Size> shape = x.shape;
+  return emit::reshape(call.tracer, x, {product(shape.first(axis)), product(shape.subspan(axis))});
+}
+
+Traced squeeze(const Call& call) {
+  Traced x = call.tensor(0);
+  const std::vector<int> axes = call.axes(1, x.rank());
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    if (axes.empty() ? x.shape[axis] == 1 : std::ranges::count(axes, axis) > 0)
+      x = emit::squeeze(call.tracer, x, axis);
+  }
+  return x;
+}
+
+Traced unsqueeze(const Call& call) {
+  Traced x = call.tensor(0);
+  const std::size_t added = call.list("axes", 1).size();
+  if (added > Tracer::max_rank)
+    refuse("{} axes are added, and a tensor has at most {}", added, Tracer::max_rank);
+  std::vector<int> axes = call.axes(1, x.rank() + static_cast<int>(added));
+  std::ranges::sort(axes);
+  for (const int axis : axes) x = emit::unsqueeze(call.tracer, x, axis);
+  return x;
+}
+
+Traced transpose(const Call& call) {
+  const Traced x = call.tensor(0);
+  std::vector<int> order;
+  for (const std::int64_t axis : call.node.list("perm")) order.push_back(emit::resolve_axis(axis, x.rank()));
+  if (order.empty()) {
+    order = axes_between(0, x.rank());
+    std::ranges::reverse(order);
+  }
+  return emit::permute(call.tracer, x, order);
+}
+
+/// A start or end of a slice, counted from the front and brought between `low` and `length + past`.
+Size slice_bound(const Size& given, const Size& length, std::int64_t low, std::int64_t past) {
+  if (given.known() && length.known()) {
+    const std::int64_t at = given.number() < 0 ? given.number() + length.number() : given.number();
+    return std::min(std::max(at, low), length.number() + past);
+  }
+  // Against a formula, only the huge numbers that exporters write for "to the end" are clamped.
+  constexpr std::int64_t huge = 1'000'000'000;
+  if (given.known() && given.number() >= huge) return length + past;
+  if (given.known() && given.number() <= -huge) return low;
+  return is_negative(given) ? given + length : given;
+}
+
+Traced slice_axis(Tracer& tracer, const Traced& x, int axis, const Size& start, const Size& end,
+                  std::int64_t step) {
+  if (step == 0) refuse("a step is zero");
+  step = std::clamp(step, -std::int64_t{INT32_MAX} << 29, std::int64_t{INT32_MAX} << 29);
+  const std::int64_t past = step > 0 ? 0 : -1;
+  const Size first = slice_bound(start, x.shape[axis], 0, past);
+  const Size span = (slice_bound(end, x.shape[axis], past, past) - first) * (step > 0 ? 1 : -1);
+  if (span.known() && span.number() <= 0) return emit::slice(tracer, x, axis, 0, 0);
+  const Size count = (span - 1) / std::abs(step) + 1;
+  return emit::slice(tracer, x, axis, first, count, count == 1 ? 1 : step);
+}
+
+Traced slice(const Call& call) {
+  Traced x = call.tensor(0);
+  const Sizes starts = call.list("starts", 1);
+  const Sizes ends = call.list("ends", 2);
+  std::vector<int> axes = call.axes(3, x.rank());
+  if (axes.empty()) axes = axes_between(0, std::min<int>(x.rank(), static_cast<int>(starts.size())));
+  const Sizes steps = call.has(4) ? call.integers(4).values : Sizes(axes.size(), 1);
+  if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size()) {
+    refuse("there are {} starts, {} ends and {} steps for {} axes", starts.size(), ends.size(), steps.size(),
+           axes.size());
+  }
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    x = slice_axis(call.tracer, x, axes[i], starts[i], ends[i], steps[i].number());
+  }
+  return x;
+}
+
+std::vector<Traced> split(const Call& call) {
+  const Traced x = call.tensor(0);
+  const int axis = call.axis(0);
+  const Size& length = x.shape[axis];
+  const std::int64_t count = std::ssize(call.node.outputs);
+  Sizes sizes = call.list("split", 1);
+  if (sizes.empty()) {
+    // From opset 18 the last part may be smaller.
+    const Size each = call.opset < 18 ? length / count : (length + count - 1) / count;
+    sizes.assign(count, each);
+    if (call.opset >= 18) sizes.back() = length - each * (count - 1);
+  }
+  if (std::ssize(sizes) != count || std::ranges::any_of(sizes, is_negative) ||
+      !call.tracer.assume_equal(sum(sizes), length)) {
+    refuse("axis {} of {} cannot be split into {} parts of {}", axis, to_string(x.shape), count,
+           to_string(sizes));
+  }
+  std::vector<Traced> parts;
+  Size start = 0;
+  for (const Size& size : sizes) {
+    parts.push_back(emit::slice(call.tracer, x, axis, start, size));
+    start = start + size;
+  }
+  return parts;
+}
+
+Traced concat(const Call& call) {
+  std::vector<Traced> parts(call.inputs.size());
+  for (std::size_t i = 0; i < parts.size(); ++i) parts[i] = call.tensor(i);
+  return emit::concat(call.tracer, parts, call.axis({}));
+}
+
+/// Evenly spaced indices are a slice, which needs no table and often no copy.
+Traced pick(Tracer& tracer, const Traced& x, int axis, const Sizes& indices) {
+  const Size count = std::ssize(indices);
+  const Size step = indices.size() > 1 ? indices[1] - indices[0] : 1;
+  const auto uneven = [&](const Size& a, const Size& b) { return b - a != step; };
+  if (step.known() && step != 0 && std::ranges::adjacent_find(indices, uneven) == indices.end()) {
+    return emit::slice(tracer, x, axis, indices.empty() ? 0 : indices[0], count, step.number());
+  }
+  std::vector<AxisMap> maps(x.rank());
+  for (const Size& index : indices) maps[axis].indices.push_back(tracer.attribute(index));
+  Sizes shape = x.shape;
+  shape[axis] = count;
+  return emit::resample(tracer, x, std::move(maps), std::move(shape));
+}
+
+Traced gather(const Call& call) {
+  const Traced x = call.tensor(0);
+  const int axis = call.axis(0);
+  const Size& length = x.shape[axis];
+  Integers indices = call.integers(1);
+  for (Size& index : indices.values) {
+    const Size at = is_negative(index) ? index + length : index;
+    if (is_negative(at) || is_negative(length - at - 1)) {
+      refuse("index {} is outside axis {} of {}", to_string(index), axis, to_string(x.shape));
+    }
+    index = at;
+  }
+  Sizes shape = x.shape;
+  shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(), indices.shape.end());
+  return emit::reshape(call.tracer, pick(call.tracer, x, axis, indices.values), shape);
+}
+
+Traced expand(const Call& call) { return emit::expand(call.tracer, call.tensor(0), call.integers(1).values); }
+
+Traced depth_to_space(const Call& call) {
+  const Traced x = call.tensor(0);
+  const Size block = call.node.integer("blocksize");
+  const std::string_view mode = call.node.text("mode", "DCR");
+  if (mode != "DCR" && mode != "CRD") refuse("mode is '{}', not DCR or CRD", mode);
+  if (x.rank() != 4 || block.number() < 1) {
+    refuse("it needs 4 axes and a positive blocksize, not {} and {}", to_string(x.shape), block.number());
+  }
+  const Sizes& in = x.shape;
+  const Size channels = in[1] / (block * block);
+  const bool depth_first = mode == "DCR";
+  const Sizes split = depth_first ? Sizes{in[0], block, block, channels, in[2], in[3]}
+                                  : Sizes{in[0], channels, block, block, in[2], in[3]};
+  const std::vector<int> order = depth_first ? std::vector{0, 3, 4, 1, 5, 2} : std::vector{0, 1, 4, 2, 5, 3};
+  const Traced moved = emit::permute(call.tracer, emit::reshape(call.tracer, x, split), order);
+  return emit::reshape(call.tracer, moved, {in[0], channels, in[2] * block, in[3] * block});
+}
+
+Operator view(std::string_view type, Traced trace(const Call&)) {
+  return {type, trace, Operator::Work::movement, inputs_from(1)};
+}
+
+}  // namespace
+
+Operators view_operators() {
+  return {
+      view("Identity", identity),
+      view("Dropout", dropout),
+      view("Reshape", reshape),
+      view("Flatten", flatten),
+      view("Squeeze", squeeze),
+      view("Unsqueeze", unsqueeze),
+      view("Transpose", transpose),
+      view("Slice", slice),
+      view("Gather", gather),
+      view("Expand", expand),
+      view("ConstantOfShape", expand),
+      view("DepthToSpace", depth_to_space),
+      {"Concat", concat, Operator::Work::movement},
+      {.type = "Split",
+       .work = Operator::Work::movement,
+       .known_inputs = inputs_from(1),
+       .traces_several = split},
+      // Every float is computed in the plan's own type.
+      {.type = "Cast", .trace = identity, .compute = [](const Call& call) { return Value(call.floats(0)); }},
+  };
+}
+
+}  // namespace convolt::onnx

@@ -1,0 +1,141 @@
+// Case folders, each with model.onnx, input_N.npy and output_N.npy, on every device.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+#include "convolt/files.hpp"
+#include "host/import/onnx/onnx.hpp"
+#include "host/reference/evaluate.hpp"
+#include "host/shape/trace.hpp"
+#include "tests/support/files.hpp"
+
+namespace convolt {
+namespace {
+
+namespace fs = std::filesystem;
+using Tensors = std::vector<HostTensor>;
+
+struct Case {
+  Network network;
+  Weights weights;
+  Tensors inputs;
+  std::vector<Shape> shapes;  ///< Of the inputs.
+};
+
+struct Device {
+  std::string name;
+  std::function<Tensors(const Case&)> run;
+  double tolerance;  ///< Of the largest finite output.
+};
+
+void PrintTo(const Device& device, std::ostream* out) { *out << device.name; }
+
+const std::vector<Device> devices{
+    {"cpu", [](const Case& c) { return evaluate(trace(c.network, c.shapes).graph, c.inputs, c.weights); },
+     1e-5},
+};
+
+Tensors load_numbered(const fs::path& folder, std::string_view stem) {
+  Tensors tensors;
+  for (fs::path path; fs::exists(path = folder / fmt::format("{}_{}.npy", stem, tensors.size()));) {
+    tensors.push_back(load_npy(path));
+  }
+  return tensors;
+}
+
+Case load_case(const fs::path& folder) {
+  Case loaded{import_onnx(folder / "model.onnx"), load_weights(folder / "model.onnx"),
+              load_numbered(folder, "input")};
+  for (const HostTensor& input : loaded.inputs) loaded.shapes.push_back(input.shape);
+  return loaded;
+}
+
+void expect_close(const HostTensor& got, const HostTensor& expected, double tolerance) {
+  ASSERT_EQ(got.shape, expected.shape);
+  float largest = 0;
+  for (const float value : expected.values)
+    largest = std::max(largest, std::isfinite(value) ? std::abs(value) : 0);
+  for (std::size_t i = 0; i < got.values.size(); ++i) {
+    const float a = got.values[i];
+    const float b = expected.values[i];
+    ASSERT_TRUE(a == b || (std::isnan(a) && std::isnan(b)) || std::abs(a - b) <= tolerance * largest)
+        << "element " << i << " is " << a << ", not " << b << "; the largest is " << largest;
+  }
+}
+
+void for_each_entry(const fs::path& folder, const std::function<void(const fs::path&)>& check) {
+  std::vector<fs::path> entries(fs::directory_iterator(folder), {});
+  ASSERT_FALSE(entries.empty()) << folder;
+  std::ranges::sort(entries);
+  for (const fs::path& entry : entries) {
+    SCOPED_TRACE(entry.filename().string());
+    EXPECT_NO_THROW(check(entry));
+  }
+}
+
+void expect_outputs(const fs::path& folders, const Device& device, double tolerance) {
+  for_each_entry(folders, [&](const fs::path& folder) {
+    const Tensors expected = load_numbered(folder, "output");
+    const Tensors outputs = device.run(load_case(folder));
+    ASSERT_EQ(outputs.size(), expected.size());
+    // The ONNX project typed this case's input and output with four decimals.
+    const double typed = folder.filename() == "averagepool_2d_ceil_last_window_starts_on_pad" ? 3e-4 : 0;
+    for (std::size_t i = 0; i < outputs.size(); ++i) expect_close(outputs[i], expected[i], tolerance + typed);
+  });
+}
+
+class OnnxCases : public testing::TestWithParam<Device> {};
+
+TEST_P(OnnxCases, Edge) {
+  expect_outputs(test::source_path("tests/data/onnx/edge"), GetParam(), GetParam().tolerance);
+}
+
+TEST_P(OnnxCases, Networks) {
+  expect_outputs(test::source_path("tests/data/onnx/networks"), GetParam(), GetParam().tolerance);
+}
+
+TEST_P(OnnxCases, Backend) {
+  SKIP_WITHOUT_SHARED("onnx/backend");
+  expect_outputs(test::shared_path("onnx/backend"), GetParam(), GetParam().tolerance);
+}
+
+// The expected outputs carry the float32 rounding of up to 120 layers.
+TEST_P(OnnxCases, Models) {
+  const char* folder = std::getenv("CONVOLT_MODELS");
+  if (!folder) GTEST_SKIP() << "set CONVOLT_MODELS to a folder that tests/models/export.py has filled";
+  expect_outputs(folder, GetParam(), std::max(GetParam().tolerance, 1e-4));
+}
+
+INSTANTIATE_TEST_SUITE_P(On, OnnxCases, testing::ValuesIn(devices), testing::PrintToStringParamName());
+
+TEST(OnnxNetworks, FormulasOfTheirOwnLettersGiveTheRealShapes) {
+  for_each_entry(test::source_path("tests/data/onnx/networks"), [](const fs::path& folder) {
+    const Case loaded = load_case(folder);
+    const Summary numbers = trace(loaded.network, loaded.shapes).summary;
+    const Summary letters = summarize(loaded.network);
+    const Size::Letters batch{{"batch", loaded.shapes[0][0]}};
+    ASSERT_EQ(letters.layers.size(), numbers.layers.size());
+    for (std::size_t i = 0; i < letters.layers.size(); ++i) {
+      EXPECT_EQ(to_string(letters.layers[i].bytes.substitute(batch)), to_string(numbers.layers[i].bytes));
+    }
+    EXPECT_EQ(to_string(letters.outputs[0].shape[0]), "batch");
+    EXPECT_EQ(to_string(letters.params), to_string(numbers.params));
+  });
+}
+
+TEST(OnnxZoo, EveryGraphTracesToAThousandClasses) {
+  SKIP_WITHOUT_SHARED("onnx/zoo");
+  for_each_entry(test::shared_path("onnx/zoo"), [](const fs::path& path) {
+    const Trace traced = trace(import_onnx(path), {});
+    EXPECT_EQ(element_count(traced.graph[traced.graph.outputs.at(0).node].shape), 1000);
+    // The published count of ResNet-50's parameters.
+    if (path.stem() == "light_resnet50") {
+      EXPECT_EQ(traced.summary.params.number(), 25'557'032);
+    }
+  });
+}
+
+}  // namespace
+}  // namespace convolt
