@@ -1,0 +1,72 @@
+// mma.sync, ldmatrix and stmatrix.
+#include "tests/sim/instructions/address.hpp"
+#include "tests/sim/instructions/decode.hpp"
+#include "tests/sim/instructions/fragments.hpp"
+
+namespace convolt::sim {
+namespace {
+
+Action decode_mma(Statement& s) {
+  const std::string_view shape = s.take_any({"m16n8k16", "m16n8k8", "m16n8k4"});
+  const Type result = s.take_type(), input = s.take_type();
+  if (shape.empty() || result.kind != Type::real || result.bits != 32 || input.kind <= Type::real)
+    return nullptr;
+  if (s.take_type().kind != input.kind || !s.take("f32") || !s.take("row") || !s.take("col")) return nullptr;
+  const u32 depth = std::stoi(std::string(shape.substr(6)));
+  return [=, d = s.operands[0].rows(), a = s.operands[1].rows(), b = s.operands[2].rows(),
+          c = s.operands[3].rows()](Warp& w) {
+    require_whole_warp(w);
+    Sums sums = read_sums(w, c.data());
+    multiply_add(Factors(read_fragment<2>(w, a), input.kind), Factors(read_fragment<1>(w, b), input.kind), 0,
+                 depth, w.cluster->launch.architecture, sums);
+    write_sums(w, d.data(), sums);
+    ++w.cluster->counters.mma_instructions;
+    w.cluster->counters.mma_multiply_adds += 16 * 8 * depth;
+  };
+}
+
+/// An 8x8 matrix of 16-bit values, row after row, is also a register: lane 4g + t has word t of row g.
+Row transposed(const Row& matrix) {
+  const auto from = std::bit_cast<std::array<u16, 64>>(matrix);
+  std::array<u16, 64> to;
+  for (u32 row = 0; row < 8; ++row) {
+    for (u32 column = 0; column < 8; ++column) to[8 * column + row] = from[8 * row + column];
+  }
+  return std::bit_cast<Row>(to);
+}
+
+Action decode_matrix_transfer(Statement& s) {
+  const bool loads = s.opcode == "ldmatrix", transposes = s.take("trans");
+  if (!s.take("m8n8") || !s.take("b16")) return nullptr;
+  s.take_any({"x1", "x2", "x4"});
+  const Address address(s.operands[loads ? 1 : 0], s.take_space());
+  return [=, rows = s.operands[loads ? 0 : 1].rows()](Warp& w) {
+    require_whole_warp(w);
+    // Lane 8i + r gives the address of row r of matrix i.
+    w.active = all_lanes >> (warp_size - 8 * rows.size());
+    Request request(w, address, 16, loads ? Access::read : Access::write);
+    if (loads) request.read();
+    for (u32 i = 0; i < rows.size(); ++i) {
+      Row& matrix = w.file[rows[i]];
+      if (loads) {
+        for (size_t r = 0; r < 8; ++r) std::memcpy(&matrix[4 * r], request.bytes[8 * i + r], 16);
+        if (transposes) matrix = transposed(matrix);
+      } else {
+        const Row stored = transposes ? transposed(matrix) : matrix;
+        for (size_t r = 0; r < 8; ++r) request.write(8 * i + r, reinterpret_cast<const u8*>(&stored[4 * r]));
+      }
+    }
+  };
+}
+
+}  // namespace
+
+Action decode_matrix(Statement& s) {
+  if (s.opcode != "mma" && s.opcode != "ldmatrix" && s.opcode != "stmatrix") return nullptr;
+  s.take("sync");
+  s.take("aligned");
+  s.members = all_lanes_row;
+  return s.opcode == "mma" ? decode_mma(s) : decode_matrix_transfer(s);
+}
+
+}  // namespace convolt::sim
