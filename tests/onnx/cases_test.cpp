@@ -6,7 +6,6 @@
 #include <functional>
 
 #include "convolt/files.hpp"
-#include "host/import/onnx/onnx.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/shape/trace.hpp"
 #include "tests/support/files.hpp"
@@ -46,7 +45,7 @@ Tensors load_numbered(const fs::path& folder, std::string_view stem) {
 }
 
 Case load_case(const fs::path& folder) {
-  Case loaded{import_onnx(folder / "model.onnx"), load_weights(folder / "model.onnx"),
+  Case loaded{load_network(folder / "model.onnx"), load_weights(folder / "model.onnx"),
               load_numbered(folder, "input")};
   for (const HostTensor& input : loaded.inputs) loaded.shapes.push_back(input.shape);
   return loaded;
@@ -128,7 +127,7 @@ TEST(OnnxNetworks, FormulasOfTheirOwnLettersGiveTheRealShapes) {
 TEST(OnnxZoo, EveryGraphTracesToAThousandClasses) {
   SKIP_WITHOUT_SHARED("onnx/zoo");
   for_each_entry(test::shared_path("onnx/zoo"), [](const fs::path& path) {
-    const Trace traced = trace(import_onnx(path), {});
+    const Trace traced = trace(load_network(path), {});
     EXPECT_EQ(element_count(traced.graph[traced.graph.outputs.at(0).node].shape), 1000);
     // The published count of ResNet-50's parameters.
     if (path.stem() == "light_resnet50") {

@@ -139,16 +139,15 @@ Traced resize(const Call& call) {
   }
   std::vector<AxisMap> maps(x.rank());
   Sizes shape = x.shape;
-  bool changes = false;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Size& length = x.shape[axes[i]];
     const Ratio scale = sizes.empty() ? as_ratio(scales[i]) : Ratio{sizes[i], length};
     if (scale.above == scale.below) continue;
     shape[axes[i]] = sizes.empty() ? length * scale.above / scale.below : sizes[i];
     maps[axes[i]] = axis_map(call, {length, shape[axes[i]], scale});
-    changes = true;
   }
-  return changes ? emit::resample(call.tracer, x, std::move(maps), std::move(shape)) : x;
+  // As in onnxruntime and PyTorch, a scale too near 1 to change any size changes no element.
+  return shape == x.shape ? x : emit::resample(call.tracer, x, std::move(maps), std::move(shape));
 }
 
 std::string resize_objection(const NodeProto& node) {

@@ -42,7 +42,7 @@ std::string why_unknown(const NodeProto& node) {
            "has "
            "none, export with dynamo=False and fixed sizes";
   }
-  if (has("Quantize") || has("QLinear") || has("Integer")) {
+  if (has("Quantize") || has("Dequantize") || has("QLinear") || has("Integer")) {
     return "quantised operators are not supported; use the model as it was before quantising";
   }
   return node.domain.empty() ? "not supported" : fmt::format("the domain {} is not supported", node.domain);

@@ -87,7 +87,10 @@ Traced slice_axis(Tracer& tracer, const Traced& x, int axis, const Size& start, 
   step = std::clamp(step, -std::int64_t{INT32_MAX} << 29, std::int64_t{INT32_MAX} << 29);
   const std::int64_t past = step > 0 ? 0 : -1;
   const Size first = slice_bound(start, x.shape[axis], 0, past);
-  const Size span = (slice_bound(end, x.shape[axis], past, past) - first) * (step > 0 ? 1 : -1);
+  // For onnxruntime the largest integer means "to the end" in either direction.
+  const bool to_front = step < 0 && (end == INT64_MAX || end == INT32_MAX);
+  const Size last = to_front ? -1 : slice_bound(end, x.shape[axis], past, past);
+  const Size span = (last - first) * (step > 0 ? 1 : -1);
   if (span.known() && span.number() <= 0) return emit::slice(tracer, x, axis, 0, 0);
   const Size count = (span - 1) / std::abs(step) + 1;
   return emit::slice(tracer, x, axis, first, count, count == 1 ? 1 : step);
