@@ -212,7 +212,7 @@ Traced resample(Tracer& tracer, const Traced& x, std::vector<AxisMap> maps, Size
       refuse("axis {} of {} is empty, so there is nothing to sample", axis, to_string(x.shape));
     }
     if (map.scale == map.divisor && map.indices.empty()) continue;
-    if (axis < 2 || spatial > 3 || !map.indices.empty()) {
+    if (axis < 2 || spatial > 3 || map.scale == map.divisor) {
       field.lose();
     } else {
       field.slide(axis - 2, spatial, map.linear ? 2 : 1,

@@ -14,6 +14,7 @@ std::vector<emit::SizeAxis> axes_of(const TorchWindow& window, int rank) {
   const Sizes padding = for_each_axis("padding", window.padding, rank);
   std::vector<emit::SizeAxis> axes;
   for (int i = 0; i < rank; ++i) {
+    if (is_below(kernel[i], 1)) refuse("kernel_size must be at least 1, not {}", to_string(kernel[i]));
     if (is_below(padding[i], 0)) refuse("padding must be at least 0, not {}", to_string(padding[i]));
     axes.push_back({kernel[i], stride[i], dilation[i], padding[i], padding[i]});
   }

@@ -4,6 +4,7 @@
 
 #include "host/shape/definition.hpp"
 #include "host/shape/error.hpp"
+#include "host/shape/fitting.hpp"
 
 namespace convolt {
 namespace {
@@ -31,6 +32,44 @@ Trace run(const Network& network, const std::vector<Sizes>& shapes, DType dtype,
   return std::move(tracer).finish(outputs, network.definition().axis_order());
 }
 
+Trace run_for_summary(const Network& network, const Sizes& input) { return run(network, {input}, f32, Tracer::Goal::summary); }
+
+Fitter fitter_of(const Network& network, const Sizes& input) {
+  return {run_for_summary(network, Fitter::open_shape(input.size())).conditions, input};
+}
+
+/// A line on the inputs that would have fitted, if there are any to be found.
+std::string advice(const Network& network, const Sizes& input) try {
+  std::string text;
+  for (const auto& [least, most] : fitter_of(network, input).alternatives()) {
+    run_for_summary(network, least);
+    if (!most) return fmt::format("\nThe smallest input that the network accepts is {}.", to_string(least));
+    run_for_summary(network, *most);
+    text += (text.empty() ? "" : ", or ") + to_string(least) + (least == *most ? "" : " to " + to_string(*most));
+  }
+  return text.empty() ? "" : fmt::format("\nAs it stands, the network fits an input of {}.", text);
+} catch (const InputError&) {
+  // No size mends the error, or the network cannot be traced with letters.
+  return "";
+}
+
+bool has_valid_shapes(const Network& network, const Sizes& input) try {
+  run_for_summary(network, input);
+  return true;
+} catch (const InputError&) {
+  return false;
+}
+
+Trace run_with_advice(const Network& network, const std::vector<Sizes>& given, DType dtype, Tracer::Goal goal) {
+  const std::vector<Sizes> shapes = input_shapes(network, given);
+  try {
+    return run(network, shapes, dtype, goal);
+  } catch (const InputError& error) {
+    if (shapes.size() != 1 || has_valid_shapes(network, shapes[0])) throw;
+    throw InputError(error.what() + advice(network, shapes[0]));
+  }
+}
+
 }  // namespace
 
 std::vector<Network::Input> Network::inputs() const { return definition_->inputs(); }
@@ -38,11 +77,21 @@ std::vector<Network::Input> Network::inputs() const { return definition_->inputs
 Trace trace(const Network& network, const std::vector<Shape>& inputs, DType dtype) {
   std::vector<Sizes> given(inputs.size());
   std::ranges::transform(inputs, given.begin(), to_sizes);
-  return run(network, input_shapes(network, given), dtype, Tracer::Goal::graph);
+  return run_with_advice(network, given, dtype, Tracer::Goal::graph);
 }
 
 Summary summarize(const Network& network, const std::vector<Sizes>& inputs, DType dtype) {
-  return run(network, input_shapes(network, inputs), dtype, Tracer::Goal::summary).summary;
+  Summary summary = run_with_advice(network, inputs, dtype, Tracer::Goal::summary).summary;
+  if (summary.inputs.size() == 1) summary.smallest_input = smallest_input(network, summary.inputs[0].shape);
+  return summary;
+}
+
+std::optional<Sizes> smallest_input(const Network& network, const Sizes& input) try {
+  if (network.inputs().size() != 1) return {};
+  const std::optional<Sizes> smallest = fitter_of(network, input).smallest();
+  return smallest && has_valid_shapes(network, *smallest) ? smallest : std::nullopt;
+} catch (const InputError&) {
+  return {};
 }
 
 }  // namespace convolt

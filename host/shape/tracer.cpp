@@ -115,7 +115,7 @@ Trace Tracer::finish(const std::vector<TracedOutput>& outputs, Layout axis_order
   };
   summary.params = total(&LayerSummary::params);
   summary.mult_adds = total(&LayerSummary::mult_adds);
-  trace_.graph.axis_order = axis_order;
+  summary.axis_order = trace_.graph.axis_order = axis_order;
   return std::move(trace_);
 }
 

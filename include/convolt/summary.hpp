@@ -34,6 +34,7 @@ struct Summary {
   Size params;
   Size mult_adds;
   DType dtype = f32;
+  Layout axis_order = nchw;             ///< Where the shapes have their channel axis.
   std::optional<Arena> arena;           ///< Of a Plan.
   std::optional<Sizes> smallest_input;  ///< See `smallest_input` in network.hpp.
 };
@@ -41,5 +42,11 @@ struct Summary {
 /// A table for people to read.
 CONVOLT_API std::string to_string(const Summary& summary);
 CONVOLT_API std::ostream& operator<<(std::ostream& stream, const Summary& summary);
+
+/// One line of JSON, as docs/shapes.md lays it out.
+CONVOLT_API std::string to_json(const Summary& summary);
+
+/// A picture of the tensors through the network, and of the arena over time.
+CONVOLT_API std::string to_svg(const Summary& summary);
 
 }  // namespace convolt

@@ -86,6 +86,8 @@ void check_file(const std::string& name, std::size_t at_least) {
 
 TEST(Cases, Shapes) { check_file("shapes.jsonl", 520); }
 TEST(Cases, Edges) { check_file("edges.jsonl", 59); }
+TEST(Cases, TorchLayers) { check_file("torch_layers.jsonl", 60); }
+TEST(Cases, KerasLayers) { check_file("keras_layers.jsonl", 80); }
 
 TEST(Cases, DialectIsInferred) {
   for (const Json& row : read_cases("shapes.jsonl")) {

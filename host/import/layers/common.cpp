@@ -1,5 +1,6 @@
 #include "host/import/layers/common.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "host/shape/error.hpp"
@@ -33,6 +34,10 @@ AxisMap resize_map(Sampling sampling, std::int64_t numerator, std::int64_t denom
   const std::int64_t shared = std::gcd(numerator, denominator);
   AxisMap map{.scale = numerator / shared, .divisor = denominator / shared};
   if (map.scale == map.divisor) return map;
+  constexpr std::int64_t finest = std::int64_t{1} << 31;
+  if (std::max(map.scale, map.divisor) > finest) {
+    refuse("an axis cannot be resized by {}/{}: both must be at most 2^31", map.divisor, map.scale);
+  }
   map.linear = sampling == linear_centre || sampling == linear_start;
   map.border = AxisMap::Border::edge;
   if (sampling == nearest_centre || sampling == linear_centre) {

@@ -48,7 +48,8 @@ std::vector<emit::SizeAxis> conv_axes(const Call& call) {
   const Sizes kernel = each(call, "kernel_size");
   const Sizes stride = each(call, "strides");
   const Sizes dilation = each(call, "dilation_rate");
-  if (any_above_one(stride) && any_above_one(dilation)) {
+  const bool is_depthwise = call.args.has("depth_multiplier");
+  if (!is_depthwise && any_above_one(stride) && any_above_one(dilation)) {
     refuse("strides ({}) and dilation_rate ({}) cannot both be above 1", to_string(stride),
            to_string(dilation));
   }

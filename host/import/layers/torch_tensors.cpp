@@ -114,6 +114,21 @@ Size scaled_length(const Size& length, double factor) {
   return static_cast<std::int64_t>(static_cast<double>(length.number()) * factor);
 }
 
+/// PyTorch finds the nearest element in float32, which now and then falls just short of an exact position.
+void round_as_torch(AxisMap& map, const Ratio& zoom, std::int64_t from, std::int64_t to) {
+  constexpr std::int64_t longest_listed = 1 << 16;
+  if (map.linear || map.scale == map.divisor || to > longest_listed) return;
+  const auto scale = static_cast<float>(static_cast<double>(zoom.denominator) / static_cast<double>(zoom.numerator));
+  const float centre = map.shift == 0 ? 0 : 0.5F;
+  std::vector<std::int64_t> indices(to);
+  bool differs = false;
+  for (std::int64_t i = 0; i < to; ++i) {
+    indices[i] = std::min(static_cast<std::int64_t>((static_cast<float>(i) + centre) * scale), from - 1);
+    differs = differs || indices[i] != source_tap(map, i, from).low;
+  }
+  if (differs) map.indices = std::move(indices);
+}
+
 Traced resize(const Call& call, Sampling sampling) {
   const auto& [tracer, args, x, unused] = call;
   const int rank = x.rank() - 2;
@@ -127,7 +142,9 @@ Traced resize(const Call& call, Sampling sampling) {
   for (int axis = 2; axis < x.rank(); ++axis) {
     const Syntax& value = values[values.size() == 1 ? 0 : axis - 2];
     shape[axis] = args.has("size") ? value.as_size() : scaled_length(x.shape[axis], value.as_real());
-    if (!tracer.assume_at_least(shape[axis], 1)) refuse("the output {} would be empty", to_string(shape));
+    if (!tracer.assume_at_least(shape[axis], 1) || !tracer.assume_at_least(x.shape[axis], 1)) {
+      refuse("{} cannot be resized to {}: an axis is empty", to_string(x.shape), to_string(shape));
+    }
     Ratio zoom{tracer.attribute(shape[axis]), tracer.attribute(x.shape[axis])};
     if (sampling == Sampling::linear_start) {
       zoom = zoom.numerator == 1 ? Ratio{1, 0} : Ratio{zoom.numerator - 1, zoom.denominator - 1};
@@ -136,6 +153,7 @@ Traced resize(const Call& call, Sampling sampling) {
       zoom = to_ratio(value.as_real());
     }
     maps[axis] = resize_map(sampling, zoom.denominator, zoom.numerator);
+    if (tracer.builds_graph()) round_as_torch(maps[axis], zoom, x.shape[axis].number(), shape[axis].number());
   }
   Traced y = emit::resample(tracer, x, std::move(maps), std::move(shape));
   if (!known(x.shape) && (args.has("size") || sampling == Sampling::linear_start)) y.field.lose();
