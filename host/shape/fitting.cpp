@@ -38,7 +38,8 @@ class Fitter::Line {
       if (origin[axis].known()) values_[name_of(axis)] = origin[axis].number();
     }
     for (const Rule& rule : rules) {
-      if (std::ranges::find_first_of(rule.axes, axes_) != rule.axes.end()) conditions_.push_back(&rule.condition);
+      if (std::ranges::find_first_of(rule.axes, axes_) != rule.axes.end())
+        conditions_.push_back(&rule.condition);
     }
   }
 
@@ -146,7 +147,8 @@ std::optional<Fitter::Range> Fitter::range_along(const std::vector<Axes>& groups
     auto last = line.last_fit(*first);
     // Where fits repeat, the next one up from the given size is the one of use.
     const Size& given = given_[axes[0]];
-    if (const auto next = last && given.known() && given.number() > *last ? line.first_fit(given.number()) : std::nullopt) {
+    if (const auto next =
+            last && given.known() && given.number() > *last ? line.first_fit(given.number()) : std::nullopt) {
       first = next;
       last = line.last_fit(*next);
     }
@@ -161,7 +163,8 @@ std::vector<Fitter::Range> Fitter::alternatives() const {
   std::vector<Range> ranges;
   if (spatial_.empty()) return ranges;
   if (auto range = range_along(independent_groups())) ranges.push_back(std::move(*range));
-  const bool square = std::ranges::all_of(spatial_, [&](int axis) { return given_[axis] == given_[spatial_[0]]; });
+  const bool square =
+      std::ranges::all_of(spatial_, [&](int axis) { return given_[axis] == given_[spatial_[0]]; });
   if (!coupled_ || (square && !ranges.empty())) return ranges;
   for (const int axis : spatial_) {
     if (auto range = range_along({{axis}})) ranges.push_back(std::move(*range));

@@ -1,7 +1,8 @@
 // A summary as a picture: each layer's output as a box, and below them the arena's buffers over time.
+#include <nlohmann/json.hpp>
+
 #include <algorithm>
 #include <cmath>
-#include <nlohmann/json.hpp>
 
 #include "convolt/summary.hpp"
 #include "host/shape/error.hpp"
@@ -24,7 +25,8 @@ constexpr auto grey = "#a5adb8";
 /// Names come from users' files, and XML allows neither control characters nor broken UTF-8.
 std::string escaped(const std::string& text) {
   using Json = nlohmann::json;
-  const auto valid = Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
+  const auto valid =
+      Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace)).get<std::string>();
   std::string result;
   for (const char c : valid) {
     if (c == '&' || c == '<' || c == '>') {
@@ -42,7 +44,9 @@ std::string shortened(const std::string& text, double room) {
 }
 
 std::string label(double x, double y, std::string_view style, const std::string& text) {
-  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" class="{}">{}</text>)" "\n", x, y, style, escaped(text));
+  return fmt::format(R"(<text x="{:.1f}" y="{:.1f}" class="{}">{}</text>)"
+                     "\n",
+                     x, y, style, escaped(text));
 }
 
 struct Cell {
@@ -73,7 +77,8 @@ std::string box(const Cell& cell, Layout axis_order, double x, double y) {
   if (axis_order == nhwc) std::ranges::rotate(axes, axes.end() - 1);
   const std::size_t rank = axes.size();
   const double width = rank == 1 ? 7 : std::min(side(axes[0], 3.2), 44.0);
-  const double height = std::min(side(axes[rank > 2 ? rank - 2 : rank - 1], rank == 1 ? 6 : 8), rank > 2 ? 66.0 : 90.0);
+  const double height =
+      std::min(side(axes[rank > 2 ? rank - 2 : rank - 1], rank == 1 ? 6 : 8), rank > 2 ? 66.0 : 90.0);
   const double depth = rank > 2 ? std::min(side(axes.back(), 3), 26.0) : 4;
   const double left = x - (width + depth) / 2;
   const double top = y - (height - depth) / 2;
@@ -90,11 +95,14 @@ std::string tensors(const Summary& summary, double& y) {
   for (const auto& [name, shape] : summary.inputs) {
     cells.push_back({name, "Input", shape, product(shape) * element_bytes(summary.dtype)});
   }
-  for (const LayerSummary& layer : summary.layers) cells.push_back({layer.name, layer.type, layer.output, layer.bytes});
+  for (const LayerSummary& layer : summary.layers)
+    cells.push_back({layer.name, layer.type, layer.output, layer.bytes});
   std::size_t longest = 14;
-  for (const Cell& cell : cells) longest = std::max({longest, to_string(cell.shape).size(), cell.type.size()});
+  for (const Cell& cell : cells)
+    longest = std::max({longest, to_string(cell.shape).size(), cell.type.size()});
   const double room = page_width - 2 * margin;
-  const auto columns = static_cast<std::size_t>(std::max(3.0, room / (static_cast<double>(longest + 2) * character_width)));
+  const auto columns =
+      static_cast<std::size_t>(std::max(3.0, room / (static_cast<double>(longest + 2) * character_width)));
   const double width = room / static_cast<double>(columns);
 
   std::string svg;
@@ -102,7 +110,8 @@ std::string tensors(const Summary& summary, double& y) {
     const Cell& cell = cells[i];
     if (i > 0 && i % columns == 0) y += cell_height;
     const double x = margin + width * (static_cast<double>(i % columns) + 0.5);
-    svg += fmt::format("<g><title>{}</title>", escaped(fmt::format("{} ({}): {}", cell.name, cell.type, to_string(cell.shape))));
+    svg += fmt::format("<g><title>{}</title>",
+                       escaped(fmt::format("{} ({}): {}", cell.name, cell.type, to_string(cell.shape))));
     svg += box(cell, summary.axis_order, x, y + box_room / 2);
     svg += label(x, y + box_room + 12, "middle strong", shortened(cell.type, width));
     svg += label(x, y + box_room + 26, "middle", shortened(to_string(cell.shape), width));
@@ -124,7 +133,9 @@ std::string arena_chart(const Arena& arena, double& y) {
   const double scale = arena_height / static_cast<double>(arena.bytes);
   const double bottom = y + arena_height;
 
-  std::string svg = fmt::format(R"(<rect x="{}" y="{}" width="{}" height="{}" fill="#f3f4f6"/>)" "\n", left, y, width, arena_height);
+  std::string svg = fmt::format(R"(<rect x="{}" y="{}" width="{}" height="{}" fill="#f3f4f6"/>)"
+                                "\n",
+                                left, y, width, arena_height);
   std::size_t colour = 0;
   for (const ArenaBlock& block : arena.blocks) {
     const double x = left + step * block.first;
@@ -132,11 +143,15 @@ std::string arena_chart(const Arena& arena, double& y) {
     const double h = std::max(1.0, scale * static_cast<double>(block.bytes));
     const double top = std::max(y, bottom - scale * static_cast<double>(block.offset) - h);
     const std::string name = fmt::format("{}: {}", block.name, in_bytes(block.bytes));
-    svg += fmt::format(R"(<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" fill="{}" class="block"><title>{}</title></rect>)" "\n",
-                       x, top, w, h, palette[colour++ % palette.size()], escaped(name));
-    if (h >= 13 && w >= 8 * character_width) svg += label(x + w / 2, top + h / 2 + 4, "middle", shortened(name, w));
+    svg += fmt::format(
+        R"(<rect x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" fill="{}" class="block"><title>{}</title></rect>)"
+        "\n",
+        x, top, w, h, palette[colour++ % palette.size()], escaped(name));
+    if (h >= 13 && w >= 8 * character_width)
+      svg += label(x + w / 2, top + h / 2 + 4, "middle", shortened(name, w));
   }
-  svg += label(left - 6, y + 9, "end faint", in_bytes(arena.bytes)) + label(left - 6, bottom, "end faint", "0");
+  svg +=
+      label(left - 6, y + 9, "end faint", in_bytes(arena.bytes)) + label(left - 6, bottom, "end faint", "0");
   const int every = static_cast<int>(std::ceil(40 / step));
   for (int launch = 0; launch < launches; launch += every) {
     svg += label(left + step * (launch + 0.5), bottom + 15, "middle faint", std::to_string(launch));
@@ -154,12 +169,13 @@ std::string to_svg(const Summary& summary) {
     y += heading_height;
     return label(margin, y - 18, "heading", shortened(text, page_width * 0.7));
   };
-  std::string body = heading(fmt::format("Tensors in {}: {} parameters, {} multiply-adds", to_string(summary.dtype),
-                                         with_commas(summary.params), in_thousands(summary.mult_adds)));
+  std::string body =
+      heading(fmt::format("Tensors in {}: {} parameters, {} multiply-adds", to_string(summary.dtype),
+                          with_commas(summary.params), in_thousands(summary.mult_adds)));
   body += tensors(summary, y);
   if (summary.arena && summary.arena->bytes > 0) {
-    body += heading(fmt::format("Arena: {}, of which at most {} are live at once", in_bytes(summary.arena->bytes),
-                                in_bytes(summary.arena->peak_live_bytes)));
+    body += heading(fmt::format("Arena: {}, of which at most {} are live at once",
+                                in_bytes(summary.arena->bytes), in_bytes(summary.arena->peak_live_bytes)));
     body += arena_chart(*summary.arena, y);
   }
   return fmt::format(

@@ -32,7 +32,9 @@ Trace run(const Network& network, const std::vector<Sizes>& shapes, DType dtype,
   return std::move(tracer).finish(outputs, network.definition().axis_order());
 }
 
-Trace run_for_summary(const Network& network, const Sizes& input) { return run(network, {input}, f32, Tracer::Goal::summary); }
+Trace run_for_summary(const Network& network, const Sizes& input) {
+  return run(network, {input}, f32, Tracer::Goal::summary);
+}
 
 Fitter fitter_of(const Network& network, const Sizes& input) {
   return {run_for_summary(network, Fitter::open_shape(input.size())).conditions, input};
@@ -45,7 +47,8 @@ std::string advice(const Network& network, const Sizes& input) try {
     run_for_summary(network, least);
     if (!most) return fmt::format("\nThe smallest input that the network accepts is {}.", to_string(least));
     run_for_summary(network, *most);
-    text += (text.empty() ? "" : ", or ") + to_string(least) + (least == *most ? "" : " to " + to_string(*most));
+    text +=
+        (text.empty() ? "" : ", or ") + to_string(least) + (least == *most ? "" : " to " + to_string(*most));
   }
   return text.empty() ? "" : fmt::format("\nAs it stands, the network fits an input of {}.", text);
 } catch (const InputError&) {
@@ -60,7 +63,8 @@ bool has_valid_shapes(const Network& network, const Sizes& input) try {
   return false;
 }
 
-Trace run_with_advice(const Network& network, const std::vector<Sizes>& given, DType dtype, Tracer::Goal goal) {
+Trace run_with_advice(const Network& network, const std::vector<Sizes>& given, DType dtype,
+                      Tracer::Goal goal) {
   const std::vector<Sizes> shapes = input_shapes(network, given);
   try {
     return run(network, shapes, dtype, goal);

@@ -50,8 +50,8 @@ inline Summary summarize(const Network& network, const Sizes& input, DType dtype
 }
 
 /// `input`, which fits the network, with its spatial sizes as small as they can be. Axes that are letters and
-/// that a linear layer ties together come out equal. Empty if the network has several inputs or no windows, or
-/// if its sizes cannot be put into formulas.
+/// that a linear layer ties together come out equal. Empty if the network has several inputs or no windows,
+/// or if its sizes cannot be put into formulas.
 CONVOLT_API std::optional<Sizes> smallest_input(const Network& network, const Sizes& input);
 
 }  // namespace convolt

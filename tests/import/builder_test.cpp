@@ -20,21 +20,32 @@ void expect_same(const Network& built, const char* text, const Shape& shape) {
 }
 
 TEST(Builder, StructsMeanWhatTheTextDoes) {
-  expect_same(sequential(Conv{.out = 4, .kernel = 3}, ReLU{}, MaxPool{.kernel = 2}, Flatten{}, Linear{.out = 5}, Softmax{}),
+  expect_same(sequential(Conv{.out = 4, .kernel = 3}, ReLU{}, MaxPool{.kernel = 2}, Flatten{},
+                         Linear{.out = 5}, Softmax{}),
               "Conv2d(1, 4, 3) ReLU() MaxPool2d(2) Flatten() Linear(36, 5) Softmax(1)", {2, 1, 8, 8});
-  expect_same(sequential(Conv{.out = 4, .kernel = {3, 2}, .stride = 2, .padding = 1, .dilation = 3, .groups = 2, .bias = false},
-                         BatchNorm{.epsilon = 0.5}, LeakyReLU{.slope = 0.25}, Upsample{.scale = {3, 2}},
-                         ConvTranspose{.out = 2, .kernel = 3, .stride = 3, .padding = 2, .output_padding = 1, .dilation = 4},
-                         MaxPool{.kernel = 3, .stride = 2, .padding = 1, .dilation = 2, .ceil_mode = true},
-                         AvgPool{.kernel = 3, .padding = 1, .ceil_mode = true, .count_include_pad = false},
-                         AdaptiveMaxPool{{3, 2}}, GELU{}, SiLU{}),
-              "Conv2d(2, 4, (3, 2), stride=2, padding=1, dilation=3, groups=2, bias=False) BatchNorm2d(4, eps=0.5) "
-              "LeakyReLU(0.25) Upsample(scale_factor=(3, 2)) "
-              "ConvTranspose2d(4, 2, 3, stride=3, padding=2, output_padding=1, dilation=4) "
-              "MaxPool2d(3, stride=2, padding=1, dilation=2, ceil_mode=True) "
-              "AvgPool2d(3, padding=1, ceil_mode=True, count_include_pad=False) AdaptiveMaxPool2d((3, 2)) GELU() SiLU()",
-              {1, 2, 9, 9});
-  expect_same(sequential(Conv{.out = 2, .kernel = 2, .same_padding = true}, "LSTM(5, 3)", Sigmoid{}, AdaptiveAvgPool{}, Tanh{}),
+  expect_same(
+      sequential(
+          Conv{.out = 4,
+               .kernel = {3, 2},
+               .stride = 2,
+               .padding = 1,
+               .dilation = 3,
+               .groups = 2,
+               .bias = false},
+          BatchNorm{.epsilon = 0.5}, LeakyReLU{.slope = 0.25}, Upsample{.scale = {3, 2}},
+          ConvTranspose{.out = 2, .kernel = 3, .stride = 3, .padding = 2, .output_padding = 1, .dilation = 4},
+          MaxPool{.kernel = 3, .stride = 2, .padding = 1, .dilation = 2, .ceil_mode = true},
+          AvgPool{.kernel = 3, .padding = 1, .ceil_mode = true, .count_include_pad = false},
+          AdaptiveMaxPool{{3, 2}}, GELU{}, SiLU{}),
+      "Conv2d(2, 4, (3, 2), stride=2, padding=1, dilation=3, groups=2, bias=False) BatchNorm2d(4, eps=0.5) "
+      "LeakyReLU(0.25) Upsample(scale_factor=(3, 2)) "
+      "ConvTranspose2d(4, 2, 3, stride=3, padding=2, output_padding=1, dilation=4) "
+      "MaxPool2d(3, stride=2, padding=1, dilation=2, ceil_mode=True) "
+      "AvgPool2d(3, padding=1, ceil_mode=True, count_include_pad=False) AdaptiveMaxPool2d((3, 2)) GELU() "
+      "SiLU()",
+      {1, 2, 9, 9});
+  expect_same(sequential(Conv{.out = 2, .kernel = 2, .same_padding = true}, "LSTM(5, 3)", Sigmoid{},
+                         AdaptiveAvgPool{}, Tanh{}),
               "Conv1d(1, 2, 2, padding='same') LSTM(5, 3) Sigmoid() AdaptiveAvgPool1d(1) Tanh()", {2, 1, 5});
 }
 
@@ -62,11 +73,13 @@ TEST(Builder, StepsWithOneNameShareWeights) {
   const Trace traced = trace(net.build(), {});
   EXPECT_EQ(traced.summary.params.number(), 4);
   const Weights weights{{"body.fc.weight", {{2, 2}, {2, 0, 0, 3}}}};
-  EXPECT_EQ(evaluate(traced.graph, std::array{HostTensor{{1, 2}, {1, 1}}}, weights)[0].values, (std::vector<float>{4, 9}));
+  EXPECT_EQ(evaluate(traced.graph, std::array{HostTensor{{1, 2}, {1, 1}}}, weights)[0].values,
+            (std::vector<float>{4, 9}));
 }
 
 TEST(Builder, ErrorsNameTheStep) {
-  EXPECT_TRUE(throws([] { trace(sequential(ReLU{}, Linear{.in = 3, .out = 1}), {{1, 4}}); }, {"layer 1 (Linear)", "Linear(4, 1)"}));
+  EXPECT_TRUE(throws([] { trace(sequential(ReLU{}, Linear{.in = 3, .out = 1}), {{1, 4}}); },
+                     {"layer 1 (Linear)", "Linear(4, 1)"}));
   EXPECT_TRUE(throws([] { trace(sequential(Conv{.out = 1}), {{1, 1, 4}}); }, {"Conv1d", "kernel_size"}));
   EXPECT_TRUE(throws([] { trace(sequential(ReLU{}), {}); }, {"shape"}));
 

@@ -34,9 +34,11 @@ TEST(Pasted, TorchFormsAgree) {
            "Conv2d(1, 4, 3) Flatten() Linear(?, 2)",
            "nn.Conv2d(1, 4, 3),\nnn.Flatten(),\nnn.Linear(4 * 6**2, 2),",
            "[Conv2d(1, 4, [3, 3]), Flatten(), Linear((8 - 2) * int(48 / 2), 2)];",
-           "\uFEFFConv2d(1,\u00A04, 3, padding=\u2018valid\u2019)\r\n\r\nFlatten() # d\xE9j\xE0\r\nLinear(144, 2)\r\n",
+           "\uFEFFConv2d(1,\u00A04, 3, padding=\u2018valid\u2019)\r\n\r\nFlatten() # "
+           "d\xE9j\xE0\r\nLinear(144, 2)\r\n",
            "Conv2d(1, 4, 3)\rFlatten() # old Mac\rLinear(1_44, 2)",
-           "```python\n>>> m = nn.Sequential(nn.Conv2d(1, 4, 3),\n...   nn.Flatten(), nn.Linear(144, 2))\n>>> print(m)\n```",
+           "```python\n>>> m = nn.Sequential(nn.Conv2d(1, 4, 3),\n...   nn.Flatten(), nn.Linear(144, "
+           "2))\n>>> print(m)\n```",
            R"(
 import torch
 from torch import (
@@ -53,7 +55,8 @@ summary(model, (1, 8, 8)))",
            "  return nn.Sequential(*layers, Linear(144, 2))",
            "self.net = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(n_features, 2))",
            "Sequential(\n  (0): Conv2d(1, 4, kernel_size=(3, 3), stride=(1, 1), padding=valid)\n"
-           "  (1): Flatten(start_dim=1, end_dim=-1)\n  (2): Linear(in_features=144, out_features=2, bias=True)\n)",
+           "  (1): Flatten(start_dim=1, end_dim=-1)\n  (2): Linear(in_features=144, out_features=2, "
+           "bias=True)\n)",
            "(0): Conv2d(1, 4, 3) (1): Flatten() (2): Linear(144, 2)",
        }) {
     EXPECT_EQ(outline(text), "0:Conv2d:1x4x6x6 1:Flatten:1x144 2:Linear:1x2") << text;
@@ -61,12 +64,19 @@ summary(model, (1, 8, 8)))",
 }
 
 TEST(Pasted, NamesAreTheStateDicts) {
-  EXPECT_EQ(outline("Sequential(ReLU(), Sequential(Sequential(), Flatten()), Tanh())"), "0:ReLU:1x1x8x8 1.1:Flatten:1x64 2:Tanh:1x64");
+  EXPECT_EQ(outline("Sequential(ReLU(), Sequential(Sequential(), Flatten()), Tanh())"),
+            "0:ReLU:1x1x8x8 1.1:Flatten:1x64 2:Tanh:1x64");
   const std::string named = "body.act:ReLU:1x1x8x8 flat:Flatten:1x64";
-  EXPECT_EQ(outline("Sequential(\n(body): Sequential(\n(act): ReLU(inplace=True)\n)\n(flat): Flatten()\n)"), named);
-  EXPECT_EQ(outline("Sequential(OrderedDict([('body', Sequential(OrderedDict(act=ReLU()))), ('flat', Flatten())]))"), named);
-  EXPECT_EQ(outline("b = Sequential()\nb.add_module('act', ReLU())\nm = Sequential()\nm.add_module('body', b)\n"
-                    "m.add_module('flat', Flatten())"), named);
+  EXPECT_EQ(outline("Sequential(\n(body): Sequential(\n(act): ReLU(inplace=True)\n)\n(flat): Flatten()\n)"),
+            named);
+  EXPECT_EQ(
+      outline(
+          "Sequential(OrderedDict([('body', Sequential(OrderedDict(act=ReLU()))), ('flat', Flatten())]))"),
+      named);
+  EXPECT_EQ(
+      outline("b = Sequential()\nb.add_module('act', ReLU())\nm = Sequential()\nm.add_module('body', b)\n"
+              "m.add_module('flat', Flatten())"),
+      named);
 }
 
 TEST(Pasted, PrintedLazyLayers) {
@@ -81,10 +91,13 @@ TEST(Pasted, KerasFormsAgree) {
            "model = keras.Sequential([keras.Input(shape=(8, 8, 1)),\n layers.Conv2D(4, kernel_size=(3, 3), "
            "activation=tf.nn.relu, kernel_regularizer=regularizers.l2(1e-4)),\n layers.Flatten(),\n"
            " layers.Dense(2, activation=\"softmax\", name='out'),\n], name='net')\nmodel.summary()",
-           "size = (8, 8, 1)\nmodel = Sequential()\nmodel.add(Conv2D(4, (3, 3), input_shape=size))\nmodel.add(Flatten())\n"
+           "size = (8, 8, 1)\nmodel = Sequential()\nmodel.add(Conv2D(4, (3, 3), "
+           "input_shape=size))\nmodel.add(Flatten())\n"
            "model.add(Dense(2))\nmodel.compile(optimizer='adam',\n  metrics={'a': 1})",
-           "m.add(InputLayer(batch_input_shape=(None, 8, 8, 1))); m.add(Conv2D(4, 3)); m.add(Flatten()); m.add(Dense(2))",
-           "m = Sequential(layers=[Conv2D(4, 3), Sequential([Flatten()]), Dense(2)])\nm.build(input_shape=(None, 8, 8, 1))",
+           "m.add(InputLayer(batch_input_shape=(None, 8, 8, 1))); m.add(Conv2D(4, 3)); m.add(Flatten()); "
+           "m.add(Dense(2))",
+           "m = Sequential(layers=[Conv2D(4, 3), Sequential([Flatten()]), "
+           "Dense(2)])\nm.build(input_shape=(None, 8, 8, 1))",
        }) {
     EXPECT_EQ(outline(text, {}), "0:Conv2D:1x6x6x4 1:Flatten:1x144 2:Dense:1x2") << text;
   }
@@ -93,14 +106,17 @@ TEST(Pasted, KerasFormsAgree) {
 TEST(Pasted, TheDialectShowsInArgumentsAndPrefixes) {
   EXPECT_EQ(outline("LSTM(3, 5)", {{2, 7, 3}}), "0:LSTM:2x7x5");
   EXPECT_EQ(outline("LSTM(5)", {{2, 7, 3}}), "0:LSTM:2x5");
-  const auto order = [](const char* text) { return summarize(parse_layers(text), Sizes{1, 2, 3}).axis_order; };
+  const auto order = [](const char* text) {
+    return summarize(parse_layers(text), Sizes{1, 2, 3}).axis_order;
+  };
   EXPECT_EQ(order("Flatten()"), nchw);
   EXPECT_EQ(order("tf.keras.layers.Flatten()"), nhwc);
   EXPECT_EQ(order("MaxPooling1D(data_format='channels_first')"), nchw);
 }
 
 TEST(Pasted, Shapes) {
-  for (const char* text : {"1,3,224", "1x3x224", "(1, 3, 224)", "[1, 3, 2 * 112]", "torch.Size([1, 3, 224])"}) {
+  for (const char* text :
+       {"1,3,224", "1x3x224", "(1, 3, 224)", "[1, 3, 2 * 112]", "torch.Size([1, 3, 224])"}) {
     EXPECT_EQ(to_string(parse_shape(text)), "1x3x224") << text;
   }
   EXPECT_EQ(to_string(parse_shape("N,3,2*x")), "[N, 3, 2*x]");
@@ -116,9 +132,12 @@ TEST(Refused, ModelsThatHideTheirOrder) {
            "self.fc = nn.Linear(in_features=4, out_features=2)\nself.conv = nn.Conv2d(1, 4, 3)",
            "self.a = Sequential(Linear(in_features=4, out_features=2))\nself.b = Sequential(Conv2d(1, 4, 3))",
            "class Net(nn.Module):\n  def __init__(self):\n    self.a = nn.Sequential(\n"
-           "      nn.Linear(in_features=4,\n out_features=2), nn.Conv2d(1, 4, 3))\n  def forward(self, x): return x[0] @ x",
+           "      nn.Linear(in_features=4,\n out_features=2), nn.Conv2d(1, 4, 3))\n  def forward(self, x): "
+           "return x[0] @ x",
        }) {
-    EXPECT_TRUE(refused(text, {"order", "ONNX", "\n  Linear(in_features=4, out_features=2)\n  Conv2d(1, 4, 3)"})) << text;
+    EXPECT_TRUE(
+        refused(text, {"order", "ONNX", "\n  Linear(in_features=4, out_features=2)\n  Conv2d(1, 4, 3)"}))
+        << text;
   }
   EXPECT_TRUE(refused("x = Input((4,))\nx = Dense(2)(x)", {"order", "\n  Input((4,))\n  Dense(2)"}));
 }
@@ -128,7 +147,8 @@ TEST(Refused, UnknownNamesGetTheLineAndTheNearest) {
   EXPECT_TRUE(refused("Relu()", {"did you mean 'ReLU'"}));
   EXPECT_TRUE(refused("Conv2d(1, 2, 3,\n strides=2)", {"line 2", "'strides'", "did you mean 'stride'"}));
   EXPECT_TRUE(refused("Conv2d(1, 2, kernel=3)", {"did you mean 'kernel_size'"}));
-  EXPECT_TRUE(refused("\nConv2D(2, 3, data_format='channel_first')", {"line 2", "did you mean 'channels_first'"}));
+  EXPECT_TRUE(
+      refused("\nConv2D(2, 3, data_format='channel_first')", {"line 2", "did you mean 'channels_first'"}));
   EXPECT_TRUE(refused("Dense(2, activation='rleu')", {"did you mean 'relu'"}));
   EXPECT_TRUE(refused("Dense(2, kernal_initializer='ones')", {"did you mean 'kernel_initializer'"}));
   EXPECT_TRUE(refused("Conv2d(1, 2, 3) MaxPool2d(2) Conv2D(2, 3)", {"Keras layer", "did you mean 'Conv2d'"}));
@@ -142,7 +162,8 @@ TEST(Refused, WrongArguments) {
   EXPECT_TRUE(refused("Linear(16 / 2, 2)", {"in_features", "whole number", "8.0"}));
   EXPECT_TRUE(refused("Conv2d(1, 2, (3, 3, 3))", {"kernel_size has 3 values"}));
   EXPECT_TRUE(refused("Conv2d(1, 2, -3)", {"kernel", "not -3"}));
-  EXPECT_TRUE(refused("Conv2d(1, 4, 3)\nConv2d(3, 8, 3)", {"line 2", "expects 3 channels", "write Conv2d(4, 8, ...)"}));
+  EXPECT_TRUE(refused("Conv2d(1, 4, 3)\nConv2d(3, 8, 3)",
+                      {"line 2", "expects 3 channels", "write Conv2d(4, 8, ...)"}));
   EXPECT_TRUE(refused("Conv1d(1, 4, 3)", {"channels, length]", "1x1x8x8"}));
   EXPECT_TRUE(refused("ReflectionPad2d(8)", {"at least 9"}));
   EXPECT_TRUE(refused("Dropout(1.5)", {"from 0 to 1"}));
@@ -176,12 +197,15 @@ TEST(Refused, PastTheLimits) {
   EXPECT_TRUE(refused("ZeroPad2d(2**31)", {"2^60"}));
   EXPECT_TRUE(refused("Conv2d(1, 1, 3, dilation=2**62)", {"2^63"}));
   EXPECT_TRUE(refused("Unflatten(0, (1, 1, 1, 1))", {"limit is 6"}));
-  EXPECT_TRUE(throws([] { trace(parse_layers("LSTM(2)"), {{1, 1'000'000'000, 1}}); }, {"at most 32768 steps"}));
-  EXPECT_TRUE(throws([] { outline(repeated("Conv1d(1, 1, k, s) ", 1000), {{1, 1, letter("L")}}); }, {"formula"}));
+  EXPECT_TRUE(
+      throws([] { trace(parse_layers("LSTM(2)"), {{1, 1'000'000'000, 1}}); }, {"at most 32768 steps"}));
+  EXPECT_TRUE(
+      throws([] { outline(repeated("Conv1d(1, 1, k, s) ", 1000), {{1, 1, letter("L")}}); }, {"formula"}));
 }
 
 TEST(Pasted, TenThousandLayers) {
-  const Summary summary = summarize(parse_layers(repeated("Conv1d(1, 1, 2) ReLU()\n", 5000)), Sizes{1, 1, letter("L")});
+  const Summary summary =
+      summarize(parse_layers(repeated("Conv1d(1, 1, 2) ReLU()\n", 5000)), Sizes{1, 1, letter("L")});
   EXPECT_EQ(to_string(summary.outputs[0].shape), "[1, 1, L-5000]");
   EXPECT_EQ(to_string(summary.smallest_input.value()), "1x1x5001");
 }

@@ -26,9 +26,11 @@ TEST(Rules, CeilModeIsOneDivision) {
     const Axis axis{1 + digit(4), 1 + digit(4), 1 + digit(2), digit(4), digit(8)};
     const std::int64_t length = 1 + digit(9);
     Tracer tracer(f32, Tracer::Goal::summary);
-    const emit::PoolSpec spec{.axes = {{axis.kernel, axis.stride, axis.dilation, axis.pad_begin, axis.pad_end}}, .ceil_mode = true};
+    const emit::PoolSpec spec{
+        .axes = {{axis.kernel, axis.stride, axis.dilation, axis.pad_begin, axis.pad_end}}, .ceil_mode = true};
     const Size formula = emit::pool(tracer, tracer.input("x", {1, 1, letter("L")}), spec).shape[2];
-    ASSERT_EQ(formula.substitute({{"L", length}}).number(), windows_rounding_up(axis, length)) << "code " << code;
+    ASSERT_EQ(formula.substitute({{"L", length}}).number(), windows_rounding_up(axis, length))
+        << "code " << code;
   }
 }
 
@@ -49,7 +51,8 @@ TEST(Resample, Borders) {
 }
 
 TEST(Resample, BlendsOnlyBetweenTwoElements) {
-  const AxisMap doubling{.scale = 2, .shift = -1, .divisor = 4, .linear = true, .border = AxisMap::Border::edge};
+  const AxisMap doubling{
+      .scale = 2, .shift = -1, .divisor = 4, .linear = true, .border = AxisMap::Border::edge};
   const auto tap = [&](int index) {
     const Tap found = source_tap(doubling, index, 2);
     return std::tuple(found.low, found.high, found.weight);
@@ -60,12 +63,14 @@ TEST(Resample, BlendsOnlyBetweenTwoElements) {
 }
 
 TEST(SingleOp, ConvTakesItsOperandsAsInputs) {
-  const Graph graph = conv_graph({2, 4, 9, 9}, {6, 2, 3, 3}, true, {.stride = {2, 1}, .padding = 1, .dilation = 2, .groups = 2});
+  const Graph graph = conv_graph({2, 4, 9, 9}, {6, 2, 3, 3}, true,
+                                 {.stride = {2, 1}, .padding = 1, .dilation = 2, .groups = 2});
   ASSERT_EQ(graph.inputs.size(), 3);
   EXPECT_EQ(graph[graph.inputs[1].node].shape, (Shape{6, 2, 3, 3}));
   EXPECT_EQ(graph[graph.inputs[2].node].shape, Shape{6});
   EXPECT_EQ(output_of(graph), (Shape{2, 6, 4, 7}));
-  EXPECT_EQ(output_of(conv_graph({1, 4, 5}, {4, 3, 3}, false, {.stride = 2, .padding = 1, .transposed = true, .output_padding = 1})),
+  EXPECT_EQ(output_of(conv_graph({1, 4, 5}, {4, 3, 3}, false,
+                                 {.stride = 2, .padding = 1, .transposed = true, .output_padding = 1})),
             (Shape{1, 3, 10}));
 }
 
@@ -76,11 +81,13 @@ TEST(SingleOp, PoolStrideIsTheKernelByDefault) {
 }
 
 TEST(SingleOp, ErrorsNameTheRuleAndTheValues) {
-  EXPECT_TRUE(throws([] { conv_graph({1, 3, 8, 8}, {4, 2, 3, 3}, false, {}); }, {"conv:", "expects 2", "has 3"}));
+  EXPECT_TRUE(
+      throws([] { conv_graph({1, 3, 8, 8}, {4, 2, 3, 3}, false, {}); }, {"conv:", "expects 2", "has 3"}));
   EXPECT_TRUE(throws([] { conv_graph({1, 3, 8, 2}, {4, 3, 3, 3}, false, {}); }, {"3 columns", "width is 2"}));
   EXPECT_TRUE(throws([] { conv_graph({1, 3, 8}, {4, 3, 3, 3}, false, {}); }, {"as many axes"}));
   EXPECT_TRUE(throws([] { conv_graph({1, 3, 8}, {4, 3, 3}, false, {.stride = 0}); }, {"stride", "not 0"}));
-  EXPECT_TRUE(throws([] { conv_graph({1, 3, 8}, {4, 3, 3}, false, {.stride = {1, 1}}); }, {"stride has 2 values"}));
+  EXPECT_TRUE(
+      throws([] { conv_graph({1, 3, 8}, {4, 3, 3}, false, {.stride = {1, 1}}); }, {"stride has 2 values"}));
   EXPECT_TRUE(throws([] { conv_graph({1, -3, 8}, {4, 3, 3}, false, {}); }, {"negative"}));
   EXPECT_TRUE(throws([] { pool_graph({1, 3, 8}, {}); }, {"pool:", "kernel or an output_size"}));
   EXPECT_TRUE(throws([] { pool_graph({8, 8}, {.kernel = 2}); }, {"[batch, channels]", "8x8"}));

@@ -51,7 +51,8 @@ std::pair<Size, Size> random_formula(std::mt19937& random, const Size::Letters& 
   const auto leaf = [&](int least) -> std::pair<Size, Size> {
     const std::string name(1, static_cast<char>('a' + below(3)));
     const int number = least + below(9);
-    return below(2) == 0 ? std::pair(letter(name), Size(values.at(name))) : std::pair(Size(number), Size(number));
+    return below(2) == 0 ? std::pair(letter(name), Size(values.at(name)))
+                         : std::pair(Size(number), Size(number));
   };
   if (depth == 0) return leaf(-3);
   const int choice = below(5);

@@ -66,18 +66,24 @@ Binding bind(const Syntax& call, const Signature& signature, bool lazy) {
          fmt::join(std::span(names).first(signature.positional), ", "));
 }
 
+/// Insertions, deletions, replacements and swaps of neighbours, whatever the case.
 std::size_t edit_distance(std::string_view a, std::string_view b) {
-  const auto lower = [](char c) { return std::tolower(static_cast<unsigned char>(c)); };
-  std::vector<std::size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char c : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 0; j < b.size(); ++j) {
-      const std::size_t replaced = diagonal + (lower(c) == lower(b[j]) ? 0 : 1);
-      diagonal = std::exchange(row[j + 1], std::min({replaced, row[j] + 1, row[j + 1] + 1}));
+  const auto same = [&](std::size_t i, std::size_t j) {
+    return std::tolower(static_cast<unsigned char>(a[i - 1])) ==
+           std::tolower(static_cast<unsigned char>(b[j - 1]));
+  };
+  std::vector cost(a.size() + 1, std::vector<std::size_t>(b.size() + 1));
+  std::iota(cost[0].begin(), cost[0].end(), 0);
+  for (std::size_t i = 1; i <= a.size(); ++i) {
+    cost[i][0] = i;
+    for (std::size_t j = 1; j <= b.size(); ++j) {
+      cost[i][j] =
+          std::min({cost[i - 1][j - 1] + (same(i, j) ? 0 : 1), cost[i - 1][j] + 1, cost[i][j - 1] + 1});
+      if (i > 1 && j > 1 && same(i, j - 1) && same(i - 1, j))
+        cost[i][j] = std::min(cost[i][j], cost[i - 2][j - 2] + 1);
     }
   }
-  return row.back();
+  return cost.back().back();
 }
 
 template <class Read>
@@ -176,10 +182,12 @@ std::string suggestion(std::string_view word, std::span<const std::string_view> 
   // A word that starts another, as "kernel" does "kernel_size", is nearer to it than its edits say.
   const auto distance = [&](std::string_view other) {
     const bool abbreviates = word.size() > 2 && other.starts_with(word);
-    return std::min(edit_distance(word, other), abbreviates ? 2 : other.size() + word.size());
+    const std::size_t edits =
+        std::min(edit_distance(word, other), abbreviates ? 2 : other.size() + word.size());
+    return std::pair(edits, other.size() != word.size());
   };
   const std::string_view nearest = std::ranges::min(known, {}, distance);
-  if (!word.empty() && distance(nearest) <= std::max<std::size_t>(2, word.size() / 3)) {
+  if (!word.empty() && distance(nearest).first <= std::max<std::size_t>(2, word.size() / 3)) {
     return fmt::format("; did you mean '{}'?", nearest);
   }
   constexpr std::size_t few = 12;

@@ -118,7 +118,8 @@ Size scaled_length(const Size& length, double factor) {
 void round_as_torch(AxisMap& map, const Ratio& zoom, std::int64_t from, std::int64_t to) {
   constexpr std::int64_t longest_listed = 1 << 16;
   if (map.linear || map.scale == map.divisor || to > longest_listed) return;
-  const auto scale = static_cast<float>(static_cast<double>(zoom.denominator) / static_cast<double>(zoom.numerator));
+  const auto scale =
+      static_cast<float>(static_cast<double>(zoom.denominator) / static_cast<double>(zoom.numerator));
   const float centre = map.shift == 0 ? 0 : 0.5F;
   std::vector<std::int64_t> indices(to);
   bool differs = false;
