@@ -219,7 +219,7 @@ class Parser {
     const auto append_varint = [&](std::int64_t value) {
       tensor.decoded.append(reinterpret_cast<const char*>(&value), scalar ? scalar_bytes(*scalar) : 0);
     };
-    if (find_integer(message, 14) == 1) tensor.external.emplace();
+    if (find_integer(message, 14) == 1) tensor.external = Tensor::External{};
     for (Field field(message); field.next();) {
       const std::uint32_t number = field.number();
       if (number == 1) field.each_integer([&](auto size) { add(tensor.shape, size); });
