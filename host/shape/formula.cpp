@@ -72,7 +72,7 @@ Size make_atom(Kind kind, Sizes operands) {
 std::string to_string(const Size& size) {
   if (size.known()) return std::to_string(size.constant());
   const std::int64_t factor = common_factor(size);
-  if (factor > 1 && (size.terms().size() > 1 || size.constant() != 0)) {
+  if (factor > 1 && factor == size.terms()[0].times && (size.terms().size() > 1 || size.constant() != 0)) {
     return fmt::format("{}*({})", factor, to_string(size / factor));
   }
   const Atom* quotient = sole_atom(size, Kind::quotient);

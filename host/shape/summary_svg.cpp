@@ -115,7 +115,7 @@ std::string tensors(const Summary& summary, double& y) {
     svg += box(cell, summary.axis_order, x, y + box_room / 2);
     svg += label(x, y + box_room + 12, "middle strong", shortened(cell.type, width));
     svg += label(x, y + box_room + 26, "middle", shortened(to_string(cell.shape), width));
-    const std::string bytes = cell.bytes.known() ? ", " + in_bytes(cell.bytes) : "";
+    const std::string bytes = cell.bytes.known() ? ": " + in_bytes(cell.bytes) : "";
     const double name_room = width - static_cast<double>(bytes.size() + 1) * character_width;
     svg += label(x, y + box_room + 40, "middle faint", shortened(cell.name, name_room) + bytes) + "</g>";
     if (i + 1 < cells.size()) svg += label(x + width / 2, y + box_room / 2 + 4, "middle faint", "\u203A");

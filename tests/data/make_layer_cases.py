@@ -36,14 +36,42 @@ TORCH = [
     *(
         (layer, (2, 3, 3))
         for layer in [
-            *("ReLU()", "ReLU6()", "LeakyReLU(0.2)", "PReLU()", "PReLU(3)", "ELU(0.5)", "CELU(0.5)", "SELU()"),
-            *("GELU()", "GELU('tanh')", "SiLU()", "Mish()", "Sigmoid()", "LogSigmoid()", "Tanh()", "Softsign()"),
-            *("Hardtanh(-2, 0.5)", "Hardsigmoid()", "Hardswish()", "Softplus(2, 3)", "Softmax(-1)", "Softmax()"),
+            *(
+                "ReLU()",
+                "ReLU6()",
+                "LeakyReLU(0.2)",
+                "PReLU()",
+                "PReLU(3)",
+                "ELU(0.5)",
+                "CELU(0.5)",
+                "SELU()",
+            ),
+            *(
+                "GELU()",
+                "GELU('tanh')",
+                "SiLU()",
+                "Mish()",
+                "Sigmoid()",
+                "LogSigmoid()",
+                "Tanh()",
+                "Softsign()",
+            ),
+            *(
+                "Hardtanh(-2, 0.5)",
+                "Hardsigmoid()",
+                "Hardswish()",
+                "Softplus(2, 3)",
+                "Softmax(-1)",
+                "Softmax()",
+            ),
             *("LogSoftmax(dim=1)", "Flatten(0, 1)", "Flatten()\nUnflatten(1, (-1, 1, 3))"),
             *("ZeroPad2d((1, -1, 0, 2))", "ConstantPad1d((2, 1), 3.5)", "ReflectionPad2d((2, 1, 0, 2))"),
             *("ReplicationPad1d(4)", "CircularPad2d((3, 1, 2, 0))", "Upsample(size=7)", "Upsample(size=2)"),
             *("Upsample(scale_factor=1.5)", "Upsample(scale_factor=2.5, mode='linear')"),
-            *("Upsample(size=5, mode='nearest-exact')", "Upsample(size=1, mode='linear', align_corners=True)"),
+            *(
+                "Upsample(size=5, mode='nearest-exact')",
+                "Upsample(size=1, mode='linear', align_corners=True)",
+            ),
             "Upsample(scale_factor=1.5, mode='linear', recompute_scale_factor=True)",
             "Upsample(scale_factor=1.25, mode='linear')",
         ]
@@ -68,7 +96,10 @@ KERAS = [
     (f"Conv2D(2, 2, activation='softmax', {FIRST})", (1, 3, 3, 4)),
     ("Conv3D(2, 2, use_bias=False, activation=LeakyReLU(0.1))", (1, 3, 2, 3, 2)),
     *(
-        (f"Conv1DTranspose(2, {kernel}, strides={stride}, padding='{padding}', output_padding={extra})", (1, 3, 1))
+        (
+            f"Conv1DTranspose(2, {kernel}, strides={stride}, padding='{padding}', output_padding={extra})",
+            (1, 3, 1),
+        )
         for kernel, stride in [(3, 2), (4, 2), (2, 3), (1, 3)]
         for padding in ["valid", "same"]
         for extra in [None, 0, 1]
@@ -94,7 +125,14 @@ KERAS = [
             *("BatchNormalization()", "BatchNormalization(axis=1, scale=False)", "LayerNormalization()"),
             *("LayerNormalization(axis=(1, 2), center=False)", "ZeroPadding1D((2, 1))", "UpSampling1D(3)"),
             *("Reshape((-1, 1, 3))", "Permute((2, 1))", "Dropout(0.5)\nSpatialDropout1D(0.1)\nFlatten()"),
-            *("ReLU()", "ReLU(2.0, 0.1, 0.5)", "ReLU(max_value=6)", "LeakyReLU()", "ELU(0.5)", "Softmax(axis=1)"),
+            *(
+                "ReLU()",
+                "ReLU(2.0, 0.1, 0.5)",
+                "ReLU(max_value=6)",
+                "LeakyReLU()",
+                "ELU(0.5)",
+                "Softmax(axis=1)",
+            ),
             *("PReLU()", "PReLU(shared_axes=[1])", "Rescaling(1./255, -1)"),
             *("LSTM(3)", "LSTM(2, return_sequences=True, go_backwards=True)"),
             "LSTM(2, activation='relu', recurrent_activation='hard_sigmoid', use_bias=False)",
@@ -104,7 +142,17 @@ KERAS = [
         (f"Activation('{name}')", (2, 6))
         for name in [
             *("celu", "elu", "exponential", "gelu", "hard_sigmoid", "hard_silu", "hard_tanh", "leaky_relu"),
-            *("linear", "log_sigmoid", "log_softmax", "mish", "relu6", "selu", "softplus", "softsign", "swish"),
+            *(
+                "linear",
+                "log_sigmoid",
+                "log_softmax",
+                "mish",
+                "relu6",
+                "selu",
+                "softplus",
+                "softsign",
+                "swish",
+            ),
         ]
     ),
     ("ConvLSTM2D(2, 2)", (2, 3, 4, 3, 1)),
@@ -125,10 +173,18 @@ def flat(array):
     return [float(f"{value:.7g}") for value in np.asarray(array).ravel()]
 
 
-def case(dialect, text, x, y, weights, **counts):
+def case(dialect, text, x, y, weights, **facts):
     stored = {name: {"shape": list(value.shape), "values": flat(value)} for name, value in weights.items()}
     shapes = {"input": list(x.shape), "output": list(y.shape)}
-    return {"dialect": dialect, "layers": text, **shapes, **counts, "x": flat(x), "y": flat(y), "weights": stored}
+    return {
+        "dialect": dialect,
+        "layers": text,
+        **shapes,
+        **facts,
+        "x": flat(x),
+        "y": flat(y),
+        "weights": stored,
+    }
 
 
 def torch_case(text, shape):
@@ -142,7 +198,8 @@ def torch_case(text, shape):
     # torchinfo 1.8 takes the first axis for a batch, and counts only one row of a Linear for each sample.
     if len(shape) > 2 and not text.startswith(("PReLU", "Linear")):
         counts["mult_adds"] = torchinfo.summary(model, input_data=x, verbose=0).total_mult_adds
-    return case("torch", text, x, (y[0] if isinstance(y, tuple) else y).detach(), weights, **counts)
+    y = (y[0] if isinstance(y, tuple) else y).detach()
+    return case("torch", text, x, y, weights, printed=str(model), **counts)
 
 
 def keras_case(text, shape):

@@ -4,7 +4,9 @@
 
 #include <cmath>
 #include <fstream>
+#include <random>
 
+#include "host/import/layers/tokens.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/shape/trace.hpp"
 #include "tests/support/files.hpp"
@@ -89,6 +91,14 @@ TEST(Cases, Edges) { check_file("edges.jsonl", 59); }
 TEST(Cases, TorchLayers) { check_file("torch_layers.jsonl", 60); }
 TEST(Cases, KerasLayers) { check_file("keras_layers.jsonl", 80); }
 
+TEST(Cases, AsTorchPrintsThem) {
+  for (const Json& row : read_cases("torch_layers.jsonl")) {
+    const auto text = row["printed"].get<std::string>();
+    const Summary summary = trace(parse_layers(text), {row["input"].get<Shape>()}).summary;
+    EXPECT_EQ(to_shape(summary.outputs[0].shape), row["output"].get<Shape>()) << text;
+  }
+}
+
 TEST(Cases, DialectIsInferred) {
   for (const Json& row : read_cases("shapes.jsonl")) {
     if (row.contains("error")) continue;
@@ -96,6 +106,52 @@ TEST(Cases, DialectIsInferred) {
     const Summary summary = summarize(parse_layers(text), to_sizes(row["input"].get<Shape>()));
     EXPECT_EQ(to_shape(summary.outputs[0].shape), row["output"].get<Shape>()) << text;
   }
+}
+
+/// `text` with one of its words, most often a number, changed to an awkward one.
+std::string mistyped(std::string text, std::mt19937& random) {
+  constexpr std::array words{"0",    "1",      "2",    "-1", "-7",   "2**31",  "2**62",       "1e300",
+                             "0.5",  "k",      "None", "()", "(1,)", "(2, 0)", "((1, 2), 3)", "'same'",
+                             "True", "ReLU()", "(",    ")",  ",",    "=",      "*",           ""};
+  const std::vector<layers::Token> tokens = layers::tokenize(text);
+  const layers::Token* token = &tokens[random() % tokens.size()];
+  for (int tries = 0; tries < 8 && token->kind != layers::Token::Kind::number; ++tries)
+    token = &tokens[random() % tokens.size()];
+  return text.replace(token->source.data() - text.data(), token->source.size(),
+                      words[random() % words.size()]);
+}
+
+TEST(Cases, MistypedOnesRunOrAreRefused) {
+  std::vector<Json> cases = read_cases("torch_layers.jsonl");
+  for (const char* name : {"keras_layers.jsonl", "edges.jsonl"})
+    std::ranges::move(read_cases(name), std::back_inserter(cases));
+  int ran = 0;
+  for (unsigned seed = 0; seed < 20'000; ++seed) {
+    std::mt19937 random(seed);
+    const Json& row = cases[random() % cases.size()];
+    auto text = row["layers"].get<std::string>();
+    auto shape = row["input"].get<Shape>();
+    if (seed % 4 != 0) text = mistyped(text, random);
+    if (seed % 4 < 2) shape[random() % shape.size()] = static_cast<std::int64_t>(random() % 4);
+    if (seed % 8 == 0) shape.resize(random() % 7, 2);
+    SCOPED_TRACE("seed " + std::to_string(seed) + ": " + text + " on " + to_string(shape));
+    Trace traced;
+    try {
+      traced = trace(parse_layers(text), {shape});
+    } catch (const InputError&) {
+      continue;
+    }
+    const auto is_small = [](const Node& node) {
+      return element_count(node.shape) < 4096 &&
+             std::ranges::all_of(node.shape, [](auto size) { return size < 4096; });
+    };
+    if (!std::ranges::all_of(traced.graph.nodes, is_small)) continue;
+    const auto y =
+        evaluate(traced.graph, std::array{seeded_tensor(shape, seed)}, seeded_weights(traced.graph, seed));
+    ASSERT_EQ(y[0].shape, to_shape(traced.summary.outputs[0].shape));
+    ++ran;
+  }
+  EXPECT_GT(ran, 2000);
 }
 
 }  // namespace

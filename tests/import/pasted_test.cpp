@@ -139,6 +139,8 @@ TEST(Refused, ModelsThatHideTheirOrder) {
         refused(text, {"order", "ONNX", "\n  Linear(in_features=4, out_features=2)\n  Conv2d(1, 4, 3)"}))
         << text;
   }
+  EXPECT_TRUE(refused("self.conv = nn.Conv2d(1, 4, 3)\nx = F.relu(self.conv(x))", {"order"}));
+  EXPECT_TRUE(refused("self.conv = nn.Conv2d(1, 4, 3)\nself.body = make_layer(4)", {"order"}));
   EXPECT_TRUE(refused("x = Input((4,))\nx = Dense(2)(x)", {"order", "\n  Input((4,))\n  Dense(2)"}));
 }
 
@@ -195,7 +197,8 @@ TEST(Refused, PastTheLimits) {
   EXPECT_TRUE(refused("Linear(8, 99999999999999999999)", {"too large"}));
   EXPECT_TRUE(refused("Linear(8, 9**9**9)", {"too large"}));
   EXPECT_TRUE(refused("ZeroPad2d(2**31)", {"2^60"}));
-  EXPECT_TRUE(refused("Conv2d(1, 1, 3, dilation=2**62)", {"2^63"}));
+  EXPECT_TRUE(refused("Conv2d(1, 1, 3, dilation=2**62)", {"2^31"}));
+  EXPECT_TRUE(refused("Linear(8, 2**62 * 2)", {"2^63"}));
   EXPECT_TRUE(refused("Unflatten(0, (1, 1, 1, 1))", {"limit is 6"}));
   EXPECT_TRUE(
       throws([] { trace(parse_layers("LSTM(2)"), {{1, 1'000'000'000, 1}}); }, {"at most 32768 steps"}));

@@ -77,6 +77,8 @@ class Reader {
   }
 
   void assign(const std::string& name, Syntax value) {
+    // A member made by a function is a block of layers that the text does not show.
+    if (name.starts_with("self.") && value.kind == Kind::call && !holds_layers(value)) throw Unordered{};
     const auto old = parser_.variables().find(name);
     if (old != parser_.variables().end() && !old->second.used && holds_layers(old->second.value)) {
       refuse("line {}: '{}' is given a second set of layers; keep the one to plan", value.line, name);

@@ -226,6 +226,8 @@ Syntax Parser::named() {
   const auto variable = variables_.find(path);
   if (!at_call()) return variable == variables_.end() ? std::move(value) : recall(variable->second);
 
+  // A member that is called: this is the body of a `forward`.
+  if (path.starts_with("self.")) throw Unordered{};
   skip(1);
   value.kind = Kind::call;
   value.items = items(")");
