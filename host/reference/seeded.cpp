@@ -28,23 +28,27 @@ struct Use {
 
 void add_use(Use& use, const Use& another) { use = std::max(use, another); }
 
+bool has_step(const op::Map& map, Fn fn) {
+  return std::ranges::count(map.expression.steps(), fn, &Expression::Step::fn) > 0;
+}
+
 bool is_rectified(const Graph& graph, NodeId id) {
   while (!graph[id].inputs.empty() && !graph[id].as<op::Map>() && !graph[id].as<op::Conv>()) {
     id = graph[id].inputs[0];
   }
   const auto* map = graph[id].as<op::Map>();
-  return map && std::ranges::count(map->expression.steps(), Fn::max, &Expression::Step::fn) > 0;
+  return map && has_step(*map, Fn::max);
 }
 
-Use filter_use(const Graph& graph, const Node& node, const op::Conv& conv) {
+Use filter_use(const Graph& graph, const Node& node, const op::Conv& conv, bool residual) {
   const std::int64_t channels = graph[node.inputs[0]].shape[1] / conv.groups;
   auto terms = static_cast<double>(channels);
   for (const Axis& axis : conv.window) {
     terms *= std::max(
         1.0, static_cast<double>(axis.kernel) / static_cast<double>(conv.transposed ? axis.stride : 1));
   }
-  // A ReLU halves the mean square.
-  return {Role::filter, (is_rectified(graph, node.inputs[0]) ? 2 : 1) / terms};
+  // A ReLU halves the mean square, and a residual branch at full size would double it in every block.
+  return {Role::filter, (is_rectified(graph, node.inputs[0]) ? 2 : 1) * (residual ? 0.125 : 1) / terms};
 }
 
 /// The use of argument `which` of a step whose own result has `use`.
@@ -75,13 +79,17 @@ std::vector<Use> find_uses(const Graph& graph) {
                      std::ranges::any_of(node.inputs, [&](NodeId id) { return varies[id]; }));
   }
   std::vector<Use> uses(graph.size());
+  std::vector<bool> merges(graph.size());  // Its result, perhaps scaled or shifted, meets another branch.
   for (NodeId id = graph.size() - 1; id >= 0; --id) {
     const Node& node = graph[id];
     const Use use = varies[id] ? Use{} : uses[id];
     if (const auto* conv = node.as<op::Conv>()) {
-      add_use(uses[node.inputs[1]], filter_use(graph, node, *conv));
+      add_use(uses[node.inputs[1]], filter_use(graph, node, *conv, merges[id]));
     } else if (const auto* map = node.as<op::Map>()) {
       pass_through_map(node, *map, use, uses);
+      const bool joins = std::ranges::count_if(node.inputs, [&](NodeId input) { return varies[input]; }) > 1;
+      const bool adds = has_step(*map, Fn::add) && !has_step(*map, Fn::max);
+      for (const NodeId input : node.inputs) merges[input] = merges[input] || (adds && (joins || merges[id]));
     } else {
       for (const NodeId input : node.inputs) add_use(uses[input], use);
     }

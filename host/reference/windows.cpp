@@ -200,8 +200,9 @@ double pool_window(const op::Pool& pool, const Windows& windows, const float* x,
   double sum = 0;
   windows.for_each_tap(reach, [&](Index, Index input) { sum += x[input]; });
   const auto count = pool.mode == op::Pool::Mode::average_inside ? &Reach::count : &Reach::padded_count;
-  const Index counted = reach[0].*count * reach[1].*count * reach[2].*count;
-  return sum / static_cast<double>(pool.divisor != 0 ? pool.divisor : counted);
+  double counted = 1;
+  for (const Reach& along : reach) counted *= static_cast<double>(along.*count);
+  return sum / (pool.divisor != 0 ? static_cast<double>(pool.divisor) : counted);
 }
 
 }  // namespace

@@ -82,7 +82,8 @@ TEST(OnnxImport, RefusesADamagedFileWhereverItIsCut) {
 }
 
 TEST(OnnxImport, RefusesPastItsLimits) {
-  EXPECT_TRUE(refuses(field(1, fields(1, Names(1 << 20, "x"))), {"more than 1048576"}));
+  EXPECT_TRUE(refuses(field(1, fields(1, Names(1 << 19, "x"))), {"more than 524288"}));
+  EXPECT_TRUE(refuses(external("y", {1}, std::string(1025, 'a')), {"over 1024 bytes"}));
   const std::string range = integers("a", {0}) + integers("b", {1LL << 40}) + integers("c", {1});
   EXPECT_TRUE(refuses(range + node("Range", {"a", "b", "c"}, {"y"}), {"limit of 4194304"}));
 }

@@ -114,7 +114,7 @@ TEST(Evaluate, AnOutputMayRepeatOrShareItsElements) {
 }
 
 TEST(SeededWeights, KeepADeepNetworkAtItsScale) {
-  for (const bool normalised : {false, true}) {
+  for (const auto& [normalised, residual] : {std::pair{false, false}, {true, false}, {false, true}}) {
     Graph graph;
     const Shape shape{8, 128};
     NodeId x = graph.add({op::Input{}, {}, shape, "x"});
@@ -123,7 +123,8 @@ TEST(SeededWeights, KeepADeepNetworkAtItsScale) {
       return graph.add({op::Weight{std::to_string(graph.size())}, {}, size});
     };
     for (int layer = 0; layer < 50; ++layer) {
-      x = graph.add({op::Conv{}, {x, weight({128, 128})}, shape});
+      const NodeId skip = std::exchange(x, graph.add({op::Conv{}, {x, weight({128, 128})}, shape}));
+      if (residual) x = graph.add({op::Map{operand(0) + operand(1)}, {x, skip}, shape});
       const Expression norm = (operand(0) - operand(1)) * operand(2) / apply(Fn::sqrt, operand(3) + 1e-5);
       if (normalised) x = graph.add({op::Map{norm}, {x, weight({128}), weight({128}), weight({128})}, shape});
       x = graph.add({op::Map{apply(Fn::max, operand(0), 0)}, {x}, shape});

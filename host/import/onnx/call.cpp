@@ -20,13 +20,14 @@ KnownFloats to_floats(const Integers& integers) {
 Value known(HostTensor floats) { return std::make_shared<const HostTensor>(std::move(floats)); }
 Value known(Integers integers) { return std::make_shared<const Integers>(std::move(integers)); }
 
-Traced to_node(Tracer& tracer, const Value& value) {
+Traced to_node(Tracer& tracer, Budget& budget, const Value& value) {
   if (const auto* node = std::get_if<Traced>(&value)) return *node;
   if (const auto* floats = std::get_if<KnownFloats>(&value)) return tracer.constant(*floats);
   if (const auto* stored = std::get_if<const Tensor*>(&value)) {
     return tracer.weight(std::string((*stored)->name), to_sizes((*stored)->shape));
   }
   const Integers& integers = *std::get<KnownIntegers>(value);
+  budget.spend(integers.shape);
   if (tracer.builds_graph()) return tracer.constant(to_floats(integers));
   return tracer.add(op::Constant{}, {}, to_sizes(integers.shape));
 }

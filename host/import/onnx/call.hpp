@@ -21,9 +21,6 @@ using Value = std::variant<Traced, const Tensor*, KnownFloats, KnownIntegers>;
 Value known(HostTensor floats);
 Value known(Integers integers);
 
-/// The value as a node. Floats in the file become a Weight under their own name.
-Traced to_node(Tracer& tracer, const Value& value);
-
 /// Bounds the elements that one trace reads or computes, so that a small file cannot take much memory.
 class Budget {
  public:
@@ -32,6 +29,9 @@ class Budget {
  private:
   std::int64_t spent_ = 0;
 };
+
+/// The value as a node. Floats in the file become a Weight under their own name.
+Traced to_node(Tracer& tracer, Budget& budget, const Value& value);
 
 struct Argument {
   std::optional<Value> value;  ///< Nothing, if the input is left out.
@@ -52,7 +52,7 @@ struct Call {
   Sizes shape(std::size_t input) const;
   bool is_integer(std::size_t input) const { return std::holds_alternative<KnownIntegers>(value(input)); }
 
-  Traced tensor(std::size_t input) const { return to_node(tracer, value(input)); }
+  Traced tensor(std::size_t input) const { return to_node(tracer, budget, value(input)); }
   std::optional<Traced> optional_tensor(std::size_t input) const;
 
   /// The elements of an input that the operator's entry says must be known.

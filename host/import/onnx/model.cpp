@@ -23,10 +23,7 @@ std::vector<Element> elements_of(const Tensor& tensor) {
     require_bytes(tensor.shape, scalar, bytes.size());
   } catch (const InputError& error) {
     refuse("tensor '{}'{}: {}", tensor.name,
-           tensor.external
-               ? fmt::format(", kept in {} beside the model", tensor.external->path.filename().string())
-               : "",
-           error.what());
+           tensor.external ? fmt::format(", whose data is in {}", tensor.external->path) : "", error.what());
   }
   std::vector<Element> elements(element_count(tensor.shape));
   convert(bytes.data(), scalar, elements);

@@ -23,7 +23,7 @@ struct Tensor {
   std::string decoded;     ///< The same, where it has them in another.
 
   struct External {
-    std::filesystem::path path;
+    std::string path;
     std::int64_t offset = 0;
     std::optional<std::int64_t> length;
   };

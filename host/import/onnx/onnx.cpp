@@ -31,7 +31,7 @@ class Walker {
     for (const Step& step : schedule_.steps) {
       const LayerLabel label{step.node->name, std::string(step.node->type)};
       if (step.varies) {
-        tracer_.layer(label, [&] { return to_node(tracer_, run_step(step)); });
+        tracer_.layer(label, [&] { return to_node(tracer_, budget_, run_step(step)); });
       } else {
         tracer_.within(label, [&] { run_step(step); });
       }
@@ -39,7 +39,7 @@ class Walker {
     std::vector<TracedOutput> outputs;
     outputs.reserve(model_.outputs.size());
     for (const Port& port : model_.outputs)
-      outputs.push_back({std::string(port.name), to_node(tracer_, value(port.name))});
+      outputs.push_back({std::string(port.name), to_node(tracer_, budget_, value(port.name))});
     return outputs;
   }
 

@@ -19,7 +19,8 @@ Traced reshape(const Call& call) {
   const Traced x = call.tensor(0);
   Sizes shape = call.integers(1).values;
   if (std::ranges::count(shape, Size(-1)) > 1) refuse("the shape {} has -1 twice", to_string(shape));
-  for (std::size_t i = 0; i < shape.size() && call.node.integer("allowzero", 0) == 0; ++i) {
+  const bool zero_copies = call.node.integer("allowzero", 0) == 0;
+  for (std::size_t i = 0; i < shape.size() && zero_copies; ++i) {
     if (shape[i] != 0) continue;
     if (i >= x.shape.size())
       refuse("the shape copies axis {}, which the input {} lacks", i, to_string(x.shape));

@@ -15,7 +15,8 @@ using protozero::pbf_reader;
 using protozero::pbf_wire_type;
 
 constexpr std::int64_t oldest_opset = 6;
-constexpr std::int64_t max_entries = 1 << 20;
+constexpr std::int64_t max_entries = 1 << 19;
+constexpr std::size_t max_location = 1024;
 constexpr std::size_t max_stored_rank = 32;
 
 [[noreturn]] void refuse_damaged() { refuse("this is not an ONNX model, or it is damaged or cut short"); }
@@ -245,6 +246,8 @@ class Parser {
     const std::string_view key = find_text(entry, 1);
     const std::string_view value = find_text(entry, 2);
     if (key == "location") {
+      if (value.size() > max_location)
+        refuse("the path of a weights file is over {} bytes long", max_location);
       const std::filesystem::path path =
           std::filesystem::path(value.substr(0, value.find('\0'))).lexically_normal();
       if (path.empty() || path.is_absolute() || *path.begin() == "..") {
