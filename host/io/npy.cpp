@@ -27,7 +27,7 @@ std::string_view take_header(std::string_view& bytes) {
   if (version < 1 || version > 3) refuse("version {} of the .npy format is unknown", version);
   const Scalar length_type = version == 1 ? Scalar::u16 : Scalar::u32;
   std::int64_t length = 0;
-  convert(bytes.data() + 8, length_type, {&length, 1});
+  convert(bytes.substr(8), length_type, {&length, 1});
   bytes.remove_prefix(8 + scalar_bytes(length_type));
   if (length > std::ssize(bytes)) refuse("the file ends inside its header");
   const std::string_view header = bytes.substr(0, length);
@@ -102,13 +102,13 @@ NpyArray::NpyArray(std::string_view bytes) : data_(bytes) {
 
 void NpyArray::read_elements(std::int64_t first, std::span<float> values) const {
   const int width = scalar_bytes(scalar_);
-  const char* in = data_.data() + first * width;
+  const std::string_view in = data_.substr(first * width, values.size() * width);
   if (!big_endian_) return convert(in, scalar_, values);
-  std::string swapped(in, values.size() * width);
+  std::string swapped(in);
   for (auto element = swapped.begin(); element != swapped.end(); element += width) {
     std::reverse(element, element + width);
   }
-  convert(swapped.data(), scalar_, values);
+  convert(swapped, scalar_, values);
 }
 
 HostTensor NpyArray::read() const {

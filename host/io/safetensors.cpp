@@ -30,7 +30,7 @@ nlohmann::json take_header(std::string_view& bytes) {
   }
   if (bytes.size() < 9 || bytes[8] != '{') refuse("this is not a safetensors file");
   std::int64_t length = 0;
-  convert(bytes.data(), Scalar::i64, {&length, 1});
+  convert(bytes, Scalar::i64, {&length, 1});
   bytes.remove_prefix(8);
   if (length < 0 || length > std::ssize(bytes)) refuse("the file ends inside its header");
   if (length > max_header_bytes)
@@ -65,7 +65,7 @@ HostTensor read_tensor(const nlohmann::json& entry, std::string_view data, std::
   HostTensor tensor{integers(entry, "shape"), {}};
   require_bytes(tensor.shape, scalar, range[1] - range[0]);
   tensor.values.resize(element_count(tensor.shape));
-  convert(data.data() + range[0], scalar, tensor.values);
+  convert(data.substr(range[0]), scalar, tensor.values);
   return tensor;
 }
 

@@ -46,6 +46,11 @@ float from_e5m2(std::uint8_t bits) {
   return value;
 }
 
+const char* start_of(std::string_view bytes, Scalar scalar, std::size_t count) {
+  if (bytes.size() / scalar_bytes(scalar) < count) refuse("the data is cut short");
+  return std::to_address(bytes.begin());
+}
+
 }  // namespace
 
 int scalar_bytes(Scalar scalar) {
@@ -62,7 +67,8 @@ void require_bytes(const Shape& shape, Scalar scalar, std::size_t bytes) {
   }
 }
 
-void convert(const char* in, Scalar scalar, std::span<float> values) {
+void convert(std::string_view bytes, Scalar scalar, std::span<float> values) {
+  const char* in = start_of(bytes, scalar, values.size());
   switch (scalar) {
     case Scalar::f8_e4m3:
       for (float& value : values) value = from_e4m3(*in++);
@@ -85,8 +91,8 @@ void convert(const char* in, Scalar scalar, std::span<float> values) {
   }
 }
 
-void convert(const char* in, Scalar scalar, std::span<std::int64_t> values) {
-  convert_integers(in, scalar, values);
+void convert(std::string_view bytes, Scalar scalar, std::span<std::int64_t> values) {
+  convert_integers(start_of(bytes, scalar, values.size()), scalar, values);
 }
 
 }  // namespace convolt

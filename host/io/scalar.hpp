@@ -32,10 +32,10 @@ int scalar_bytes(Scalar scalar);
 /// Throws InputError unless `bytes` is exactly what a tensor of this shape and type takes.
 void require_bytes(const Shape& shape, Scalar scalar, std::size_t bytes);
 
-/// Reads little-endian elements, at any alignment.
-void convert(const char* in, Scalar scalar, std::span<float> values);
+/// Reads little-endian elements from the front of `bytes`, at any alignment.
+void convert(std::string_view bytes, Scalar scalar, std::span<float> values);
 
 /// The same for an integer type, exactly.
-void convert(const char* in, Scalar scalar, std::span<std::int64_t> values);
+void convert(std::string_view bytes, Scalar scalar, std::span<std::int64_t> values);
 
 }  // namespace convolt

@@ -74,6 +74,7 @@ void pass_through_map(const Node& node, const op::Map& map, const Use& use, std:
 
 std::vector<Use> find_uses(const Graph& graph) {
   std::vector<bool> varies;
+  varies.reserve(graph.size());
   for (const Node& node : graph.nodes) {
     varies.push_back(node.as<op::Input>() ||
                      std::ranges::any_of(node.inputs, [&](NodeId id) { return varies[id]; }));

@@ -3,6 +3,8 @@
 
 #include <protozero/pbf_writer.hpp>
 
+#include <cctype>
+
 #include "convolt/types.hpp"
 
 namespace convolt::test::onnx {
@@ -80,7 +82,7 @@ inline std::string external(const std::string& name, const Shape& shape, const s
 inline std::string input(const Names& sizes, int data_type = 1) {
   std::string shape;
   for (const std::string& size : sizes)
-    shape += field(1, std::atoll(size.c_str()) != 0 ? field(1, std::stoll(size)) : field(2, size));
+    shape += field(1, std::isdigit(size[0]) != 0 ? field(1, std::stoll(size)) : field(2, size));
   return field(11, field(1, "x") + field(2, field(1, field(1, data_type) + field(2, shape))));
 }
 

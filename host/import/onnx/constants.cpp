@@ -100,7 +100,7 @@ Value cast_to_integers(const Call& call) {
   const std::int64_t to = call.node.integer("to");
   const auto narrow = [to](std::int64_t wide) {
     std::int64_t value = 0;
-    convert(reinterpret_cast<const char*>(&wide), *scalar_of(to), {&value, 1});
+    convert({reinterpret_cast<const char*>(&wide), sizeof wide}, *scalar_of(to), {&value, 1});
     return to == bool_data_type ? truth(wide != 0) : Size(value);
   };
   if (!call.is_integer(0)) {

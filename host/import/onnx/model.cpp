@@ -26,7 +26,7 @@ std::vector<Element> elements_of(const Tensor& tensor) {
            tensor.external ? fmt::format(", whose data is in {}", tensor.external->path) : "", error.what());
   }
   std::vector<Element> elements(element_count(tensor.shape));
-  convert(bytes.data(), scalar, elements);
+  convert(bytes, scalar, elements);
   return elements;
 }
 

@@ -204,7 +204,7 @@ class Parser {
   static void read_floats(std::string_view bytes, std::vector<float>& values) {
     if (bytes.size() % 4 != 0) refuse_damaged();
     values.resize(values.size() + bytes.size() / 4);
-    convert(bytes.data(), Scalar::f32, std::span(values).last(bytes.size() / 4));
+    convert(bytes, Scalar::f32, std::span(values).last(bytes.size() / 4));
   }
 
   void read_initializer(std::string_view message) {
