@@ -56,6 +56,11 @@ bool keeps_positions(const Traced& x, Sizes shape) {
 
 void check_margin(Tracer& tracer, const Size& length, const Size& margin, AxisMap::Border border) {
   using enum AxisMap::Border;
+  // Padding at one end and cropping at the other can cancel, so the result's size does not bound them.
+  constexpr std::int64_t limit = std::int64_t{1} << 60;
+  if (margin.known() && (margin.number() > limit || margin.number() < -limit)) {
+    refuse("padding of {} passes the limit of 2^60", margin.number());
+  }
   if (border == fill || margin == 0) return;
   const Size needed = border == reflect ? margin + 1 : border == wrap ? margin : 1;
   if (!tracer.assume_at_least(length, needed)) {

@@ -84,6 +84,8 @@ TEST(OnnxImport, RefusesADamagedFileWhereverItIsCut) {
 TEST(OnnxImport, RefusesPastItsLimits) {
   EXPECT_TRUE(refuses(field(1, fields(1, Names(1 << 19, "x"))), {"more than 524288"}));
   EXPECT_TRUE(refuses(external("y", {1}, std::string(1025, 'a')), {"over 1024 bytes"}));
+  const std::string pads = integers("pads", {INT64_MIN, INT64_MAX});
+  EXPECT_TRUE(refuses(input({"3"}) + pads + node("Pad", {"x", "pads"}, {"y"}), {"limit of 2^60"}));
   const std::string range = integers("a", {0}) + integers("b", {1LL << 40}) + integers("c", {1});
   EXPECT_TRUE(refuses(range + node("Range", {"a", "b", "c"}, {"y"}), {"limit of 4194304"}));
 }
