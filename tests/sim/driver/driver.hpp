@@ -2,6 +2,7 @@
 #pragma once
 
 #include <chrono>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <set>
@@ -29,10 +30,11 @@ struct Context {
 struct Node {
   CUgraphNodeType type;
   std::function<void()> run;
+  std::size_t index = 0;  ///< In its graph.
 };
 
 struct Graph {
-  std::vector<Node> nodes;
+  std::deque<Node> nodes;  ///< Their addresses are their handles.
 };
 
 struct Stream;
@@ -49,7 +51,8 @@ struct Stream {
   Context* context;
   bool blocking;
   std::shared_ptr<Capture> capture;
-  std::set<size_t> behind;  ///< The captured nodes that its next one would follow.
+  std::set<size_t> behind;          ///< The captured nodes that its next one would follow.
+  CUgraphNode last_node = nullptr;  ///< That it captured.
 };
 
 struct Event {
@@ -115,6 +118,9 @@ void run_unlocked(std::function<void()> work);
 /// Runs a node on a stream, or adds it to the stream's capture.
 void enqueue(CUstream handle, Node node);
 bool is_capturing(CUstream handle);
+
+/// Gives a node of an executable graph other work, from its next launch on.
+void replace_node(CUgraphExec executable, CUgraphNode handle, Node node);
 
 /// Fails, and invalidates the captures concerned, if a capture forbids calls such as cuMemAlloc on this
 /// thread.

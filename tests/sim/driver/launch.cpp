@@ -129,6 +129,20 @@ void run_and_count(const Launch& launch) {
   driver().counters = std::bit_cast<Counters>(totals);
 }
 
+Node kernel_node(const CUlaunchConfig& config, CUfunction handle, void** arguments, void** extra) {
+  const Function& function = function_of(handle);
+  Launch launch = checked_launch(config, function);
+  if (extra) fail(CUDA_ERROR_NOT_SUPPORTED, "`extra` is not simulated");
+  launch.parameters.resize(function.kernel->parameter_bytes);
+  for (const auto& [offset, size] : function.kernel->parameters)
+    std::memcpy(&launch.parameters[offset], out(arguments++), size);
+  return {CU_GRAPH_NODE_TYPE_KERNEL, [launch, module = std::weak_ptr(function.module)] {
+            const auto loaded = module.lock();
+            expect(loaded != nullptr, "a graph launches a kernel whose module has been unloaded");
+            run_and_count(launch);
+          }};
+}
+
 }  // namespace
 }  // namespace convolt::sim
 
@@ -229,19 +243,17 @@ CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction function, const 
 }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** arguments, void** extra) {
-  return call("cuLaunchKernel", [&] {
-    const Function& function = function_of(handle);
-    Launch launch = checked_launch(out(config), function);
-    if (extra) fail(CUDA_ERROR_NOT_SUPPORTED, "`extra` is not simulated");
-    launch.parameters.resize(function.kernel->parameter_bytes);
-    for (const auto& [offset, size] : function.kernel->parameters)
-      std::memcpy(&launch.parameters[offset], out(arguments++), size);
-    enqueue(config->hStream, {CU_GRAPH_NODE_TYPE_KERNEL, [launch, module = std::weak_ptr(function.module)] {
-                                const auto loaded = module.lock();
-                                expect(loaded != nullptr,
-                                       "a graph launches a kernel whose module has been unloaded");
-                                run_and_count(launch);
-                              }});
+  return call("cuLaunchKernel",
+              [&] { enqueue(out(config).hStream, kernel_node(*config, handle, arguments, extra)); });
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS* given) {
+  return call(__func__, [&] {
+    const CUDA_KERNEL_NODE_PARAMS& to = out(given);
+    const CUlaunchConfig config = {to.gridDimX,  to.gridDimY,  to.gridDimZ,      to.blockDimX,
+                                   to.blockDimY, to.blockDimZ, to.sharedMemBytes};
+    replace_node(executable, node, kernel_node(config, to.func, to.kernelParams, to.extra));
   });
 }
 

@@ -105,6 +105,30 @@ CUresult cuMemAllocAsync(CUdeviceptr* pointer, size_t size, CUstream stream) {
   });
 }
 
+// A pool holds nothing here, so its handle only has to say which device it is for.
+CUresult cuMemPoolCreate(CUmemoryPool* pool, const CUmemPoolProps* properties) {
+  return call(__func__, [&] {
+    require(out(properties).allocType == CU_MEM_ALLOCATION_TYPE_PINNED &&
+                properties->location.type == CU_MEM_LOCATION_TYPE_DEVICE,
+            "a pool must be of pinned memory on a device");
+    out(pool) = reinterpret_cast<CUmemoryPool>(&context_of_device(properties->location.id));
+  });
+}
+
+CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void* value) {
+  return call(__func__, [&] {
+    require(pool && value && attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+            "only the release threshold is simulated");
+  });
+}
+
+CUresult cuMemAllocFromPoolAsync(CUdeviceptr* pointer, size_t size, CUmemoryPool pool, CUstream stream) {
+  const CUresult result = call(__func__, [&] {
+    require(reinterpret_cast<Context*>(pool) == &current_context(), "the pool belongs to another device");
+  });
+  return result == CUDA_SUCCESS ? cuMemAllocAsync(pointer, size, stream) : result;
+}
+
 CUresult cuMemFreeAsync(CUdeviceptr pointer, CUstream stream) {
   return call(__func__, [&] {
     if (pointer == 0) return;

@@ -68,8 +68,19 @@ void enqueue(CUstream handle, Node node) {
   Stream& stream = *stream_of(handle);
   if (stream.capture->invalidated)
     fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier error invalidated the capture");
-  stream.behind.insert(stream.capture->graph.nodes.size());
-  stream.capture->graph.nodes.push_back(std::move(node));
+  node.index = stream.capture->graph.nodes.size();
+  stream.behind.insert(node.index);
+  stream.last_node =
+      reinterpret_cast<CUgraphNode>(&stream.capture->graph.nodes.emplace_back(std::move(node)));
+}
+
+void replace_node(CUgraphExec executable, CUgraphNode handle, Node node) {
+  const Node& old = out(reinterpret_cast<Node*>(handle));
+  require(old.type == node.type, "the node is of another type");
+  // The graph that it came from, and launches under way, keep the old work.
+  const auto changed = std::make_shared<Graph>(*objects().executables[executable]);
+  changed->nodes.at(old.index).run = std::move(node.run);
+  objects().executables.all[executable] = changed;
 }
 
 void forbid_during_capture() {
@@ -144,6 +155,21 @@ CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
     out(status) = !is_capturing(handle)                     ? CU_STREAM_CAPTURE_STATUS_NONE
                   : stream_of(handle)->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
                                                             : CU_STREAM_CAPTURE_STATUS_ACTIVE;
+  });
+}
+
+CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                CUgraph* graph, const CUgraphNode** nodes, const CUgraphEdgeData** edges,
+                                size_t* count) {
+  const CUresult result = cuStreamIsCapturing(handle, status);
+  if (result != CUDA_SUCCESS || *status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return result;
+  return call(__func__, [&] {
+    if (id || graph) fail(CUDA_ERROR_NOT_SUPPORTED, "only a capture's last node is simulated");
+    static constexpr CUgraphEdgeData plain{};
+    const CUgraphNode& last = stream_of(handle)->last_node;
+    out(nodes) = &last;
+    out(edges) = &plain;
+    out(count) = last ? 1 : 0;
   });
 }
 
@@ -223,7 +249,7 @@ CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
 
 CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
   return call(__func__, [&] {
-    std::vector<Node>& all = objects().graphs[handle]->nodes;
+    std::deque<Node>& all = objects().graphs[handle]->nodes;
     for (size_t i = 0; nodes && i < out(count); ++i)
       nodes[i] = i < all.size() ? reinterpret_cast<CUgraphNode>(&all[i]) : nullptr;
     out(count) = nodes ? std::min(*count, all.size()) : all.size();
