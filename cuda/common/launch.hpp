@@ -1,0 +1,45 @@
+// What every kernel takes: its pointers, then a struct of its run-time sizes.
+#pragma once
+
+#include "cuda/common/arithmetic.hpp"
+
+namespace convolt {
+
+constexpr int warp_size = 32;
+
+/// The widest access that a thread can make.
+constexpr int chunk_bytes = 16;
+
+/// How many tensors an expression may read.
+constexpr int max_operands = 8;
+
+struct Pointers {
+  char* y;
+  const char* x;
+  const char* w;
+  char* workspace;
+  unsigned* counters;  ///< Zero before a launch, and the launch leaves them so.
+  const char* operands[max_operands];
+};
+
+/// How elements are stored.
+enum class Storage { f32, f16, bf16 };
+
+constexpr int bytes_of(Storage type) { return type == Storage::f32 ? 4 : 2; }
+constexpr int chunk_elements(Storage type) { return chunk_bytes / bytes_of(type); }
+
+/// A run-time size, with what it takes to divide a number below 2^31 by it in one multiplication.
+struct Divisor {
+  Offset value = 1;
+  unsigned multiplier = 1U << 31;
+  unsigned shift = 0;
+
+  constexpr Divisor() = default;
+  constexpr Divisor(Offset size) : value(size) {
+    if (size < 1 || size >= Offset{1} << 31) return;
+    while (Offset{1} << shift < size) ++shift;
+    multiplier = static_cast<unsigned>(ceil_div(Offset{1} << (31 + shift), size));
+  }
+};
+
+}  // namespace convolt

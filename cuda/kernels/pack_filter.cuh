@@ -1,0 +1,43 @@
+// Rewrites a filter in the order and type that a family reads.
+#pragma once
+
+#include "cuda/kernels/pack_filter.hpp"
+#include "cuda/tile/vector.cuh"
+
+namespace convolt {
+
+template <PackConfig config>
+__forceinline__ void pack_filter(const Pointers& pointers, const PackArgs& args) {
+  using Index = IndexType<config.wide>;
+  const Index element = Index{block_index()} * config.threads() + thread_index();
+  take_turn();
+  if (element >= static_cast<Index>(args.count)) return;
+
+  Index at[filter_axes + 1] = {};
+  Index rest = element;
+  for (int i = 0; i < args.digit_count; ++i) {
+    const Index distance = peel(rest, args.digits[i].size) * args.digits[i].step;
+#pragma unroll
+    for (int axis = 0; axis <= filter_axes; ++axis)
+      at[axis] += axis == static_cast<int>(args.digits[i].axis) ? distance : 0;
+  }
+  const auto on = [&](FilterAxis axis) -> Index& { return at[static_cast<int>(axis)]; };
+  on(FilterAxis::channel) += peel(on(FilterAxis::flat), args.flat[0]);
+  on(FilterAxis::width) += peel(on(FilterAxis::flat), args.flat[1]);
+  on(FilterAxis::height) += peel(on(FilterAxis::flat), args.flat[2]);
+  on(FilterAxis::depth) += on(FilterAxis::flat);
+
+  bool inside = true;
+  Offset offset = 0;
+#pragma unroll
+  for (int axis = 0; axis < filter_axes; ++axis) {
+    const Offset index = args.start[axis] + at[axis];
+    inside &= within(index, args.sizes[axis]);
+    offset += index * args.strides[axis];
+  }
+  const Floats<1> value =
+      inside ? load_floats<config.from, 1, 1>(pointers.x + offset * bytes_of(config.from), 0) : Floats<1>{};
+  store_floats<config.to, 1>(pointers.y + Offset{element} * bytes_of(config.to), 0, value);
+}
+
+}  // namespace convolt

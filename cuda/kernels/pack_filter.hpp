@@ -1,0 +1,35 @@
+#pragma once
+
+#include "cuda/common/fields.hpp"
+#include "cuda/common/packing.hpp"
+
+namespace convolt {
+
+/// Sizes are all left to run time, so that a whole network packs with one kernel.
+struct PackConfig {
+  Storage from;
+  Storage to;
+  bool wide;
+  CONVOLT_FIELDS(from, to, wide)
+
+  static constexpr int threads() { return 256; }
+  static constexpr int shared_bytes() { return 0; }
+};
+
+struct PackArgs {
+  struct Place {
+    Divisor size;
+    FilterAxis axis;
+    int step;
+  };
+
+  Offset count;
+  Offset digit_count;
+  Place digits[max_digits];  ///< The fastest first.
+  Divisor flat[3];           ///< What `flat` counts through before depth: channels, width, height.
+  Offset start[filter_axes];
+  Offset sizes[filter_axes];
+  Offset strides[filter_axes];
+};
+
+}  // namespace convolt

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cuda/common/layer.hpp"
+#include "cuda/common/pooling.hpp"
+#include "cuda/common/team.hpp"
+
+namespace convolt {
+
+struct PoolConfig {
+  LayerConfig layer;
+  PoolRule rule;
+  int run;  ///< Channels that a team takes together.
+  Teams teams;
+  CONVOLT_FIELDS(layer, rule, run, teams)
+
+  constexpr int threads() const { return teams.threads; }
+  constexpr int shared_bytes() const { return teams.shared_bytes(run); }
+};
+
+struct PoolArgs {
+  LayerArgs layer;
+  Offset runs;  ///< In the output.
+};
+
+}  // namespace convolt

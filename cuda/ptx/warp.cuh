@@ -1,0 +1,24 @@
+// Threads, and how they wait for each other.
+#pragma once
+
+namespace convolt::ptx {
+
+__forceinline__ void sync_block() { asm volatile("bar.sync 0;" ::: "memory"); }
+__forceinline__ void sync_warp() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
+
+/// A block barrier that also tells whether any thread passed true.
+__forceinline__ bool sync_block_any(bool vote) { return __syncthreads_or(vote) != 0; }
+
+/// The value of the lane whose number differs by the bits of `mask`.
+__forceinline__ float shuffle_xor(float value, int mask) {
+  float other;
+  asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, 0xffffffff;" : "=f"(other) : "f"(value), "r"(mask));
+  return other;
+}
+
+#if __CUDA_ARCH__ >= 900
+__forceinline__ void wait_for_earlier_grid() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+__forceinline__ void release_later_grid() { asm volatile("griddepcontrol.launch_dependents;"); }
+#endif
+
+}  // namespace convolt::ptx

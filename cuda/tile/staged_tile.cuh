@@ -1,0 +1,176 @@
+// Tensor cores leave each thread a scatter of sums. A trip through shared memory turns them into runs along
+// the output's contiguous axis, whichever that is.
+#pragma once
+
+#include "cuda/common/staging.hpp"
+#include "cuda/tile/epilogue.cuh"
+
+namespace convolt {
+
+/// The output pixel that a row of a tile stands for.
+template <class Index>
+struct RowPlace {
+  bool valid;
+  Index sample;
+  Index pixel;
+};
+
+/// The output channels that a tile's columns stand for: `first` and the next `count - 1`.
+template <class Index>
+struct ColumnRange {
+  Index first;
+  int count;
+};
+
+struct StagedShape {
+  int rows;     ///< Pixels.
+  int columns;  ///< Channels.
+  int threads;  ///< That share the tile.
+  /// Outputs that a thread stores together. Such a run must be wholly inside or outside the output,
+  /// and contiguous there.
+  int run;
+  FusedPool pool;  ///< Each window is that many successive rows.
+};
+
+template <LayerConfig layer, StagedShape shape>
+class StagedTile {
+ public:
+  using Index = IndexType<layer.wide>;
+
+  __forceinline__ explicit StagedTile(unsigned base) : base_(base) {}
+
+  /// Takes a WarpProduct's sums, whose corner is at `row` and `column`.
+  template <int m, int n>
+  __forceinline__ void put(const float (&sums)[m][n][4], int row, int column) const {
+    row += lane_index() / 4;
+    column += lane_index() % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < 2 * m; ++i) {
+#pragma unroll
+      for (int j = 0; j < n; ++j) {
+        const float* pair = sums[i / 2][j] + i % 2 * 2;
+        if constexpr (channels_last) {
+          store_shared_floats<2>(address(row + 8 * i, column + 8 * j), pair);
+        } else {
+          store_shared_floats<1>(address(row + 8 * i, column + 8 * j), pair);
+          store_shared_floats<1>(address(row + 8 * i, column + 8 * j + 1), pair + 1);
+        }
+      }
+    }
+  }
+
+  /// Replaces each sum that is not finite by `again(row, column)`. Needs a barrier on either side.
+  template <class Again>
+  __forceinline__ void repair(int thread, const Again& again) const {
+#pragma unroll 1
+    for (int index = thread; index < shape.rows * shape.columns; index += shape.threads) {
+      const int row = index / shape.columns;
+      const int column = index % shape.columns;
+      float sum;
+      load_shared_floats<1>(address(row, column), &sum);
+      if (is_finite(sum)) continue;
+      sum = again(row, column);
+      store_shared_floats<1>(address(row, column), &sum);
+    }
+  }
+
+  /// Sends the tile through the epilogue. `locate(row)` gives a RowPlace; with a pool, `row` counts windows.
+  /// Needs a barrier after the last `put`.
+  template <class Locate>
+  __forceinline__ void flush(const Pointers& pointers, const LayerArgs& args, int thread,
+                             ColumnRange<Index> columns, const Locate& locate) const {
+    constexpr int rows = shape.rows / shape.pool.size();
+    constexpr int runs_in_line = (channels_last ? shape.columns : rows) / shape.run;
+    constexpr int runs = rows * shape.columns / shape.run;
+    constexpr int rounds = ceil_div(runs, shape.threads);
+    constexpr int together = power_of_two_in(rounds, 4);
+#pragma unroll 1
+    for (int round = 0; round < rounds; round += together) {
+      struct {
+        Run output;
+        int row;
+        int column;
+        bool valid;
+      } items[together];
+#pragma unroll
+      for (int i = 0; i < together; ++i) {
+        const unsigned index = (round + i) * shape.threads + thread;
+        // Said this way, the compiler sees that a thread keeps its place in the line.
+        const int minor = (shape.threads % runs_in_line == 0 ? thread : index) % runs_in_line * shape.run;
+        const int major = static_cast<int>(index / runs_in_line);
+        auto& item = items[i];
+        item.row = channels_last ? major : minor;
+        item.column = channels_last ? minor : major;
+        const RowPlace<Index> row = locate(item.row);
+        const bool row_valid = row.valid && item.row < rows;
+        const bool column_valid = item.column < lesser(columns.count, shape.columns);
+        item.valid = row_valid && column_valid;
+        // A run outside the output reads the first one's operands, which needs no branch.
+        item.output = Run(pointers, args,
+                          {row_valid ? row.sample : 0, column_valid ? columns.first + item.column : 0,
+                           row_valid ? row.pixel : 0});
+      }
+#pragma unroll
+      for (const auto& item : items) {
+        if (item.valid) item.output.store(pointers, args, result(item.output, item.row, item.column));
+      }
+    }
+  }
+
+ private:
+  static constexpr bool channels_last = layer.y.channels_last();
+  using Run = OutputRun<layer, contiguous_axis(layer.y), shape.run>;
+
+  // Chunks are exchanged in pairs between the four lines that a fragment touches, and within a pair between
+  // the two 128-byte stretches that eight threads read when each takes two chunks.
+  __forceinline__ unsigned address(unsigned row, unsigned column) const {
+    constexpr unsigned line = staged_line(channels_last ? shape.columns : shape.rows);
+    constexpr unsigned pairs = lesser(line, 32U) / 8;
+    const unsigned word = channels_last ? row * line + column : column * line + row;
+    const unsigned pair = (channels_last ? row / (4 / pairs) : column / 2) % pairs;
+    return base_ + 4 * (word ^ (pair * 8 + word / 32 % 2 * 4));
+  }
+
+  __forceinline__ Floats<shape.run> read(int row, int column) const {
+    constexpr int piece = !channels_last && shape.pool.size() > 1 ? 1 : lesser(shape.run, 4);
+    Floats<shape.run> sums;
+#pragma unroll
+    for (int i = 0; i < shape.run; i += piece) {
+      const unsigned from =
+          channels_last ? address(row, column + i) : address(row + i * shape.pool.size(), column);
+      load_shared_floats<piece>(from, sums.at + i);
+    }
+    return sums;
+  }
+
+  __forceinline__ Floats<shape.run> result(const Run& output, int row, int column) const {
+    constexpr int size = shape.pool.size();
+    constexpr Fn join = shape.pool.average ? Fn::sum_over : Fn::max_over;
+    Floats<shape.run> values = output.activate(read(row * size, column));
+#pragma unroll
+    for (int tap = 1; tap < size; ++tap) {
+      const Floats<shape.run> more = output.activate(read(row * size + tap, column));
+#pragma unroll
+      for (int i = 0; i < shape.run; ++i) values.at[i] = compute<join>(values.at[i], more.at[i]);
+    }
+    if constexpr (shape.pool.average) {
+#pragma unroll
+      for (float& value : values.at) value /= size;
+    }
+    return values;
+  }
+
+  unsigned base_;
+};
+
+/// Whether any of a WarpProduct's sums is not finite.
+template <int m, int n>
+__forceinline__ bool any_non_finite(const float (&sums)[m][n][4]) {
+  // Zero times a sum is zero unless the sum is not finite.
+  float probe = 0;
+#pragma unroll
+  for (int e = 0; e < 4 * m * n; ++e) probe = fmaf(sums[e / 4 / n][e / 4 % n][e % 4], 0.0F, probe);
+  return isnan(probe);
+}
+
+}  // namespace convolt
