@@ -1,0 +1,63 @@
+#include "host/families/cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace convolt {
+namespace {
+
+// From published figures for the H100. None has been fitted to timings of these kernels.
+constexpr double launch_us = 1.1;
+constexpr double round_trip_clocks = 550;
+constexpr double l2_bytes_per_clock = 32;  // For one multiprocessor.
+constexpr double attainable_bandwidth = 0.88;
+constexpr int schedulers = 4;
+constexpr double clocks_between_issues = 3;  // Of one warp, whose instructions mostly depend on each other.
+constexpr int registers_per_multiprocessor = 65536;
+constexpr int shared_bytes_reserved = 1024;
+constexpr int max_resident_blocks = 16;
+
+/// Units that work side by side take somewhat longer than the busiest alone.
+double overlapped(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time;
+  return std::cbrt(sum);
+}
+
+}  // namespace
+
+double mma_clocks(const DeviceFacts& device, Math math, double multiply_adds) {
+  const double f16_rate = device.arch == 80                                 ? 1024
+                          : device.arch / 10 == 9 || device.arch / 10 == 10 ? 1300
+                                                                            : 256;
+  return multiply_adds / f16_rate * (math == Math::native ? 1 : math == Math::tf32 ? 2 : 6);
+}
+
+int resident_blocks(const DeviceFacts& device, const Work& work) {
+  if (work.shared_bytes > device.shared_bytes_per_block) return 0;
+  return std::min({max_resident_blocks, device.threads_per_multiprocessor / work.threads,
+                   registers_per_multiprocessor / (work.threads * round_up(work.registers, 8)),
+                   device.shared_bytes_per_multiprocessor / (work.shared_bytes + shared_bytes_reserved)});
+}
+
+double estimate(const DeviceFacts& device, const Work& work) {
+  const int resident = resident_blocks(device, work);
+  if (resident == 0 || work.blocks > std::numeric_limits<int>::max())
+    return std::numeric_limits<double>::infinity();
+
+  const Offset in_turn = ceil_div(work.blocks, device.multiprocessors);
+  const double warps = static_cast<double>(work.threads) / warp_size;
+  const double busy = overlapped({work.tensor_clocks, work.instructions / schedulers, work.shared_wavefronts,
+                                  work.l2_bytes / l2_bytes_per_clock});
+  // What a block takes when nothing else is there to fill its waits.
+  const double alone = work.round_trips * round_trip_clocks +
+                       std::max({busy, work.tensor_clocks * schedulers / std::min<double>(warps, schedulers),
+                                 work.instructions / warps * clocks_between_issues});
+  const double waves = std::max(1.0, static_cast<double>(in_turn) / resident);
+  const double memory_us = work.memory_bytes / (device.memory_bytes_per_us * attainable_bandwidth);
+  return launch_us + overlapped({static_cast<double>(in_turn) * busy / device.clocks_per_us,
+                                 waves * alone / device.clocks_per_us, memory_us});
+}
+
+}  // namespace convolt

@@ -1,0 +1,35 @@
+// The cost model that picks a kernel when none has been tuned. It only ranks: its figures are never reported
+// as times.
+#pragma once
+
+#include "convolt/device.hpp"
+#include "cuda/common/layer.hpp"
+
+namespace convolt {
+
+/// What a launch asks of the GPU.
+struct Work {
+  Offset blocks = 0;
+  int threads = 0;
+  int shared_bytes = 0;
+  int registers = 64;       ///< Of a thread.
+  double memory_bytes = 0;  ///< Of the whole launch.
+
+  // The rest is for one block.
+  double tensor_clocks = 0;      ///< With a multiprocessor's tensor cores to itself.
+  double instructions = 0;       ///< Summed over its warps.
+  double l2_bytes = 0;           ///< Loaded and stored.
+  double shared_wavefronts = 0;  ///< Of 128 bytes, through shared memory and the L1 cache.
+  double round_trips = 1;        ///< To the L2 cache, that it must wait for one after another.
+};
+
+/// Clocks that a multiprocessor needs for so many multiply-adds through `mma.sync`.
+double mma_clocks(const DeviceFacts& device, Math math, double multiply_adds);
+
+/// Blocks that a multiprocessor holds at once. Zero if a block does not fit.
+int resident_blocks(const DeviceFacts& device, const Work& work);
+
+/// In microseconds. Infinite if a block does not fit or the grid is too large.
+double estimate(const DeviceFacts& device, const Work& work);
+
+}  // namespace convolt

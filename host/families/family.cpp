@@ -1,0 +1,46 @@
+#include "host/families/family.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "host/shape/error.hpp"
+
+namespace convolt {
+
+using Proposer = void(const Problem&, const DeviceFacts&, Candidates&);
+Proposer propose_igemm;
+Proposer propose_pool;
+
+std::span<const Family> families() {
+  static constexpr Family table[] = {
+      {.name = "igemm", .propose = propose_igemm, .fuses_pools = true},
+      {.name = "pool", .propose = propose_pool},
+  };
+  return table;
+}
+
+void require_family(std::string_view name) {
+  if (name.empty() || std::ranges::count(families(), name, &Family::name) != 0) return;
+  std::string known;
+  for (const Family& family : families())
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.name);
+  refuse("unknown family '{}'; choose from {}", name, known);
+}
+
+Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std::string_view preferred) {
+  Candidates candidates;
+  for (const Family& family : families()) {
+    if (!family.is_default && family.name != preferred) continue;
+    if (problem.pool.size() > 1 && !family.fuses_pools) continue;
+    const std::size_t first = candidates.size();
+    family.propose(problem, device, candidates);
+    for (Candidate& candidate : std::span(candidates).subspan(first)) candidate.family = family.name;
+  }
+  std::erase_if(candidates, [](const Candidate& candidate) { return std::isinf(candidate.cost); });
+  std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) {
+    return std::pair(candidate.family != preferred, candidate.cost);
+  });
+  return candidates;
+}
+
+}  // namespace convolt

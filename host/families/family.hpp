@@ -1,0 +1,42 @@
+// A family is one kernel file and one host file, and one row of the table in family.cpp.
+#pragma once
+
+#include <functional>
+
+#include "host/families/call.hpp"
+#include "host/families/cost.hpp"
+#include "host/families/problem.hpp"
+
+namespace convolt {
+
+/// One way to run a problem.
+struct Candidate {
+  std::string variant;  ///< Tells it from the family's others. Tuned choices are stored by it.
+  double cost = 0;      ///< From `estimate`.
+  /// Only the chosen candidate is built. It may refer to the Problem.
+  std::function<Call()> build;
+  std::string_view family;
+
+  std::string name() const { return std::string(family) + " " + variant; }
+};
+
+using Candidates = std::vector<Candidate>;
+
+struct Family {
+  std::string_view name;
+  /// Adds its candidates, if it serves the problem.
+  void (*propose)(const Problem& problem, const DeviceFacts& device, Candidates& candidates);
+  bool fuses_pools = false;
+  /// If not, it runs only when asked for by name.
+  bool is_default = true;
+};
+
+std::span<const Family> families();
+
+/// Throws InputError, listing the families, unless `name` is empty or names one.
+void require_family(std::string_view name);
+
+/// The candidates that fit the device, the cheapest first; those of `preferred` come before all others.
+Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std::string_view preferred = {});
+
+}  // namespace convolt

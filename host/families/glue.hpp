@@ -1,0 +1,24 @@
+// The generic kernels between layers. Each has one way to run, so they are no families.
+#pragma once
+
+#include "convolt/device.hpp"
+#include "host/families/call.hpp"
+#include "host/families/view.hpp"
+#include "host/shape/graph.hpp"
+
+namespace convolt {
+
+/// The operands arrive in `Pointers::operands`.
+Call map_call(const op::Map& map, const View& y, std::span<const View> operands, const DeviceFacts& device);
+
+Call resample_call(const op::Resample& resample, const View& y, const View& x);
+
+/// Packs the filter `w`, which arrives in `Pointers::x`.
+Call pack_call(const Packing& packing, const op::Conv& conv, const View& w);
+
+Offset packed_bytes(const Packing& packing);
+
+/// Whether `w` already lies in memory as the packing would leave it.
+bool is_packed(const Packing& packing, const op::Conv& conv, const View& w);
+
+}  // namespace convolt

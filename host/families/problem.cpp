@@ -1,0 +1,143 @@
+#include "host/families/problem.hpp"
+
+#include <bit>
+
+#include "host/shape/error.hpp"
+
+namespace convolt {
+namespace {
+
+/// Kernels hold channels and windows in 32 bits.
+int narrow(std::int64_t value, std::string_view what) {
+  constexpr std::int64_t limit = std::int64_t{1} << 30;
+  if (std::abs(value) > limit) refuse("{} is {}, and the GPU kernels take at most 2^30", what, value);
+  return static_cast<int>(value);
+}
+
+/// A stride that follows from the channel count is compiled in, and one that follows from sizes is not.
+TensorConfig tensor_config(const View& view, const Strides& strides) {
+  const Offset pixels = element_count({view.shape.begin() + 2, view.shape.end()});
+  const View merged{{view.shape[0], view.shape[1], pixels},
+                    {strides.batch, strides.channel, strides.pixel},
+                    view.type,
+                    view.alignment};
+  const auto unless_plain = [](Offset stride) { return stride == 0 || stride == 1 ? stride : at_run_time; };
+  const bool channels_last = strides.channel == 1;
+  const bool same_for_all = strides.batch == 0 && strides.pixel == 0;
+  return {.type = view.type,
+          .strides = {same_for_all ? 0 : at_run_time, unless_plain(strides.channel),
+                      channels_last && strides.pixel >= 0 ? strides.pixel : unless_plain(strides.pixel)},
+          .vector = merged.vector_along(channels_last ? 1 : 2)};
+}
+
+/// The strides of an input or output. Those of unit axes are made up to fit its layout.
+Strides activation_strides(const View& view, Layout layout) {
+  Strides strides = layer_strides(view).value();
+  const Offset pixels = element_count({view.shape.begin() + 2, view.shape.end()});
+  if (view.shape[1] == 1) strides.channel = layout == nhwc ? 1 : pixels;
+  if (pixels == 1) strides.pixel = view.shape[1];
+  return strides;
+}
+
+const Window& window_of(const Operation& operation) {
+  return operation.conv() ? operation.conv()->window : operation.pool()->window;
+}
+
+double bytes_of(const View& view) {
+  double bytes = bytes_of(view.type);
+  for (int axis = 0; axis < view.rank(); ++axis)
+    bytes *= view.strides[axis] == 0 ? 1 : static_cast<double>(view.shape[axis]);
+  return bytes;
+}
+
+}  // namespace
+
+Problem::Problem(Operation placed, const View& x, const View& y, const Expression& epilogue,
+                 std::span<const View> operands, FusedPool fused)
+    : operation(std::move(placed)), pool(fused) {
+  operation.x_layout = layer_layout(x).value();
+  operation.y_layout = layer_layout(y).value();
+  const op::Conv* conv = operation.conv();
+  const bool adaptive = !conv && operation.pool()->adaptive;
+
+  layer.math = operation.dtype == f32 ? Math::split : operation.dtype == tf32 ? Math::tf32 : Math::native;
+  layer.rank = x.rank() - 2;
+  layer.groups = narrow(conv ? conv->groups : x.shape[1], "the number of groups");
+  layer.channels = narrow(x.shape[1], "the number of input channels") / layer.groups;
+  layer.filters = narrow(operation.y[1], "the number of output channels") / layer.groups;
+  layer.transposed = conv && conv->transposed;
+
+  const Extents in = spatial_extents(operation.x);
+  const Extents out = spatial_extents(operation.y);
+  Offset largest = greater(x.span(), greater(y.span(), element_count(operation.y)));
+  Offset depth = round_up(layer.channels, 8);
+  double padded_pixels = 1;
+  double touched = 1;
+  for (int a = 0; a < 3; ++a) {
+    const Axis axis = adaptive ? Axis{} : window_of(operation)[a];
+    narrow(axis.extent(), "the extent of the window");
+    narrow(depth *= axis.kernel, "the size of one filter or window");
+    const Offset last = layer.transposed ? (out[a] - 1 + axis.pad_begin) / axis.stride
+                                         : (out[a] - 1) * axis.stride + axis.extent() - 1 - axis.pad_begin;
+    const bool clipped_at_start =
+        layer.transposed ? axis.extent() - axis.pad_begin > axis.stride : axis.pad_begin > 0;
+    layer.axes[a] = {.kernel = static_cast<int>(axis.kernel),
+                     .stride = narrow(axis.stride, "the stride"),
+                     .dilation = axis.kernel == 1 ? 1 : static_cast<int>(axis.dilation),
+                     .pad = narrow(axis.pad_begin, "the padding"),
+                     .clipped = !adaptive && (clipped_at_start || last >= in[a] ||
+                                              (layer.transposed && out[a] % axis.stride != 0))};
+    args.in[a] = in[a];
+    args.out[a] = out[a];
+    padded_pixels *= static_cast<double>(greater(in[a], last) + axis.extent() + std::abs(axis.pad_begin));
+    if (adaptive)
+      largest = greater(largest, static_cast<Offset>(lesser(
+                                     1e18, static_cast<double>(in[a] + 1) * static_cast<double>(out[a]))));
+    if (!adaptive && !layer.transposed)
+      touched *= lesser(1.0, static_cast<double>(axis.kernel) / static_cast<double>(axis.stride));
+  }
+
+  args.batch = x.shape[0];
+  args.x = activation_strides(x, operation.x_layout);
+  args.y = activation_strides(y, operation.y_layout);
+  layer.x = tensor_config(x, args.x);
+  layer.y = tensor_config(y, args.y);
+  traffic_bytes = bytes_of(x) * touched + bytes_of(y);
+  if (conv) traffic_bytes += static_cast<double>(element_count(operation.w)) * bytes_of(x.type);
+
+  layer.epilogue.expression = to_static(epilogue);
+  for (const View& view : operands) {
+    const int i = layer.epilogue.operand_count++;
+    args.operands[i] = layer_strides(view).value();
+    layer.epilogue.operands[i] = tensor_config(view, args.operands[i]);
+    largest = greater(largest, view.span());
+    traffic_bytes += bytes_of(view);
+  }
+  layer.wide = needs_wide_index(largest) || padded_pixels >= 0x1p31;
+}
+
+PoolRule pool_rule(const op::Pool& pool) {
+  PoolRule rule{.average = pool.mode != op::Pool::Mode::max,
+                .counts_padding = pool.mode == op::Pool::Mode::average_with_padding,
+                .adaptive = pool.adaptive,
+                .divisor = narrow(pool.divisor, "the divisor")};
+  if (rule.counts_padding && !pool.adaptive) {
+    for (int a = 0; a < 3; ++a) rule.pad_end[a] = narrow(pool.window[a].pad_end, "the padding");
+  }
+  return rule;
+}
+
+StaticExpression to_static(const Expression& expression) {
+  if (std::ssize(expression.steps()) > max_steps) {
+    refuse("an element-wise expression has {} steps, and the GPU kernels take at most {}",
+           expression.steps().size(), max_steps);
+  }
+  StaticExpression result{};
+  for (const Expression::Step& step : expression.steps()) {
+    const int a = step.fn == Fn::constant ? std::bit_cast<int>(static_cast<float>(step.value)) : step.a;
+    result.steps[result.length++] = {step.fn, a, step.b, step.c};
+  }
+  return result;
+}
+
+}  // namespace convolt

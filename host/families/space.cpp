@@ -1,0 +1,88 @@
+#include "host/families/space.hpp"
+
+#include <algorithm>
+
+#include "host/families/problem.hpp"
+#include "host/shape/error.hpp"
+
+namespace convolt {
+namespace {
+
+Shape scaled(Shape strides, std::int64_t factor) {
+  for (std::int64_t& stride : strides) stride *= factor;
+  return strides;
+}
+
+}  // namespace
+
+Space::Space(std::vector<View> tensors, const std::vector<int>& roles, int lead)
+    : tensors_(std::move(tensors)) {
+  for (const int a : axis_order(tensors_[lead])) {
+    Axis axis{tensors_[lead].shape[a], roles[a], {}};
+    if (axis.size == 1 && axis.role == 0) continue;
+    for (const View& view : tensors_) axis.strides.push_back(view.strides[a]);
+    if (!axes.empty() && axes.back().role == axis.role &&
+        axes.back().strides == scaled(axis.strides, axis.size)) {
+      axis.size *= axes.back().size;
+      axes.pop_back();
+    }
+    axes.push_back(std::move(axis));
+  }
+  if (axes.empty()) axes.push_back({1, 0, Shape(tensors_.size(), 0)});
+  if (rank() > max_rank) {
+    refuse("a tensor of shape {} has {} axes that do not merge, and the GPU kernels take at most {}",
+           to_string(tensors_[lead].shape), rank(), max_rank);
+  }
+}
+
+void Space::set_run(int axis, int longest) {
+  run_axis_ = axis;
+  run_ = power_of_two_in(axes[axis].size, longest);
+}
+
+void Space::interleave_transposed() {
+  for (std::size_t t = 0; t < tensors_.size() && rank() < max_rank; ++t) {
+    const auto contiguous =
+        std::ranges::find_if(axes, [&](const Axis& axis) { return axis.strides[t] == 1; });
+    if (std::abs(axes.back().strides[t]) <= 1 || contiguous == axes.end()) continue;
+    constexpr int sector_bytes = 32;
+    const int kept = power_of_two_in(axes.back().size, sector_bytes / bytes_of(tensors_[0].type));
+    const Axis outer{axes.back().size / kept, 0, scaled(axes.back().strides, kept)};
+    std::rotate(contiguous, contiguous + 1, axes.end() - 1);
+    axes.back().size = kept;
+    axes.insert(axes.end() - 2, outer);
+    run_axis_ = rank() - 1;
+    return;
+  }
+}
+
+SpaceConfig Space::config() const {
+  Offset largest = runs(0, rank()) * run_;
+  for (const View& view : tensors_) largest = greater(largest, view.span());
+  return {rank(), run_axis_, run_, needs_wide_index(largest)};
+}
+
+void Space::write_sizes(SpaceSizes& sizes) const {
+  for (int axis = 0; axis < rank(); ++axis) sizes[axis] = size_in_runs(axis);
+}
+
+SpaceTensor Space::tensor(int index, SpaceStrides& strides) const {
+  View view{.type = tensors_[index].type, .alignment = tensors_[index].alignment};
+  int varying = 0;
+  for (int axis = 0; axis < rank(); ++axis) {
+    strides[axis] = axes[axis].strides[index];
+    // An axis of size 1 is kept only if it is looked up, and may then move anywhere in this tensor.
+    view.shape.push_back(axis == run_axis_ ? run_ : 2);
+    view.strides.push_back(strides[axis]);
+    if (strides[axis] != 0) varying |= 1 << axis;
+  }
+  return {view.type, varying, strides[run_axis_] == 0 ? 0 : view.vector_along(run_axis_)};
+}
+
+Offset Space::runs(int first, int end) const {
+  Offset count = 1;
+  for (int axis = first; axis < end; ++axis) count *= size_in_runs(axis);
+  return count;
+}
+
+}  // namespace convolt

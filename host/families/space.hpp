@@ -1,0 +1,45 @@
+// Lays out the index space of a generic kernel.
+#pragma once
+
+#include "cuda/common/space.hpp"
+#include "host/families/view.hpp"
+
+namespace convolt {
+
+class Space {
+ public:
+  struct Axis {
+    std::int64_t size;
+    int role;       ///< Only axes of one role merge.
+    Shape strides;  ///< One for each tensor.
+  };
+
+  /// The tensors have one shape. Axes go in the memory order of `tensors[lead]`, merged where all allow it;
+  /// those of size 1 and role 0 are dropped.
+  Space(std::vector<View> tensors, const std::vector<int>& roles, int lead);
+
+  /// Takes runs of up to `longest` elements along `axis`.
+  void set_run(int axis, int longest);
+
+  /// Where some tensor is contiguous along another axis than the run's, has neighbouring threads follow that
+  /// one, so that both use whole sectors. The run axis must be the last.
+  void interleave_transposed();
+
+  SpaceConfig config() const;
+  void write_sizes(SpaceSizes& sizes) const;
+  SpaceTensor tensor(int index, SpaceStrides& strides) const;
+  /// Runs on the axes from `first` up to `end`.
+  Offset runs(int first, int end) const;
+  int rank() const { return static_cast<int>(axes.size()); }
+
+  std::vector<Axis> axes;
+
+ private:
+  std::int64_t size_in_runs(int axis) const { return axes[axis].size / (axis == run_axis_ ? run_ : 1); }
+
+  std::vector<View> tensors_;
+  int run_axis_ = 0;
+  int run_ = 1;
+};
+
+}  // namespace convolt

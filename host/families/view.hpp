@@ -1,0 +1,49 @@
+// Tensors in memory, as the planner hands them to families.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "convolt/types.hpp"
+#include "cuda/common/layer.hpp"
+
+namespace convolt {
+
+constexpr Storage stored_as(DType dtype) {
+  return dtype == f16 ? Storage::f16 : dtype == bf16 ? Storage::bf16 : Storage::f32;
+}
+
+struct View {
+  Shape shape;
+  Shape strides;  ///< In elements. That of an axis of size 1 means nothing.
+  Storage type = Storage::f32;
+  int alignment = chunk_bytes;  ///< Of the first element, in bytes.
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  /// Elements from the lowest address to the highest.
+  Offset span() const;
+  /// With the rank and sizes of `full`, and a stride of zero wherever it has size 1.
+  View broadcast_to(const Shape& full) const;
+  /// The most elements along `axis` that one access can take, anywhere in the tensor.
+  int vector_along(int axis) const;
+};
+
+/// The strides of a tensor with no gaps whose axes lie in `order`, the outermost first.
+Shape dense_strides(const Shape& shape, std::span<const int> order);
+
+/// The order in memory of the axes of [batch, channels, spatial...].
+std::vector<int> axis_order(int rank, Layout layout);
+
+/// The order in memory of a view's axes.
+std::vector<int> axis_order(const View& view);
+
+/// The strides that show the same memory in another shape, if there are any.
+std::optional<Shape> reshaped_strides(const View& view, const Shape& shape);
+
+/// The strides of [batch, channels, spatial...], if its spatial axes merge into one.
+std::optional<Strides> layer_strides(const View& view);
+
+/// The layout in which a convolution or pool can read or write a view in place, if there is one.
+std::optional<Layout> layer_layout(const View& view);
+
+}  // namespace convolt

@@ -1,0 +1,57 @@
+#include "host/plan/analysis.hpp"
+
+#include <algorithm>
+
+namespace convolt {
+namespace {
+
+/// An epilogue's operand has one stride for all spatial axes, so it has them all or none.
+bool suits_epilogue(const Shape& operand, const Shape& full) {
+  const auto spatial = std::min(std::ssize(operand), std::ssize(full) - 2);
+  const Shape sizes(operand.end() - spatial, operand.end());
+  return element_count(sizes) == 1 || element_count(sizes) == element_count({full.begin() + 2, full.end()});
+}
+
+}  // namespace
+
+std::vector<bool> constant_nodes(const Graph& graph) {
+  std::vector<bool> constant;
+  for (const Node& node : graph.nodes) {
+    constant.push_back(!node.as<op::Input>() &&
+                       std::ranges::all_of(node.inputs, [&](NodeId id) { return constant[id]; }));
+  }
+  return constant;
+}
+
+std::vector<int> reader_counts(const Graph& graph) {
+  std::vector<int> counts(graph.size());
+  std::vector<NodeId> last_reader(graph.size(), no_node);
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    for (const NodeId input : graph[id].inputs) {
+      if (last_reader[input] != id) ++counts[input];
+      last_reader[input] = id;
+    }
+  }
+  for (const Graph::Port& output : graph.outputs) ++counts[output.node];
+  return counts;
+}
+
+NodeId epilogue_head(const Graph& graph, const Node& node, const std::vector<int>& readers,
+                     const std::vector<bool>& constant) {
+  if (!as_elementwise(node)) return no_node;
+  NodeId head = no_node;
+  for (const NodeId id : node.inputs) {
+    if (is_window_op(graph[id]) && !constant[id] && readers[id] == 1 && graph[id].shape == node.shape)
+      head = std::max(head, id);
+  }
+  const auto suits = [&](NodeId id) { return suits_epilogue(graph[id].shape, node.shape); };
+  return head != no_node && std::ranges::all_of(node.inputs, suits) ? head : no_node;
+}
+
+std::vector<int> inverse_order(const std::vector<int>& order) {
+  std::vector<int> inverse(order.size());
+  for (int axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;
+  return inverse;
+}
+
+}  // namespace convolt

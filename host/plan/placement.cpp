@@ -1,0 +1,155 @@
+#include "host/plan/placement.hpp"
+
+#include <algorithm>
+
+#include "host/io/strided.hpp"
+
+namespace convolt {
+namespace {
+
+Placement permuted(const Placement& from, const std::vector<int>& order) {
+  return from.part(0, reordered(from.view.shape, order), reordered(from.view.strides, order));
+}
+
+/// The node as a view of its input, if it is one.
+std::optional<Placement> view_of(const Node& node, const std::vector<Placement>& placed) {
+  if (node.inputs.empty()) return std::nullopt;
+  const Placement& from = placed[node.inputs[0]];
+  if (const auto* permute = node.as<op::Permute>()) return permuted(from, permute->order);
+  if (node.as<op::Reshape>()) return from.reshaped(node.shape);
+  const auto* slice = node.as<op::Slice>();
+  if (!slice) return std::nullopt;
+  Offset distance = 0;
+  Shape strides = from.view.strides;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) {
+    distance += slice->start[axis] * strides[axis];
+    if (node.shape[axis] > 1) strides[axis] *= slice->step[axis];
+  }
+  return from.part(distance, node.shape, std::move(strides));
+}
+
+class Placer {
+ public:
+  Placer(const Graph& graph, Placements& result, Storage type)
+      : graph_(graph), result_(result), placed_(result.of_node), type_(type), wanted_(graph.size()) {}
+
+  void place_forwards() {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (graph_[id].as<op::Input>()) continue;
+      std::optional<Placement> view = view_of(graph_[id], placed_);
+      placed_[id] = view                                         ? std::move(*view)
+                    : wanted_[id] && can_write(id, *wanted_[id]) ? *wanted_[id]
+                                                                 : own_buffer(id);
+    }
+  }
+
+  /// Passes the places of outputs and of concatenations' parts up to the nodes that can write there.
+  void pass_wishes_backwards() {
+    for (std::size_t i = 0; i < graph_.outputs.size(); ++i)
+      wish(graph_.outputs[i].node, result_.of_output[i]);
+    for (NodeId id = graph_.size() - 1; id >= 0; --id) {
+      const Node& node = graph_[id];
+      if (node.as<op::Concat>() && !result_.constant[id]) {
+        wish(id, placed_[id]);
+        const std::vector<Placement> parts = Placements::parts_of(graph_, id, *wanted_[id]);
+        for (std::size_t i = 0; i < parts.size(); ++i) wish(node.inputs[i], parts[i]);
+      } else if (wanted_[id] && node.as<op::Permute>()) {
+        wish(node.inputs[0], permuted(*wanted_[id], inverse_order(node.as<op::Permute>()->order)));
+      } else if (wanted_[id] && node.as<op::Reshape>()) {
+        wish(node.inputs[0], wanted_[id]->reshaped(graph_[node.inputs[0]].shape));
+      }
+    }
+  }
+
+ private:
+  void wish(NodeId id, std::optional<Placement> place) {
+    if (!wanted_[id] && !result_.constant[id]) wanted_[id] = std::move(place);
+  }
+
+  bool can_write(NodeId id, const Placement& place) const {
+    const Node& node = graph_[id];
+    if (is_window_op(node) || result_.head[id] != no_node) return layer_layout(place.view).has_value();
+    return !node.as<op::Reshape>() || place.reshaped(graph_[node.inputs[0]].shape);
+  }
+
+  Placement dense(NodeId id, const std::vector<int>& order) const {
+    const Shape& shape = graph_[id].shape;
+    return {id, 0, {shape, dense_strides(shape, order), result_.constant[id] ? Storage::f32 : type_}};
+  }
+
+  Placement own_buffer(NodeId id) const {
+    const Node& node = graph_[result_.head[id] == no_node ? id : result_.head[id]];
+    const int rank = static_cast<int>(node.shape.size());
+    if (result_.constant[id]) return dense(id, axis_order(rank, nchw));
+    const View& first = placed_[node.inputs[0]].view;
+    if (node.as<op::Conv>()) return dense(id, axis_order(rank, nhwc));
+    if (node.as<op::Pool>()) return dense(id, axis_order(rank, layer_layout(first).value_or(nhwc)));
+    if (node.as<op::Reshape>()) {
+      // It has to copy. A channel shuffle should stay channels-last.
+      const Placement last = dense(id, axis_order(rank, nhwc));
+      const bool keeps_pixels =
+          rank > 2 && node.shape.back() == first.shape.back() && first.strides.back() != 1;
+      return keeps_pixels && can_write(id, last) ? last : dense(id, axis_order(rank, nchw));
+    }
+    const View& largest = placed_[std::ranges::max(node.inputs, {}, [&](NodeId input) {
+                            return std::pair(!result_.constant[input], element_count(graph_[input].shape));
+                          })].view;
+    return dense(id, largest.rank() == rank ? axis_order(largest) : axis_order(rank, nchw));
+  }
+
+  const Graph& graph_;
+  const Placements& result_;
+  std::vector<Placement>& placed_;
+  Storage type_;
+  std::vector<std::optional<Placement>> wanted_;
+};
+
+}  // namespace
+
+Placement Placement::part(Offset distance, Shape shape, Shape strides) const {
+  const int alignment = power_of_two_in(distance * bytes_of(view.type), view.alignment);
+  return {buffer, offset + distance, {std::move(shape), std::move(strides), view.type, alignment}};
+}
+
+std::optional<Placement> Placement::reshaped(const Shape& shape) const {
+  std::optional<Shape> strides = reshaped_strides(view, shape);
+  return strides ? std::optional(part(0, shape, std::move(*strides))) : std::nullopt;
+}
+
+bool Placement::coincides(const Placement& other) const {
+  return buffer == other.buffer && offset == other.offset &&
+         view.broadcast_to(view.shape).strides == other.view.broadcast_to(view.shape).strides;
+}
+
+std::vector<Placement> Placements::parts_of(const Graph& graph, NodeId concat, const Placement& whole) {
+  const int axis = graph[concat].as<op::Concat>()->axis;
+  std::vector<Placement> parts;
+  Offset start = 0;
+  for (const NodeId input : graph[concat].inputs) {
+    parts.push_back(whole.part(start * whole.view.strides[axis], graph[input].shape, whole.view.strides));
+    start += graph[input].shape[axis];
+  }
+  return parts;
+}
+
+Placements place(const Graph& graph, std::span<const View> inputs, std::span<const View> outputs,
+                 Storage type) {
+  Placements result{.of_node = std::vector<Placement>(graph.size()),
+                    .constant = constant_nodes(graph),
+                    .readers = reader_counts(graph)};
+  for (const Node& node : graph.nodes)
+    result.head.push_back(epilogue_head(graph, node, result.readers, result.constant));
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    result.of_node[graph.inputs[i].node] = {graph.inputs[i].node, 0, inputs[i]};
+  for (const View& view : outputs)
+    result.of_output.push_back({graph.size() + static_cast<int>(result.of_output.size()), 0, view});
+
+  // The first pass finds the order that each concatenation should have.
+  Placer placer(graph, result, type);
+  placer.place_forwards();
+  placer.pass_wishes_backwards();
+  placer.place_forwards();
+  return result;
+}
+
+}  // namespace convolt

@@ -1,0 +1,29 @@
+#include "host/plan/plan.hpp"
+
+#include "host/shape/trace.hpp"
+
+namespace convolt {
+
+Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose) {
+  Program program = make_program(graph, options, choose);
+  summary.arena = program.arena;
+  return Plan(std::make_shared<Plan::State>(
+      Plan::State{std::move(summary), std::move(graph), std::move(options), std::move(program)}));
+}
+
+Plan plan(const Network& network, const std::vector<Shape>& inputs, const PlanOptions& options) {
+  Trace traced = trace(network, inputs, options.dtype);
+  return make_plan(std::move(traced.summary), std::move(traced.graph), options);
+}
+
+Plan plan(const Network& network, const Shape& input, const PlanOptions& options) {
+  return plan(network, std::vector<Shape>{input}, options);
+}
+
+const Summary& Plan::summary() const { return state_->summary; }
+const std::vector<Port>& Plan::inputs() const { return state_->program.inputs; }
+const std::vector<Port>& Plan::outputs() const { return state_->program.outputs; }
+const Arena& Plan::arena() const { return state_->program.arena; }
+int Plan::launches() const { return static_cast<int>(state_->program.launches.size()); }
+
+}  // namespace convolt

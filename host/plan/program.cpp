@@ -1,0 +1,152 @@
+#include "host/plan/program.hpp"
+
+#include <algorithm>
+#include <bit>
+
+#include "host/families/family.hpp"
+#include "host/plan/arena.hpp"
+#include "host/plan/lower.hpp"
+#include "host/plan/rewrites.hpp"
+#include "host/shape/error.hpp"
+
+namespace convolt {
+namespace {
+
+/// An input or output whose channel axis is where `model_order` says.
+View port_view(const Shape& shape, Layout model_order, Layout layout, const PlanOptions& options) {
+  const int rank = static_cast<int>(shape.size());
+  std::vector<int> order = axis_order(rank, layout == model_order ? nchw : nhwc);
+  if (model_order == nhwc) order = inverse_order(order);
+  const int alignment = options.alignment;
+  if (!std::has_single_bit(static_cast<unsigned>(alignment)) || alignment < element_bytes(options.dtype)) {
+    refuse("the alignment must be a power of two and at least an element's {} bytes, not {}",
+           element_bytes(options.dtype), alignment);
+  }
+  return {shape, dense_strides(shape, order), stored_as(options.dtype), lesser(alignment, chunk_bytes)};
+}
+
+std::vector<View> port_views(const Graph& graph, const std::vector<Graph::Port>& ports, Layout layout,
+                             const PlanOptions& options) {
+  std::vector<View> views;
+  views.reserve(ports.size());
+  for (const Graph::Port& port : ports)
+    views.push_back(port_view(graph[port.node].shape, graph.axis_order, layout, options));
+  return views;
+}
+
+std::vector<Port> ports_of(const std::vector<Graph::Port>& ports, std::span<const View> views, DType dtype) {
+  std::vector<Port> result;
+  result.reserve(ports.size());
+  for (std::size_t i = 0; i < ports.size(); ++i)
+    result.push_back({{views[i].shape, dtype, views[i].strides}, ports[i].name});
+  return result;
+}
+
+template <class AnyLaunch, class Visit>
+void for_each_address(AnyLaunch& launch, const Visit& visit) {
+  for (auto* address : {&launch.y, &launch.x, &launch.w, &launch.workspace}) {
+    if (address->buffer >= 0) visit(*address);
+  }
+  for (auto& address : launch.operands) visit(address);
+}
+
+/// Keeps the inputs, the outputs and the buffers that some launch uses.
+void drop_unused_buffers(Program& program) {
+  std::vector<Buffer> kept;
+  std::vector<BufferId> moved(program.buffers.size(), -1);
+  const auto keep = [&](BufferId id) {
+    if (moved[id] < 0) {
+      moved[id] = static_cast<BufferId>(kept.size());
+      kept.push_back(program.buffers[id]);
+    }
+    return moved[id];
+  };
+  for (const Graph::Port& input : program.graph.inputs) keep(input.node);
+  for (int i = 0; i < std::ssize(program.outputs); ++i) keep(program.graph.size() + i);
+  for (auto* launches : {&program.setup, &program.launches}) {
+    for (Launch& launch : *launches)
+      for_each_address(launch, [&](Address& address) { address.buffer = keep(address.buffer); });
+  }
+  program.buffers = std::move(kept);
+}
+
+void lay_out_arena(Program& program) {
+  std::vector<ArenaBlock> blocks;
+  std::vector<int> block_of(program.buffers.size(), -1);
+  for (int time = 0; time < std::ssize(program.launches); ++time) {
+    const Launch& launch = program.launches[time];
+    for_each_address(launch, [&](const Address& address) {
+      const Buffer& buffer = program.buffers[address.buffer];
+      if (buffer.kind != Buffer::Kind::arena) return;
+      int& block = block_of[address.buffer];
+      if (block < 0) {
+        block = static_cast<int>(blocks.size());
+        blocks.push_back(
+            {launch.layer + (&address == &launch.workspace ? " (workspace)" : ""), buffer.bytes, time});
+      }
+      blocks[block].last = time;
+    });
+  }
+  program.arena = pack_arena(std::move(blocks));
+  for (std::size_t id = 0; id < block_of.size(); ++id) {
+    if (block_of[id] >= 0) program.buffers[id].offset = program.arena.blocks[block_of[id]].offset;
+  }
+}
+
+DeviceFacts device_of(const PlanOptions& options) {
+  return options.device ? *options.device : typical_device("sm_90");
+}
+
+}  // namespace
+
+std::vector<Address> Launch::addresses() const {
+  std::vector<Address> all;
+  for_each_address(*this, [&](const Address& address) { all.push_back(address); });
+  return all;
+}
+
+Program make_program(const Graph& graph, std::span<const View> inputs, std::span<const View> outputs,
+                     const PlanOptions& options, const Chooser& choose) {
+  require_family(options.family);
+  const bool channels_last = !inputs.empty() && inputs[0].rank() > 2 && layer_layout(inputs[0]) == nhwc;
+  Program program{.graph = rewrite(graph, channels_last ? nhwc : nchw),
+                  .device = device_of(options),
+                  .alignment = lesser(options.alignment, chunk_bytes),
+                  .inputs = ports_of(graph.inputs, inputs, options.dtype),
+                  .outputs = ports_of(graph.outputs, outputs, options.dtype)};
+  lower(program, place(program.graph, inputs, outputs, stored_as(options.dtype)), options, choose);
+  drop_unused_buffers(program);
+  lay_out_arena(program);
+  return program;
+}
+
+Program make_program(const Graph& graph, const PlanOptions& options, const Chooser& choose) {
+  const Layout layout = options.layout.value_or(graph.axis_order);
+  return make_program(graph, port_views(graph, graph.inputs, layout, options),
+                      port_views(graph, graph.outputs, options.output_layout.value_or(layout), options),
+                      options, choose);
+}
+
+Program make_program(const Operation& operation, PlanOptions options, const std::string& candidate) {
+  options.dtype = operation.dtype;
+  options.layout = operation.x_layout;
+  options.output_layout = operation.y_layout;
+  // Naming a candidate asks for its family by name.
+  if (!candidate.empty()) options.family = candidate.substr(0, candidate.find(' '));
+  return make_program(to_graph(operation), options, [&](const Operation&) { return candidate; });
+}
+
+std::vector<std::string> candidate_names(const Operation& operation, const PlanOptions& given) {
+  PlanOptions options = given;
+  options.dtype = operation.dtype;
+  require_family(options.family);
+  std::vector<std::string> names;
+  if (element_count(operation.y) == 0) return names;
+  const Problem problem(operation, port_view(operation.x, nchw, operation.x_layout, options),
+                        port_view(operation.y, nchw, operation.y_layout, options));
+  for (const Candidate& candidate : candidates_for(problem, device_of(options), options.family))
+    names.push_back(candidate.name());
+  return names;
+}
+
+}  // namespace convolt

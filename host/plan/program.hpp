@@ -1,0 +1,82 @@
+// A graph as launches over numbered buffers: all that the runtime needs, and all made without a GPU.
+#pragma once
+
+#include <functional>
+
+#include "convolt/arena.hpp"
+#include "convolt/plan_options.hpp"
+#include "convolt/tensor.hpp"
+#include "host/families/call.hpp"
+#include "host/plan/placement.hpp"
+#include "host/shape/operation.hpp"
+
+namespace convolt {
+
+struct Buffer {
+  enum class Kind {
+    input,     ///< `index` is its number among the graph's inputs.
+    output,    ///< Likewise.
+    arena,     ///< It lies at `offset` in the arena.
+    constant,  ///< The value of node `index`, as dense f32.
+    table,     ///< The `table` of launch `index`.
+    packed,    ///< What set-up launch `index` writes.
+  };
+
+  Kind kind = Kind::arena;
+  int index = 0;
+  Offset bytes = 0;
+  Offset offset = 0;
+};
+
+struct Address {
+  BufferId buffer = -1;  ///< Negative for none.
+  Offset bytes = 0;
+};
+
+struct Launch {
+  std::string layer;
+  Call call;
+  Address y;
+  Address x;
+  Address w;
+  Address workspace;
+  std::vector<Address> operands;
+
+  // For a convolution or pool:
+  std::optional<Operation> operation;
+  std::string candidate;                   ///< The name of the one that was chosen.
+  std::vector<std::string_view> families;  ///< Those that had one, the chosen first.
+
+  std::string_view family() const { return families.empty() ? call.kernel.name : families.front(); }
+  std::vector<Address> addresses() const;
+};
+
+struct Program {
+  Graph graph;  ///< After rewrites.
+  DeviceFacts device;
+  int alignment = 0;
+  std::vector<Port> inputs;
+  std::vector<Port> outputs;
+  std::vector<Buffer> buffers;  ///< Inputs and outputs first, in order. Then only those that a launch uses.
+  std::vector<Launch> setup;    ///< These run once, and pack the filters that are constant.
+  std::vector<Launch> launches;
+  Arena arena;
+  Offset counters = 0;  ///< The most that any launch needs.
+};
+
+/// Names the candidate to take for an operation. Where it names none that exists, the cost model decides.
+using Chooser = std::function<std::string(const Operation&)>;
+
+Program make_program(const Graph& graph, const PlanOptions& options, const Chooser& choose = {});
+
+/// For inputs and outputs with strides and alignments of their own. The options' layouts are not used.
+Program make_program(const Graph& graph, std::span<const View> inputs, std::span<const View> outputs,
+                     const PlanOptions& options, const Chooser& choose = {});
+
+/// One operation in its own type and layouts, with the candidate of that name, or else the default.
+Program make_program(const Operation& operation, PlanOptions options, const std::string& candidate = {});
+
+/// The names of the candidates for an operation on its own, the default first.
+std::vector<std::string> candidate_names(const Operation& operation, const PlanOptions& options);
+
+}  // namespace convolt

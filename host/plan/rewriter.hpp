@@ -1,0 +1,34 @@
+// Copies a graph node by node, so that a pass can put other nodes in place of some.
+#pragma once
+
+#include <functional>
+
+#include "host/plan/analysis.hpp"
+
+namespace convolt {
+
+class Rewriter {
+ public:
+  /// `replace` gets each node with its inputs already in the new graph, and returns what stands for it there.
+  /// Nodes that no output needs are dropped afterwards.
+  static Graph run(const Graph& graph, const std::function<NodeId(Rewriter&, Node)>& replace);
+
+  /// Valid until the next node is added.
+  const Node& operator[](NodeId id) const { return graph_[id]; }
+  bool is_constant(NodeId id) const { return constant_[id]; }
+
+  NodeId add(Node node);
+
+  /// These join with a view of the same kind below them, and add nothing where the two cancel.
+  NodeId permute(NodeId id, std::vector<int> order);
+  NodeId reshape(NodeId id, Shape shape);
+
+ private:
+  Graph graph_;
+  std::vector<bool> constant_;
+};
+
+/// Drops the nodes that no output needs, apart from inputs.
+Graph prune(Graph graph);
+
+}  // namespace convolt

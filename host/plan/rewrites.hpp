@@ -1,0 +1,32 @@
+// Passes that leave a graph's results as they are, up to rounding, and make it cheaper to run.
+#pragma once
+
+#include "host/shape/graph.hpp"
+
+namespace convolt {
+
+/// Zeros padded around a convolution's input become its own padding.
+Graph fold_zero_padding(const Graph& graph);
+
+/// Element-wise arithmetic moves ahead of the transposes and reshapes that part it from the node that it can
+/// be fused with. Views that then meet cancel.
+Graph hoist_maps(const Graph& graph);
+
+/// A bias followed by a batch norm becomes one scale and one shift. The scale stays out of the filter: in
+/// the epilogue it is free and exact, and the filter needs no pass over it on the host.
+Graph fold_batch_norm(const Graph& graph);
+
+/// A chain of Maps becomes one.
+Graph fuse_maps(Graph graph);
+
+/// A concatenation that starts with all the inputs of an earlier one starts with that one instead, so that
+/// both can share one buffer.
+Graph nest_concats(const Graph& graph);
+
+/// A linear layer after a flattened channels-last tensor has its weight reordered in place of that tensor.
+Graph flatten_in_place(const Graph& graph, Layout input_layout);
+
+/// All of them.
+Graph rewrite(const Graph& graph, Layout input_layout);
+
+}  // namespace convolt
