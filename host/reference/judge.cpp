@@ -1,0 +1,114 @@
+#include "host/reference/judge.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <random>
+
+#include "host/io/half.hpp"
+#include "host/reference/element.hpp"
+#include "host/reference/parallel.hpp"
+
+namespace convolt {
+namespace {
+
+std::int64_t products_per_output(const Operation& operation) {
+  if (operation.conv()) return std::max<std::int64_t>(1, element_count(operation.w) / operation.y[1]);
+  const Window& window = operation.pool()->window;
+  if (!operation.pool()->adaptive) return window[0].kernel * window[1].kernel * window[2].kernel;
+  return element_count(operation.x) / std::max<std::int64_t>(1, element_count(operation.y)) + 1;
+}
+
+std::vector<std::int64_t> indices_to_check(const Shape& shape, std::int64_t most) {
+  std::vector<std::int64_t> indices(std::min(element_count(shape), most));
+  std::iota(indices.begin(), indices.end(), 0);
+  if (element_count(shape) <= most) return indices;
+  std::mt19937_64 random(most);
+  for (std::int64_t& index : indices) {
+    index = 0;
+    for (const std::int64_t size : shape) {
+      const auto anywhere = static_cast<std::int64_t>(random() % size);
+      const std::uint64_t draw = random() % 6;
+      index = index * size + (draw == 0 ? 0 : draw == 1 ? size - 1 : anywhere);
+    }
+  }
+  return indices;
+}
+
+std::string position(std::int64_t index, const Shape& shape) {
+  std::string text;
+  for (auto size = shape.rbegin(); size != shape.rend(); index /= *size++)
+    text = fmt::format("[{}]{}", index % *size, text);
+  return text;
+}
+
+}  // namespace
+
+Judge::Judge(const Operation& operation, HostTensor x, HostTensor w, double budget) : operation_(operation) {
+  if (operation.conv() || operation.dtype != tf32) round_to(x.values, operation.dtype);
+  round_to(w.values, operation.dtype);
+  // Finding an element costs about as much as a few dozen products.
+  const std::int64_t cost = products_per_output(operation) + 32;
+  const std::vector<std::int64_t> indices =
+      indices_to_check(operation.y, std::max<std::int64_t>(256, static_cast<std::int64_t>(budget) / cost));
+  std::vector<Exact> exact(indices.size());
+  parallel_ranges(std::ssize(indices), cost, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i)
+      exact[i] = exact_element(operation, x.values.data(), w.values.data(), indices[i]);
+  });
+  for (std::size_t i = 0; i < exact.size(); ++i) {
+    const auto& [value, magnitude, running] = exact[i];
+    expected_.push_back({indices[i], value, magnitude});
+    const double plain_error = std::abs(running - value) / magnitude;
+    if (std::isfinite(plain_error)) relative_ = std::max(relative_, 2 * plain_error);
+  }
+}
+
+/// Half the spacing of the output type at `value`.
+double Judge::rounding(double value) const {
+  const int bits = operation_.dtype == f16 ? 11 : operation_.dtype == bf16 ? 8 : 24;
+  return std::ldexp(1.0, std::max(std::ilogb(value), operation_.dtype == f16 ? -14 : -126) - bits);
+}
+
+void Judge::compare(Verdict& verdict, std::int64_t index, float actual, double value, double allowed) const {
+  ++verdict.checked;
+  // A result that rounds to infinity must be that infinity, and a NaN must be a NaN.
+  const float stored = round_to(static_cast<float>(value), operation_.dtype == tf32 ? f32 : operation_.dtype);
+  if (actual == stored || (std::isnan(actual) && std::isnan(stored))) return;
+  const bool finite = std::isfinite(actual) && std::isfinite(value) && std::isfinite(allowed);
+  const double share = finite ? std::abs(actual - value) / allowed : std::numeric_limits<double>::infinity();
+  verdict.worst = std::max(verdict.worst, share);
+  if (share > 1 && verdict.wrong++ == 0) {
+    verdict.first_wrong = fmt::format("y{} is {}, and should be within {:.3g} of {}",
+                                      position(index, operation_.y), actual, allowed, value);
+  }
+}
+
+Judge::Verdict Judge::operator()(const HostTensor& y) const {
+  Verdict verdict;
+  for (const auto& [index, value, magnitude] : expected_) {
+    const double error = relative_ * magnitude;
+    // A maximum is one of its inputs, exactly.
+    compare(verdict, index, y.values.at(index), value,
+            magnitude == 0 ? 0 : error + rounding(std::abs(value) + error));
+  }
+  return verdict;
+}
+
+Judge::Verdict Judge::against(const HostTensor& y, const HostTensor& other, double slack) const {
+  double largest = 0;
+  for (const Expected& expected : expected_) largest = std::max(largest, expected.magnitude);
+  Verdict verdict;
+  for (std::int64_t index = 0; index < std::ssize(other.values); ++index) {
+    const double value = other.values[index];
+    const double error = (1 + slack) * relative_ * largest;
+    compare(verdict, index, y.values.at(index), value,
+            largest == 0 ? 0 : error + 2 * rounding(std::abs(value) + error));
+  }
+  return verdict;
+}
+
+}  // namespace convolt

@@ -1,0 +1,45 @@
+// Holds an operation's result against float64, element by element. docs/numbers.md states the bound.
+#pragma once
+
+#include "host/shape/operation.hpp"
+
+namespace convolt {
+
+/// The float64 results of an operation, or of a sample of them, with how far each may be off.
+class Judge {
+ public:
+  struct Verdict {
+    std::int64_t checked = 0;
+    std::int64_t wrong = 0;
+    double worst = 0;  ///< The largest error, as a share of what is allowed.
+    std::string first_wrong;
+
+    bool passed() const { return wrong == 0; }
+  };
+
+  /// `x` and `w` are row-major, and are rounded here as the GPU rounds them. An output that would take more
+  /// than `budget` products is sampled: a seeded choice, in which a third of the coordinates lie on a border.
+  Judge(const Operation& operation, HostTensor x, HostTensor w, double budget = 2e8);
+
+  Verdict operator()(const HostTensor& y) const;
+
+  /// Every element of `y` against that of another library. Either may be off by the bound, which is taken at
+  /// the largest magnitude in the sample and widened by `slack`.
+  Verdict against(const HostTensor& y, const HostTensor& other, double slack = 1) const;
+
+ private:
+  struct Expected {
+    std::int64_t index;
+    double value;
+    double magnitude;
+  };
+
+  void compare(Verdict& verdict, std::int64_t index, float actual, double value, double allowed) const;
+  double rounding(double value) const;
+
+  Operation operation_;
+  std::vector<Expected> expected_;
+  double relative_ = 0x1p-20;
+};
+
+}  // namespace convolt

@@ -1,0 +1,94 @@
+#include "host/runtime/cache.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "host/io/file.hpp"
+
+namespace convolt {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::size_t digest_length = 32;
+
+fs::path shelf_folder(Shelf shelf) {
+  const fs::path root = cache_folder();
+  return root.empty() ? root : root / (shelf == Shelf::kernels ? "kernels" : "tuning");
+}
+
+/// With the key in it, an entry under another's name counts as damaged too.
+std::string checksum(std::string_view key, std::string_view value) {
+  return digest(digest(key) + digest(value));
+}
+
+}  // namespace
+
+fs::path cache_folder() {
+  for (const auto& [variable, below] :
+       {std::pair{"CONVOLT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "convolt"}, {"HOME", ".cache/convolt"}}) {
+    const char* value = std::getenv(variable);
+    if (value && *value != '\0') return fs::path(value) / below;
+  }
+  return {};
+}
+
+std::string digest(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+std::optional<std::string> cache_read(Shelf shelf, std::string_view key) {
+  const fs::path folder = shelf_folder(shelf);
+  if (folder.empty()) return std::nullopt;
+  try {
+    const MappedFile file(folder / digest(key));
+    const std::string_view value = file.bytes().substr(std::min(digest_length, file.bytes().size()));
+    if (file.bytes().starts_with(checksum(key, value))) return std::string(value);
+    return std::nullopt;
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
+bool cache_write(Shelf shelf, std::string_view key, std::string_view value) {
+  const fs::path folder = shelf_folder(shelf);
+  if (folder.empty()) return false;
+  // Entries are code that will run, so the shelves are private to their owner.
+  std::error_code ignored;
+  fs::create_directories(folder.parent_path(), ignored);
+  mkdir(folder.c_str(), S_IRWXU);
+  try {
+    write_file(folder / digest(key), checksum(key, value).append(value));
+    return true;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+void trim_cache(std::uintmax_t bytes) {
+  std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(shelf_folder(Shelf::kernels), error); !error && entry != fs::end(entry);
+       entry.increment(error)) {
+    // Another process may remove an entry meanwhile, and a file of another name is not ours.
+    std::error_code gone;
+    const std::uintmax_t size = entry->file_size(gone);
+    const bool ours = entry->path().filename().string().size() >= digest_length;
+    if (!gone && ours) entries.emplace_back(entry->last_write_time(gone), size, entry->path());
+  }
+  std::ranges::sort(entries, std::greater{});
+  std::uintmax_t total = 0;
+  for (const auto& [time, size, path] : entries) {
+    total += size;
+    if (total > bytes) fs::remove(path, error);
+  }
+}
+
+}  // namespace convolt

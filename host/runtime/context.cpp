@@ -1,0 +1,117 @@
+#include "host/plan/arena.hpp"
+#include "host/runtime/bindings.hpp"
+#include "host/runtime/engine.hpp"
+#include "host/runtime/replay.hpp"
+#include "host/shape/error.hpp"
+
+namespace convolt {
+namespace {
+
+void require_arena(const Engine& engine, const void* arena, std::int64_t bytes) {
+  const std::int64_t needed = engine.plan().arena().bytes;
+  if (needed > (arena ? bytes : 0)) {
+    refuse("the arena has {} bytes, and this engine needs {}; take the size from engine.plan().arena().bytes",
+           arena ? bytes : 0, needed);
+  }
+  if (device_address(arena) % arena_alignment != 0)
+    refuse("the arena must be aligned to {} bytes", arena_alignment);
+}
+
+}  // namespace
+
+class Context::State {
+ public:
+  State(std::shared_ptr<const Engine::State> engine, char* arena, DeviceBuffer own_arena)
+      : engine_(std::move(engine)),
+        program_(engine_->program()),
+        own_arena_(std::move(own_arena)),
+        counters_(4 * program_.counters + arena_alignment, engine_->device),
+        memory_(engine_->memory()) {
+    const SetupScope scope(engine_->device);
+    const auto stream = make_stream(engine_->device);
+    CONVOLT_CUDA(cuMemsetD8Async, device_address(counters_.data()), 0, counters_.size(), stream.get());
+    CONVOLT_CUDA(cuStreamSynchronize, stream.get());
+    memory_.counters = reinterpret_cast<unsigned*>(counters_.data());
+    memory_.place_arena(program_, arena);
+
+    for (const auto* ports : {&program_.inputs, &program_.outputs}) {
+      for (const Port& port : *ports) extents_.push_back({port.name, nullptr, port.bytes()});
+    }
+    // The graph needs some address for each until the first run.
+    std::fill_n(memory_.buffers.begin(), extents_.size(), counters_.data());
+    extents_.push_back({"the arena", arena, program_.arena.bytes});
+    // Launching a graph costs the host about as much as two kernels.
+    if (program_.launches.size() > 2) replay_.emplace(program_, engine_->launcher, memory_, engine_->device);
+  }
+
+  void run(std::span<const Binding> inputs, std::span<const Binding> outputs, Stream stream) {
+    if (inputs.size() != program_.inputs.size() || outputs.size() != program_.outputs.size()) {
+      refuse("the plan has {} inputs and {} outputs, and {} and {} are given", program_.inputs.size(),
+             program_.outputs.size(), inputs.size(), outputs.size());
+    }
+    for (std::size_t i = 0; i < inputs.size(); ++i) bind(i, inputs[i], program_.inputs[i]);
+    for (std::size_t i = 0; i < outputs.size(); ++i) bind(inputs.size() + i, outputs[i], program_.outputs[i]);
+    for (std::size_t written = inputs.size(); written < extents_.size(); ++written) {
+      for (std::size_t other = 0; other < written; ++other) require_apart(extents_[written], extents_[other]);
+    }
+
+    const DeviceScope scope(engine_->device);
+    if (replay_ && !is_capturing(stream)) {
+      replay_->launch(memory_, stream);
+    } else {
+      engine_->launcher.enqueue(memory_, stream);
+    }
+  }
+
+ private:
+  void bind(std::size_t id, const Binding& binding, const Port& port) {
+    if (binding.tensor) {
+      require_spec(port.name, *binding.tensor, port);
+      if (binding.tensor->device != engine_->device) {
+        refuse("{} is on GPU {}, and the engine on GPU {}", port.name, binding.tensor->device,
+               engine_->device);
+      }
+    }
+    if (!binding.data && extents_[id].bytes > 0) refuse("{} is a null pointer", port.name);
+    const int alignment =
+        power_of_two_in(static_cast<Offset>(device_address(binding.data)), program_.alignment);
+    if (alignment < program_.alignment) {
+      refuse("{} is aligned to {} bytes, and the plan needs {}; plan with PlanOptions::alignment = {}",
+             port.name, alignment, program_.alignment, alignment);
+    }
+    extents_[id].begin = memory_.buffers[id] = static_cast<char*>(const_cast<void*>(binding.data));
+  }
+
+  std::shared_ptr<const Engine::State> engine_;
+  const Program& program_;
+  DeviceBuffer own_arena_;
+  DeviceBuffer counters_;
+  Memory memory_;
+  std::vector<Extent> extents_;  ///< Of the inputs, the outputs and the arena.
+  std::optional<Replay> replay_;
+};
+
+Context::Context(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Context::Context(Context&&) noexcept = default;
+Context& Context::operator=(Context&&) noexcept = default;
+Context::~Context() = default;
+
+void Context::run(std::span<const Binding> inputs, std::span<const Binding> outputs, Stream stream) {
+  state_->run(inputs, outputs, stream);
+}
+
+Context Engine::context() const { return context(DeviceBuffer(plan().arena().bytes, device())); }
+
+Context Engine::context(const DeviceBuffer& arena) const {
+  if (arena.size() > 0 && arena.device() != device())
+    refuse("the arena is on GPU {}, and the engine on GPU {}", arena.device(), device());
+  require_arena(*this, arena.data(), arena.size());
+  return Context(std::make_unique<Context::State>(state_, arena.data(), arena));
+}
+
+Context Engine::context(void* arena, std::int64_t bytes) const {
+  require_arena(*this, arena, bytes);
+  return Context(std::make_unique<Context::State>(state_, static_cast<char*>(arena), DeviceBuffer()));
+}
+
+}  // namespace convolt

@@ -1,0 +1,63 @@
+// The CUDA driver, in the primary contexts, where the runtime API and PyTorch keep their memory and streams.
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+
+#include "convolt/device.hpp"
+#include "host/runtime/library.hpp"
+
+/// Calls a function of the driver, and throws MachineError if it fails.
+#define CONVOLT_CUDA(function, ...) ::convolt::check_cuda(CONVOLT_TRY_CUDA(function, __VA_ARGS__), #function)
+
+/// Calls it and gives its result.
+#define CONVOLT_TRY_CUDA(function, ...) CONVOLT_SYMBOL(::convolt::driver(), function)(__VA_ARGS__)
+
+namespace convolt {
+
+/// Initialised. Throws MachineError if there is no driver, no GPU, or too old a driver.
+const Library& driver();
+
+void check_cuda(CUresult result, const char* function);
+
+inline CUdeviceptr device_address(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+/// Makes a device's primary context current while it lives.
+class DeviceScope {
+ public:
+  explicit DeviceScope(int device);
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+};
+
+/// Also lets this thread allocate and load modules while a stream is being captured.
+class SetupScope : DeviceScope {
+ public:
+  explicit SetupScope(int device);
+  ~SetupScope();
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// Owns something of the driver's. `release` runs in its device's context. Failures there are dropped: after
+/// a fault or at exit the driver has freed everything already.
+template <class Handle, class Release>
+std::shared_ptr<Handle> owned(Handle* handle, int device, Release release) {
+  return {handle, [=](Handle* old) noexcept {
+            try {
+              const SetupScope scope(device);
+              release(old);
+            } catch (...) {  // NOLINT(bugprone-empty-catch): see above.
+            }
+          }};
+}
+
+/// A stream that does not wait for the default one.
+std::shared_ptr<CUstream_st> make_stream(int device);
+
+bool is_capturing(Stream stream);
+
+}  // namespace convolt

@@ -1,0 +1,225 @@
+#include "convolt/functions.hpp"
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "host/plan/arena.hpp"
+#include "host/runtime/bindings.hpp"
+#include "host/runtime/choices.hpp"
+#include "host/runtime/launcher.hpp"
+#include "host/shape/error.hpp"
+#include "host/shape/single_op.hpp"
+
+namespace convolt {
+namespace {
+
+/// The inputs of a call, then its output.
+using Tensors = std::span<const TensorRef* const>;
+
+int alignment_of(const TensorRef& tensor) {
+  return power_of_two_in(static_cast<Offset>(device_address(tensor.data)), chunk_bytes);
+}
+
+/// All that a call's program depends on, as bytes.
+class Key {
+ public:
+  explicit Key(Tensors tensors) {
+    bytes.reserve(1024);
+    add(std::ssize(tensors));
+    for (const TensorRef* tensor : tensors) {
+      add(tensor->shape, tensor->strides, static_cast<int>(tensor->dtype), tensor->device,
+          alignment_of(*tensor));
+    }
+  }
+
+  template <class... Values>
+  void add(const Values&... values) {
+    (append(values), ...);
+  }
+
+  std::string bytes;
+
+ private:
+  void append(std::int64_t value) { bytes.append(reinterpret_cast<const char*>(&value), sizeof value); }
+  void append(const Shape& values) {
+    append(std::ssize(values));
+    bytes.append(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(std::int64_t));
+  }
+};
+
+View view_of(const std::string& name, const TensorRef& tensor, const TensorRef& x) {
+  if (tensor.strides.size() != tensor.shape.size())
+    refuse("{} has shape {} and strides {}", name, to_string(tensor.shape), to_string(tensor.strides));
+  if (stored_as(tensor.dtype) != stored_as(x.dtype))
+    refuse("{} is {}, and x is {}", name, to_string(tensor.dtype), to_string(x.dtype));
+  if (tensor.device != x.device) refuse("{} is on GPU {}, and x on GPU {}", name, tensor.device, x.device);
+  if (alignment_of(tensor) < element_bytes(x.dtype)) refuse("{} is not aligned to its elements", name);
+  if (std::ranges::any_of(tensor.strides, [](std::int64_t stride) { return stride < 0; }))
+    refuse("{} has a negative stride", name);
+  return {tensor.shape, tensor.strides, stored_as(x.dtype), alignment_of(tensor)};
+}
+
+Program program_for(const Graph& graph, Tensors tensors) {
+  const TensorRef& x = *tensors.front();
+  const Shape& needed = graph[graph.outputs[0].node].shape;
+  if (tensors.back()->shape != needed)
+    refuse("y must be {}, and is {}", to_string(needed), to_string(tensors.back()->shape));
+  std::vector<View> inputs;
+  for (const Graph::Port& port : graph.inputs)
+    inputs.push_back(view_of(port.name, *tensors[inputs.size()], x));
+  const View y = view_of("y", *tensors.back(), x);
+  const DeviceFacts facts = device_facts(x.device);
+  return make_program(graph, inputs, {&y, 1}, {.dtype = x.dtype, .device = facts}, remembered_choices(facts));
+}
+
+/// The driver's own pool gives its memory back at every synchronisation, which makes the next call slow.
+CUmemoryPool scratch_pool(int device) {
+  static std::mutex mutex;
+  static std::map<int, CUmemoryPool> pools;
+  const std::lock_guard lock(mutex);
+  CUmemoryPool& pool = pools[device];
+  if (!pool) {
+    const SetupScope scope(device);
+    const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                    .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
+    CONVOLT_CUDA(cuMemPoolCreate, &pool, &properties);
+    cuuint64_t kept_bytes = 128 << 20;
+    CONVOLT_CUDA(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes);
+  }
+  return pool;
+}
+
+class Prepared {
+ public:
+  Prepared(const Graph& graph, Tensors tensors)
+      : device_(tensors[0]->device),
+        program_(program_for(graph, tensors)),
+        launcher_(program_, device_),
+        counters_at_(round_up(program_.arena.bytes, arena_alignment)),
+        scratch_bytes_(counters_at_ + 4 * program_.counters),
+        pool_(scratch_bytes_ > 0 ? scratch_pool(device_) : nullptr) {
+    memory_.buffers.resize(program_.buffers.size());
+    for (const auto* ports : {&program_.inputs, &program_.outputs}) {
+      for (const Port& port : *ports) {
+        extents_.push_back(
+            {port.name, nullptr,
+             port.bytes() == 0 ? 0 : View{port.shape, port.strides}.span() * element_bytes(port.dtype)});
+      }
+    }
+  }
+
+  void run(Tensors tensors, Stream stream) {
+    for (std::size_t i = 0; i < tensors.size(); ++i) {
+      extents_[i].begin = memory_.buffers[i] = static_cast<char*>(tensors[i]->data);
+      if (!tensors[i]->data && extents_[i].bytes > 0) refuse("{} is a null pointer", extents_[i].name);
+    }
+    for (std::size_t i = 0; i + 1 < tensors.size(); ++i) require_apart(extents_.back(), extents_[i]);
+
+    const DeviceScope scope(device_);
+    if (scratch_bytes_ == 0) return launcher_.enqueue(memory_, stream);
+    CUdeviceptr address = 0;
+    CONVOLT_CUDA(cuMemAllocFromPoolAsync, &address, scratch_bytes_, pool_, stream);
+    const auto release = [stream](char* old) {
+      CONVOLT_TRY_CUDA(cuMemFreeAsync, device_address(old), stream);
+    };
+    const std::unique_ptr<char, decltype(release)> scratch(reinterpret_cast<char*>(address), release);
+    memory_.place_arena(program_, scratch.get());
+    memory_.counters = reinterpret_cast<unsigned*>(scratch.get() + counters_at_);
+    if (program_.counters > 0)
+      CONVOLT_CUDA(cuMemsetD32Async, address + counters_at_, 0, program_.counters, stream);
+    launcher_.enqueue(memory_, stream);
+  }
+
+ private:
+  int device_;
+  Program program_;
+  Launcher launcher_;
+  Offset counters_at_;
+  Offset scratch_bytes_;
+  CUmemoryPool pool_;
+  Memory memory_;
+  std::vector<Extent> extents_;
+};
+
+template <class MakeGraph>
+void run(const Key& key, Tensors tensors, Stream stream, const MakeGraph& make_graph) {
+  // Each thread has its own, so a call takes no lock. Starting afresh when it is full keeps memory flat.
+  constexpr std::size_t kept = 512;
+  thread_local std::unordered_map<std::string, Prepared> known;
+  auto found = known.find(key.bytes);
+  if (found == known.end()) {
+    if (known.size() == kept) known.clear();
+    found = known.try_emplace(key.bytes, make_graph(), tensors).first;
+  }
+  found->second.run(tensors, stream);
+}
+
+TensorSpec output_of(const Graph& graph, const TensorSpec& x) {
+  const bool channels_last = x.shape.size() > 2 && x.strides.size() == x.shape.size() && x.strides[1] == 1 &&
+                             x.strides != tensor_spec(x.shape).strides;
+  return tensor_spec(graph[graph.outputs[0].node].shape, x.dtype, channels_last ? nhwc : nchw);
+}
+
+Tensor allocating_conv(const TensorRef& x, const TensorRef& w, const TensorRef* bias,
+                       const ConvOptions& options, Stream stream) {
+  Tensor y(conv_output(x, w.shape, options), x.device);
+  conv_into(y, x, w, bias, options, stream);
+  return y;
+}
+
+}  // namespace
+
+TensorSpec conv_output(const TensorSpec& x, const Shape& w, const ConvOptions& options) {
+  return output_of(conv_graph(x.shape, w, false, options), x);
+}
+
+TensorSpec pool_output(const TensorSpec& x, const PoolOptions& options) {
+  return output_of(pool_graph(x.shape, options), x);
+}
+
+void conv_into(const TensorRef& y, const TensorRef& x, const TensorRef& w, const TensorRef* bias,
+               const ConvOptions& options, Stream stream) {
+  const TensorRef* const all[] = {&x, &w, bias ? bias : &y, &y};
+  const Tensors tensors(all, bias ? 4 : 3);
+  Key key(tensors);
+  const auto& [stride, padding, dilation, groups, same_padding, transposed, output_padding, relu] = options;
+  key.add(stride.values, padding.values, dilation.values, groups, same_padding, transposed,
+          output_padding.values, relu);
+  run(key, tensors, stream, [&] {
+    Graph graph = conv_graph(x.shape, w.shape, bias != nullptr, options);
+    if (bias && bias->shape != graph[graph.inputs[2].node].shape) {
+      refuse("bias must be {}, and is {}", to_string(graph[graph.inputs[2].node].shape),
+             to_string(bias->shape));
+    }
+    return graph;
+  });
+}
+
+void pool_into(const TensorRef& y, const TensorRef& x, const PoolOptions& options, Stream stream) {
+  const TensorRef* const tensors[] = {&x, &y};
+  Key key(tensors);
+  const auto& [kind, kernel, stride, padding, dilation, ceil_mode, count_include_pad, divisor, output_size] =
+      options;
+  key.add(static_cast<int>(kind), kernel.values, stride.values, padding.values, dilation.values, ceil_mode,
+          count_include_pad, divisor, output_size.values);
+  run(key, tensors, stream, [&] { return pool_graph(x.shape, options); });
+}
+
+Tensor conv(const TensorRef& x, const TensorRef& w, const ConvOptions& options, Stream stream) {
+  return allocating_conv(x, w, nullptr, options, stream);
+}
+
+Tensor conv(const TensorRef& x, const TensorRef& w, const TensorRef& bias, const ConvOptions& options,
+            Stream stream) {
+  return allocating_conv(x, w, &bias, options, stream);
+}
+
+Tensor pool(const TensorRef& x, const PoolOptions& options, Stream stream) {
+  Tensor y(pool_output(x, options), x.device);
+  pool_into(y, x, options, stream);
+  return y;
+}
+
+}  // namespace convolt

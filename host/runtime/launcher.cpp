@@ -1,0 +1,116 @@
+#include "host/runtime/launcher.hpp"
+
+#include <map>
+#include <mutex>
+
+#include "host/runtime/compiler.hpp"
+
+namespace convolt {
+namespace {
+
+CUfunction load(const Kernel& kernel, const Binary& binary) {
+  CUmodule module = nullptr;
+  CUfunction function = nullptr;
+  CONVOLT_CUDA(cuModuleLoadData, &module, binary.cubin.data());
+  CONVOLT_CUDA(cuModuleGetFunction, &function, module, entry_name(kernel).c_str());
+  CONVOLT_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+               kernel.shared_bytes);
+  return function;
+}
+
+}  // namespace
+
+void Memory::place_arena(const Program& program, char* arena) {
+  buffers.resize(program.buffers.size());
+  for (std::size_t id = 0; id < buffers.size(); ++id) {
+    if (program.buffers[id].kind == Buffer::Kind::arena) buffers[id] = arena + program.buffers[id].offset;
+  }
+}
+
+std::vector<CUfunction> load_kernels(std::span<const Kernel> kernels, int device) {
+  static std::mutex mutex;
+  static std::map<int, std::map<Kernel, CUfunction>> all;
+  std::unique_lock lock(mutex);
+  std::map<Kernel, CUfunction>& loaded = all[device];
+  std::vector<Kernel> missing;
+  for (const Kernel& kernel : kernels) {
+    if (!loaded.contains(kernel)) missing.push_back(kernel);
+  }
+  if (!missing.empty()) {
+    // Threads whose kernels are there need not wait for the compiler.
+    lock.unlock();
+    const std::vector<Binary> binaries = compile(missing, device_facts(device).arch);
+    const SetupScope scope(device);
+    lock.lock();
+    for (std::size_t i = 0; i < missing.size(); ++i) {
+      if (!loaded.contains(missing[i])) loaded.emplace(missing[i], load(missing[i], binaries[i]));
+    }
+  }
+  std::vector<CUfunction> functions;
+  functions.reserve(kernels.size());
+  for (const Kernel& kernel : kernels) functions.push_back(loaded.at(kernel));
+  return functions;
+}
+
+std::vector<Kernel> kernels_of(const Program& program) {
+  std::vector<Kernel> kernels;
+  for (const auto* launches : {&program.setup, &program.launches}) {
+    for (const Launch& launch : *launches) kernels.push_back(launch.call.kernel);
+  }
+  return kernels;
+}
+
+LaunchParameters::LaunchParameters(const Launch& launch, CUfunction function, const Memory& memory)
+    : call_(launch.call),
+      function_(function),
+      parameters_{&pointers_, const_cast<char*>(launch.call.args.data())} {
+  const auto at = [&](const Address& address) {
+    return address.buffer < 0 ? nullptr : memory.buffers[address.buffer] + address.bytes;
+  };
+  pointers_ = {at(launch.y), at(launch.x), at(launch.w), at(launch.workspace), memory.counters};
+  for (std::size_t i = 0; i < launch.operands.size(); ++i) pointers_.operands[i] = at(launch.operands[i]);
+}
+
+CUDA_KERNEL_NODE_PARAMS LaunchParameters::node() {
+  return {.func = function_,
+          .gridDimX = static_cast<unsigned>(call_.blocks),
+          .gridDimY = static_cast<unsigned>(call_.blocks_y),
+          .gridDimZ = 1,
+          .blockDimX = static_cast<unsigned>(call_.kernel.threads),
+          .blockDimY = 1,
+          .blockDimZ = 1,
+          .sharedMemBytes = static_cast<unsigned>(call_.kernel.shared_bytes),
+          .kernelParams = parameters_};
+}
+
+void LaunchParameters::launch(Stream stream, bool early) {
+  CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  overlap.value.programmaticStreamSerializationAllowed = 1;
+  const CUDA_KERNEL_NODE_PARAMS grid = node();
+  const CUlaunchConfig config{grid.gridDimX,  grid.gridDimY,  grid.gridDimZ,       grid.blockDimX,
+                              grid.blockDimY, grid.blockDimZ, grid.sharedMemBytes, stream,
+                              &overlap,       early ? 1U : 0U};
+  CONVOLT_CUDA(cuLaunchKernelEx, &config, function_, parameters_, nullptr);
+}
+
+Launcher::Launcher(const Program& program, int device)
+    : program_(&program), functions_(load_kernels(kernels_of(program), device)) {}
+
+LaunchParameters Launcher::setup(std::size_t index, const Memory& memory) const {
+  return {program_->setup[index], functions_[index], memory};
+}
+
+LaunchParameters Launcher::parameters(std::size_t index, const Memory& memory) const {
+  return {program_->launches[index], functions_[program_->setup.size() + index], memory};
+}
+
+void Launcher::enqueue(std::size_t index, const Memory& memory, Stream stream) const {
+  // What comes before the first launch is the caller's, and need not be a kernel.
+  parameters(index, memory).launch(stream, index > 0 && program_->device.arch >= 90);
+}
+
+void Launcher::enqueue(const Memory& memory, Stream stream) const {
+  for (std::size_t index = 0; index < program_->launches.size(); ++index) enqueue(index, memory, stream);
+}
+
+}  // namespace convolt

@@ -1,0 +1,20 @@
+#include "host/runtime/library.hpp"
+
+#include <dlfcn.h>
+
+#include "host/shape/error.hpp"
+
+namespace convolt {
+
+Library::Library(const std::string& file, std::string advice)
+    : handle_(dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL)), advice_(std::move(advice)) {
+  if (!handle_) lack("{} ({})", advice_, dlerror());
+}
+
+void* Library::symbol(const char* name) const {
+  void* found = dlsym(handle_, name);
+  if (!found) lack("{} (it has no {})", advice_, name);
+  return found;
+}
+
+}  // namespace convolt
