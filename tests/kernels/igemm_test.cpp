@@ -1,0 +1,111 @@
+#include <algorithm>
+#include <set>
+
+#include "tests/support/random_layers.hpp"
+
+namespace convolt::test {
+namespace {
+
+class IgemmModes : public testing::TestWithParam<std::tuple<DType, Layout>> {};
+
+TEST_P(IgemmModes, EqualsTheReferenceOnRandomConvolutions) {
+  const auto [dtype, layout] = GetParam();
+  Dice dice;
+  dice.each(static_cast<int>(dtype) * 2 + static_cast<int>(layout), 0, 1);
+  for (int i = 0; i < Dice::cases(6); ++i) {
+    const ConvDraw draw{dice.pick({1, 1, 2, 5}), dice.pick({1, 3, 6, 8, 20, 32}),
+                        dice.pick({1, 7, 12, 24, 40, 72}), i % 3 == 2};
+    Operation operation = random_conv(dice, draw, dtype, layout);
+    if (dice.chance(0.2)) operation.y_layout = layout == nchw ? nhwc : nchw;
+    const PlanOptions options{.alignment = dice.pick({16, 16, 16, element_bytes(dtype)})};
+    const std::vector<std::string> names = candidates_of("igemm", operation, options);
+    const std::string& name = names[dice.between(0, std::ssize(names) - 1)];
+    ASSERT_TRUE(is_exact(operation, name, options));
+    ASSERT_TRUE(contains_non_finites(operation, name, options));
+  }
+}
+
+TEST_P(IgemmModes, ReadsPointwiseLayersAtEachVectorWidth) {
+  const auto [dtype, layout] = GetParam();
+  for (const std::int64_t pixels : {72, 50}) {
+    const Operation operation =
+        conv_operation({3, pixels - 2, pixels}, {40, pixels - 2, 1}, {}, dtype, layout);
+    EXPECT_TRUE(is_exact(operation, candidates_of("igemm", operation).front()));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, IgemmModes,
+                         testing::Combine(testing::Values(f16, bf16, f32), testing::Values(nchw, nhwc)),
+                         [](const auto& info) {
+                           return std::string(to_string(std::get<0>(info.param))) + "_" +
+                                  std::string(to_string(std::get<1>(info.param)));
+                         });
+
+TEST(Igemm, EveryTilingIsExact) {
+  std::set<std::string> seen;
+  const Operation operations[] = {
+      conv_operation({2, 16, 12, 13}, {136, 16, 3, 3}, {.padding = 1}, f16, nhwc),
+      conv_operation({2, 16, 12, 13}, {12, 16, 3, 3}, {.padding = 1}, f16, nchw),
+      conv_operation({2, 16, 12, 13}, {5, 16, 3, 3}, {.padding = 1}, f32, nhwc),
+  };
+  for (const Operation& operation : operations) {
+    for (const std::string& name : candidates_of("igemm", operation)) {
+      if (seen.insert(name.substr(0, name.find(" parts"))).second) {
+        ASSERT_TRUE(is_exact(operation, name));
+      }
+    }
+  }
+  EXPECT_GE(seen.size(), 20);
+}
+
+TEST(Igemm, SplitsTheDepthOfASmallOutput) {
+  const Operation operation = conv_operation({1, 256, 5, 5}, {40, 256, 3, 3}, {.padding = 1}, f16, nhwc);
+  const std::vector<std::string> names = candidates_of("igemm", operation);
+  EXPECT_FALSE(names.front().ends_with("parts 1"));
+  const std::string tiling = names.front().substr(0, names.front().find("parts"));
+  for (const std::string& name : names) {
+    if (name.starts_with(tiling)) {
+      ASSERT_TRUE(is_exact(operation, name));
+    }
+  }
+}
+
+TEST(Igemm, SkipsTapsThatFallWhollyInPadding) {
+  const auto multiply_adds = [](std::int64_t dilation) {
+    const Operation operation = conv_operation({1, 32, 32, 32}, {32, 32, 3, 3},
+                                               {.padding = dilation, .dilation = dilation}, f16, nhwc);
+    const std::string name = "igemm 64x32x32 warps 4 stages 4 parts 1";
+    EXPECT_TRUE(is_exact(operation, name));
+    return is_simulated() ? count_run(make_program(operation, on_device(), name)).mma_multiply_adds : 0;
+  };
+  EXPECT_EQ(multiply_adds(16) * 3, multiply_adds(1) * 2);
+}
+
+TEST(Igemm, TransposedConvolutionMultipliesNoInsertedZero) {
+  const Operation operation = conv_operation({1, 32, 8, 8}, {32, 32, 4, 4},
+                                             {.stride = 2, .padding = 1, .transposed = true}, f16, nhwc);
+  const std::string name = "igemm 64x32x32 warps 4 stages 4 parts 1";
+  ASSERT_TRUE(is_exact(operation, name));
+  SKIP_ON_HARDWARE();
+  EXPECT_EQ(count_run(make_program(operation, on_device(), name)).mma_multiply_adds, 8 * 8 * 32 * 32 * 4 * 4);
+}
+
+TEST(Igemm, HasNoBankConflicts) {
+  SKIP_ON_HARDWARE();
+  for (const DType dtype : {f16, f32}) {
+    for (const auto& [layout, kernel] : {std::pair{nhwc, 3}, {nchw, 3}, {nchw, 1}}) {
+      const Operation operation =
+          conv_operation({1, 64, 16, 16}, {64, 64, kernel, kernel}, {.padding = kernel / 2}, dtype, layout);
+      const std::vector<std::string> names = candidates_of("igemm", operation);
+      const std::string name =
+          *std::ranges::find_if(names, [](const std::string& each) { return each.ends_with("parts 1"); });
+      const sim::Counters counters = count_run(make_program(operation, on_device(), name));
+      EXPECT_GT(counters.shared_wavefronts, 0);
+      EXPECT_EQ(counters.conflict_wavefronts, 0) << to_string(operation);
+      EXPECT_EQ(counters.partial_store_sectors, 0) << to_string(operation);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace convolt::test

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "tests/support/kernels.hpp"
+
+namespace convolt::test {
+
+/// What a random convolution must have. The rest is drawn: rank, window, padding, sizes and batch.
+struct ConvDraw {
+  std::int64_t groups = 1;
+  std::int64_t channels = 1;  ///< In a group.
+  std::int64_t filters = 1;
+  bool transposed = false;
+};
+
+Operation random_conv(Dice& dice, const ConvDraw& draw, DType dtype, Layout layout);
+Operation random_pool(Dice& dice, std::int64_t channels, DType dtype, Layout layout);
+
+}  // namespace convolt::test
