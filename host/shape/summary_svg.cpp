@@ -92,6 +92,7 @@ std::string box(const Cell& cell, Layout axis_order, double x, double y) {
 /// Draws from `y` down, and moves it past the drawing.
 std::string tensors(const Summary& summary, double& y) {
   std::vector<Cell> cells;
+  cells.reserve(summary.inputs.size() + summary.layers.size());
   for (const auto& [name, shape] : summary.inputs) {
     cells.push_back({name, "Input", shape, product(shape) * element_bytes(summary.dtype)});
   }

@@ -131,9 +131,13 @@ TEST(Refused, ModelsThatHideTheirOrder) {
            "(fc): Linear(in_features=4, out_features=2)\n(conv): Conv2d(1, 4, 3)",
            "self.fc = nn.Linear(in_features=4, out_features=2)\nself.conv = nn.Conv2d(1, 4, 3)",
            "self.a = Sequential(Linear(in_features=4, out_features=2))\nself.b = Sequential(Conv2d(1, 4, 3))",
-           "class Net(nn.Module):\n  def __init__(self):\n    self.a = nn.Sequential(\n"
-           "      nn.Linear(in_features=4,\n out_features=2), nn.Conv2d(1, 4, 3))\n  def forward(self, x): "
-           "return x[0] @ x",
+           R"(
+class Net(nn.Module):
+    def __init__(self):
+        self.a = nn.Sequential(nn.Linear(in_features=4,
+                                         out_features=2), nn.Conv2d(1, 4, 3))
+    def forward(self, x):
+        return x[0] @ x)",
        }) {
     EXPECT_TRUE(
         refused(text, {"order", "ONNX", "\n  Linear(in_features=4, out_features=2)\n  Conv2d(1, 4, 3)"}))
