@@ -13,3 +13,5 @@ target_compile_options(convolt_sim PRIVATE
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(convolt_sim PRIVATE -mprefer-vector-width=512)
 endif()
+
+add_subdirectory(tests)

@@ -110,9 +110,7 @@ Launch checked_launch(const CUlaunchConfig& config, const Function& function) {
          "a cluster of {} x {} x {} is too large, does not divide the grid or is not the kernel's",
          cluster[0], cluster[1], cluster[2]);
   }
-  const auto waits = [](const Statement& s) {
-    return s.opcode == "griddepcontrol" && s.modifiers[0] == "wait";
-  };
+  const auto waits = [](const Statement& s) { return s.opcode == "griddepcontrol" && s.has("wait"); };
   require(!launch.overlaps_predecessor || std::ranges::any_of(kernel.statements, waits),
           "{} has no griddepcontrol.wait, so it must not overlap the launch before it", kernel.name);
   return launch;

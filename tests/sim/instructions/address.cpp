@@ -9,13 +9,6 @@ constexpr u32 sector_bytes = 32;
 
 bool is_in(Space space, u64 address) { return address >> 32 == window_of(space) >> 32; }
 
-void check_alignment(u64 address, u32 alignment) {
-  if (address & (alignment - 1)) {
-    fail(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned: address {:#x} is not a multiple of {}", address,
-         alignment);
-  }
-}
-
 Allocation& checked_global(Warp& warp, u64 address, u64 size, u32 lanes) {
   Allocation& allocation = warp.cluster->global(address, size);
   expect(!warp.cluster->launch.overlaps_predecessor || allocation.kind == Allocation::variable ||
@@ -42,18 +35,24 @@ u8* within(const std::vector<u8>& space, u64 start, u64 capacity, u32 offset, u3
 
 }  // namespace
 
+void check_alignment(u64 address, u32 alignment) {
+  if (address & (alignment - 1))
+    fail(CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned: address {:#x} is not a multiple of {}", address,
+         alignment);
+}
+
 SharedPlace shared_place(Warp& warp, u32 address) {
-  const u32 tag = address >> rank_shift;
+  const u32 rank = address >> rank_shift;
   // A wild address fails the block's own bounds check.
-  if (tag == 0 || tag > warp.cluster->blocks.size()) return {warp.block, address};
-  Block& block = warp.cluster->blocks[tag - 1];
+  if (rank >= warp.cluster->blocks.size()) return {warp.block, address};
+  Block& block = warp.cluster->blocks[rank];
   expect(block.live_warps > 0, "it uses the shared memory of block {} of its cluster, which has exited",
          block.rank);
   expect(&block == warp.block || warp.cluster_waits > 0,
          "it uses the shared memory of block {} of its cluster, which may not have started; a cluster "
          "barrier must come first",
          block.rank);
-  return {&block, address & ((1U << rank_shift) - 1)};
+  return {&block, address & offset_mask};
 }
 
 Address::Address(const Operand& operand, Space stated)
@@ -83,22 +82,27 @@ Request::Request(Warp& warp, const Address& address, u32 size, Access access, co
   // Idle lanes borrow a busy one's address, so that the loops need no mask.
   const u64 spare = address.of_lane(warp, std::countr_zero(lanes));
   Lanes<u64> at;
+  const Row &low = warp.file[address.base], &high = warp.file[address.base + 1];
+  const u64 width = address.wide ? ~u64{0} : all_lanes, offset = address.offset, window = address.window;
   u64 lowest = spare, highest = spare, any_bits = 0;
   for (u32 i = 0; i < warp_size; ++i) {
-    const u64 own = address.of_lane(warp, i);
-    at[i] = lanes >> i & 1 ? own : spare;
-    shared_address[i] = static_cast<u32>(at[i]);
-    lowest = std::min(lowest, at[i]);
-    highest = std::max(highest, at[i]);
-    any_bits |= at[i];
+    const u64 own = (((low[i] | u64{high[i]} << 32) + offset) & width) + window,
+              is_busy = -u64{lanes >> i & 1};
+    const u64 chosen = (own & is_busy) | (spare & ~is_busy);
+    at[i] = chosen;
+    lowest = chosen < lowest ? chosen : lowest;
+    highest = chosen > highest ? chosen : highest;
+    any_bits |= chosen;
   }
+  for (u32 i = 0; i < warp_size; ++i) shared_address[i] = at[i] & offset_mask;
 
   // Nearly always one check covers all lanes. If it fails, the slow way finds the lane at fault.
   u8* start = nullptr;
   const bool is_aligned = (any_bits & (size - 1)) == 0;
   if (is_aligned && is_in(Space::shared, lowest)) {
-    all_in_own_shared_ = warp.block->shared.holds(lowest - window_of(Space::shared), highest - lowest + size);
-    if (all_in_own_shared_) start = warp.block->shared.at(lowest, size), shared_lanes_ = lanes;
+    const u64 own = lowest - window_of(Space::shared) - (warp.block->rank << rank_shift);
+    all_in_own_shared_ = own <= offset_mask && warp.block->shared.holds(own, highest - lowest + size);
+    if (all_in_own_shared_) start = warp.block->shared.at(own, size), shared_lanes_ = lanes;
   } else if (is_aligned && address.window == 0 &&
              warp.cluster->knows_global(lowest, highest - lowest + size)) {
     const Allocation& allocation = checked_global(warp, lowest, size, lanes);
@@ -126,7 +130,8 @@ void Request::place_lane(u32 lane, u64 address, u32 size) {
   const Launch& launch = warp_.cluster->launch;
   check_alignment(address, size_);
   if (is_in(Space::shared, address)) {
-    const SharedPlace place = shared_place(warp_, address);
+    const SharedPlace place = visit(warp_, shared_place(warp_, address));
+    blocks_[lane] = place.block;
     bytes[lane] = place.block->shared.at(place.address, size);
     shared_lanes_ |= 1U << lane;
   } else if (is_in(Space::local, address)) {
@@ -146,16 +151,20 @@ void Request::read() {
   if (all_in_own_shared_) return warp_.block->shared.read(warp_, shared_address, size_);
   for (const u32 lane : LanesOf{shared_lanes_}) {
     warp_.lane = lane;
-    const SharedPlace place = shared_place(warp_, shared_address[lane]);
-    place.block->shared.read(warp_, place.address, size_);
+    blocks_[lane]->shared.read(warp_, shared_address[lane], size_);
   }
 }
 
-void Request::write(u32 lane, const u8* data) {
-  if (!(shared_lanes_ >> lane & 1)) return void(std::memcpy(bytes[lane], data, size_));
-  warp_.lane = lane;
-  const SharedPlace place = shared_place(warp_, shared_address[lane]);
-  place.block->shared.write(warp_, place.address, size_, data);
+void Request::write(const u8* packed_data) {
+  if (all_in_own_shared_) return warp_.block->shared.write(warp_, shared_address, size_, packed_data);
+  with_size(size_, [&](auto size) {
+    for (const u32 lane : LanesOf{warp_.active & ~shared_lanes_})
+      std::memcpy(bytes[lane], packed_data + lane * size, size);
+  });
+  for (const u32 lane : LanesOf{shared_lanes_}) {
+    warp_.lane = lane;
+    blocks_[lane]->shared.write(warp_, shared_address[lane], size_, packed_data + lane * size_);
+  }
 }
 
 void Request::count_sectors(const Lanes<u64>& addresses, u32 lanes, const Row* sizes) {
@@ -188,6 +197,15 @@ void Request::count_wavefronts(u32 lanes) {
     warp_.cluster->counters.shared_wavefronts += wavefronts;
     warp_.cluster->counters.conflict_wavefronts += wavefronts - (members != 0);
   }
+}
+
+const u8* constant_range(Warp& warp, u64 address, u32 size) {
+  const std::vector<u8>& parameters = warp.cluster->launch.parameters;
+  if (is_in(Space::param, address))
+    return within(parameters, 0, parameters.size(), address, size, "parameters");
+  expect(!is_in(Space::local, address),
+         "its tensor map is a local copy; declare the parameter const __grid_constant__");
+  return global_range(warp, address, size, Access::read);
 }
 
 u8* global_range(Warp& warp, u64 address, u64 size, Access access) {

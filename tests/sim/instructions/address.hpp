@@ -11,16 +11,19 @@ constexpr u64 window_of(Space space) {
   return 0x1000'0000'0000 + (static_cast<u64>(space == Space::cluster ? Space::shared : space) << 32);
 }
 
-/// In a shared address, the top byte is 0 for the block's own memory, or else one more than a block's rank.
-constexpr u32 rank_shift = 24;
-
 struct SharedPlace {
   Block* block;
-  u32 address;
+  u32 address;  ///< Without the rank.
 };
 
-/// Checks that the block is part of the cluster and still running.
+/// Checks that the block is still running.
 SharedPlace shared_place(Warp& warp, u32 address);
+
+/// Notes that the block must outlive an access that the warp makes now.
+inline SharedPlace visit(const Warp& warp, SharedPlace place) {
+  if (place.block != warp.block) place.block->visits[warp.agent] = warp.cluster->now;
+  return place;
+}
 
 struct Address {
   Address(const Operand& operand, Space space);
@@ -48,12 +51,12 @@ class Request {
 
   /// Checks the reads for races.
   void read();
-  /// Checks the write for races and does it.
-  void write(u32 lane, const u8* data);
+  /// Checks the writes for races and does them. `packed_data` has every lane's bytes, one after another.
+  void write(const u8* packed_data);
 
   /// Inactive lanes point at something readable.
   Lanes<u8*> bytes;
-  /// Valid for the lanes in shared memory.
+  /// Valid for the lanes in shared memory, and without the rank.
   Row shared_address;
 
  private:
@@ -61,6 +64,7 @@ class Request {
   void count_sectors(const Lanes<u64>& addresses, u32 lanes, const Row* sizes);
   void count_wavefronts(u32 lanes);
 
+  Lanes<Block*> blocks_;
   Warp& warp_;
   u32 size_;
   Access access_;
@@ -70,5 +74,10 @@ class Request {
 
 /// A contiguous range of global memory that a bulk copy accesses, checked and counted.
 u8* global_range(Warp& warp, u64 address, u64 size, Access access);
+
+/// A range among the kernel's parameters or in global memory, by its generic address.
+const u8* constant_range(Warp& warp, u64 address, u32 size);
+
+void check_alignment(u64 address, u32 alignment);
 
 }  // namespace convolt::sim

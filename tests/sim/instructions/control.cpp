@@ -26,7 +26,7 @@ Action decode_cluster_barrier(Statement& s) {
     return [releases = !s.take("relaxed")](Warp& w) {
       expect(w.cluster_arrivals++ == w.cluster_waits,
              "it arrives at the cluster's barrier twice without waiting");
-      if (releases) w.release(w.cluster->barrier.clock);
+      if (std::exchange(w.has_fenced, false) || releases) w.release(w.cluster->barrier.clock);
       ++w.cluster->barrier.arrived;
       ++w.cluster->progress;
       w.cluster->try_open_cluster_barrier();
@@ -137,9 +137,10 @@ Action decode_elect(Statement& s) {
 
 /// Blocks run one after another on coherent memory, so only the fence between proxies has an effect.
 Action decode_fence(Statement& s) {
-  const bool for_async_proxy = s.take("proxy") && s.take("async") && !s.take("global");
+  const bool is_proxy = s.take("proxy"), orders_shared = s.take("async") && !s.take("global");
   s.modifiers.clear();
-  if (!for_async_proxy) return [](Warp&) {};
+  if (!is_proxy) return [](Warp& w) { w.has_fenced = true; };
+  if (!orders_shared) return [](Warp&) {};
   return [](Warp& w) {
     for (size_t i = 0; i < w.clock.seen.size(); ++i)
       w.clock.fenced[i] = std::max(w.clock.fenced[i], w.clock.seen[i]);

@@ -20,7 +20,8 @@ Action decode_folded_comparison(Statement& s, Action (*decode_plain)(Statement&)
 }
 
 Action decode_plain(Statement& s) {
-  for (const auto decoder : {decode_move, decode_memory, decode_control, decode_matrix}) {
+  for (const auto decoder : {decode_move, decode_mbarrier, decode_bulk_copy, decode_memory, decode_control,
+                             decode_matrix, decode_warpgroup}) {
     if (Action action = decoder(s)) return action;
   }
   const auto type = s.modifiers.empty() ? std::nullopt : Type::named(s.modifiers.back());
@@ -31,6 +32,7 @@ Action decode_plain(Statement& s) {
 }  // namespace
 
 void decode(Kernel& kernel) {
+  const bool has_wgmma = kernel.uses("wgmma");
   for (const Statement& original : kernel.statements) {
     Statement s = original;
     Action action;
@@ -46,6 +48,7 @@ void decode(Kernel& kernel) {
       fail(CUDA_ERROR_NOT_SUPPORTED, "kernel {}: unknown instruction {} at PTX line {}", kernel.name, name,
            s.line);
     }
+    if (has_wgmma && s.opcode != "wgmma") action = with_wgmma_checks(original, std::move(action));
     kernel.code.push_back({std::move(action), s.guard ? static_cast<RowId>(s.guard->id) : no_row, s.members,
                            s.guard_negated ? all_lanes : 0});
   }

@@ -1,6 +1,7 @@
 // Each decoder returns what a statement does to a warp, or null if the opcode is not one of its own.
 #pragma once
 
+#include <algorithm>
 #include <utility>
 
 #include "tests/sim/machine/machine.hpp"
@@ -13,6 +14,12 @@ Action decode_move(Statement& s);
 Action decode_memory(Statement& s);
 Action decode_control(Statement& s);
 Action decode_matrix(Statement& s);
+Action decode_mbarrier(Statement& s);
+Action decode_bulk_copy(Statement& s);
+Action decode_warpgroup(Statement& s);
+
+/// Adds to an ordinary instruction the check that it leaves alone the registers of a wgmma in flight.
+Action with_wgmma_checks(const Statement& s, Action action);
 
 /// Operand 0 becomes f(operand 1, operand 2, ...) in each lane.
 template <class Result, class... Source, class F>

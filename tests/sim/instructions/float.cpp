@@ -138,7 +138,7 @@ Action decode_float(Statement& s) {
   const bool flush = s.take("ftz");
   s.take_any({"approx", "full"});
   if (type.bits == 64) return with_rounding(rounding, decode_exact<double>(s));
-  const bool is_plain = type.kind == Type::real && !flush && std::ranges::count(s.modifiers, "sat") == 0;
+  const bool is_plain = type.kind == Type::real && !flush && !s.has("sat");
   return with_rounding(rounding, is_plain ? decode_single(s) : decode_wrapped(s, type, flush));
 }
 

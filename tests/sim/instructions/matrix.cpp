@@ -25,16 +25,6 @@ Action decode_mma(Statement& s) {
   };
 }
 
-/// An 8x8 matrix of 16-bit values, row after row, is also a register: lane 4g + t has word t of row g.
-Row transposed(const Row& matrix) {
-  const auto from = std::bit_cast<std::array<u16, 64>>(matrix);
-  std::array<u16, 64> to;
-  for (u32 row = 0; row < 8; ++row) {
-    for (u32 column = 0; column < 8; ++column) to[8 * column + row] = from[8 * row + column];
-  }
-  return std::bit_cast<Row>(to);
-}
-
 Action decode_matrix_transfer(Statement& s) {
   const bool loads = s.opcode == "ldmatrix", transposes = s.take("trans");
   if (!s.take("m8n8") || !s.take("b16")) return nullptr;
@@ -45,17 +35,14 @@ Action decode_matrix_transfer(Statement& s) {
     // Lane 8i + r gives the address of row r of matrix i.
     w.active = all_lanes >> (warp_size - 8 * rows.size());
     Request request(w, address, 16, loads ? Access::read : Access::write);
-    if (loads) request.read();
+    std::array<Row, 4> stored;
     for (u32 i = 0; i < rows.size(); ++i) {
       Row& matrix = w.file[rows[i]];
-      if (loads) {
-        for (size_t r = 0; r < 8; ++r) std::memcpy(&matrix[4 * r], request.bytes[8 * i + r], 16);
-        if (transposes) matrix = transposed(matrix);
-      } else {
-        const Row stored = transposes ? transposed(matrix) : matrix;
-        for (size_t r = 0; r < 8; ++r) request.write(8 * i + r, reinterpret_cast<const u8*>(&stored[4 * r]));
-      }
+      for (size_t r = 0; loads && r < 8; ++r) std::memcpy(&matrix[4 * r], request.bytes[8 * i + r], 16);
+      if (loads && transposes) matrix = transposed(matrix);
+      if (!loads) stored[i] = transposes ? transposed(matrix) : matrix;
     }
+    loads ? request.read() : request.write(reinterpret_cast<const u8*>(stored.data()));
   };
 }
 

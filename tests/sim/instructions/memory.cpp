@@ -19,12 +19,13 @@ bool take_ordering(Statement& s) {
 /// The registers of a load or a store, as pieces of at most 32 bits in the order of memory.
 struct Transfer {
   Transfer(Statement& s, const Operand& values) : type(s.take_type()), piece(std::min(type.bits / 8, 4U)) {
-    s.take_any({"v2", "v4", "v8"});
+    s.take_any({"v2", "v4"});
     for (const Register& r : values.registers) {
       rows.push_back(r.id);
       if (type.bits == 64) rows.push_back(r.id + 1);
     }
     size = piece * rows.size();
+    require(rows.size() <= 4, "an access of 32 bytes");
   }
 
   Type type;
@@ -32,10 +33,47 @@ struct Transfer {
   std::vector<RowId> rows;
 };
 
+/// Memory holds a lane's pieces side by side, and a row holds one piece of every lane.
+template <class T, size_t count>
+struct Interleaved {
+  static void gather(Warp& w, const Request& request, const RowId* rows) {
+    Lanes<std::array<T, count>> values;
+#pragma GCC unroll 8
+    for (u32 lane = 0; lane < warp_size; ++lane)
+      std::memcpy(&values[lane], request.bytes[lane], sizeof(T) * count);
+    std::array<Row, count> pieces;
+    for (size_t lane = 0; lane < warp_size; ++lane) {
+#pragma GCC unroll 4
+      for (size_t i = 0; i < count; ++i) pieces[i][lane] = values[lane][i];
+    }
+    for (size_t i = 0; i < count; ++i) w.put(rows[i], pieces[i]);
+  }
+
+  static void scatter(Warp& w, Request& request, const RowId* rows) {
+    std::array<Row, count> pieces;
+    for (size_t i = 0; i < count; ++i) pieces[i] = w.file[rows[i]];
+    Lanes<std::array<T, count>> values;
+    for (size_t lane = 0; lane < warp_size; ++lane) {
+#pragma GCC unroll 4
+      for (size_t i = 0; i < count; ++i) values[lane][i] = static_cast<T>(pieces[i][lane]);
+    }
+    request.write(reinterpret_cast<const u8*>(values.data()));
+  }
+};
+
 template <class T>
-void gather(Warp& w, const Lanes<u8*>& from, const std::vector<RowId>& rows) {
-  for (size_t i = 0; i < rows.size(); ++i)
-    w.set<T>(rows[i], [&](u32 lane) { return load<T>(from[lane] + i * sizeof(T)); });
+auto movers_for(size_t count) {
+  const auto both = []<size_t n>(Interleaved<T, n> form) { return std::pair(&form.gather, &form.scatter); };
+  return count == 1   ? both(Interleaved<T, 1>{})
+         : count == 2 ? both(Interleaved<T, 2>{})
+                      : both(Interleaved<T, 4>{});
+}
+
+auto movers_for(const Transfer& values) {
+  const size_t count = values.rows.size();
+  return values.piece == 4   ? movers_for<u32>(count)
+         : values.piece == 2 ? movers_for<u16>(count)
+                             : movers_for<u8>(count);
 }
 
 Action decode_load(Statement& s) {
@@ -43,10 +81,7 @@ Action decode_load(Statement& s) {
   const Address address(s.operands[1], s.take_space());
   const Transfer values(s, s.operands[0]);
   const bool is_signed = values.type.is_signed(), widens = s.operands[0].wide() && values.type.bits < 64;
-  const auto read = values.piece == 4   ? gather<u32>
-                    : values.piece == 2 ? (is_signed ? gather<s16> : gather<u16>)
-                    : is_signed         ? gather<std::int8_t>
-                                        : gather<u8>;
+  const bool extends = widens || (is_signed && values.piece < 4);
   if (address.space == Space::param && s.operands[1].constant && values.piece == 4 && !widens) {
     return [=, start = s.literal(1) + address.offset](Warp& w) {
       const std::vector<u8>& parameters = w.cluster->launch.parameters;
@@ -57,13 +92,15 @@ Action decode_load(Statement& s) {
       }
     };
   }
-  return [=](Warp& w) {
+  return [=, gather = movers_for(values).first](Warp& w) {
     Request request(w, address, values.size, Access::read);
     request.read();
-    read(w, request.bytes, values.rows);
-    for (size_t i = 0; widens && i < values.rows.size(); ++i) {
-      w.set<s32>(values.rows[i] + 1,
-                 [&](u32 lane) { return is_signed ? w.get<s32>(values.rows[i], lane) >> 31 : 0; });
+    gather(w, request, values.rows.data());
+    for (size_t i = 0; extends && i < values.rows.size(); ++i) {
+      const auto extended = [&](u32 lane) {
+        return extend(w.file[values.rows[i]][lane], values.type.bits, is_signed);
+      };
+      widens ? w.set<u64>(values.rows[i], extended) : w.set<u32>(values.rows[i], extended);
     }
     if (polls) w.stop(Warp::yielded);
   };
@@ -72,15 +109,10 @@ Action decode_load(Statement& s) {
 Action decode_store(Statement& s) {
   take_ordering(s);
   const Address address(s.operands[0], s.take_space());
-  return [address, values = Transfer(s, s.operands[1])](Warp& w) {
+  const Transfer values(s, s.operands[1]);
+  return [=, scatter = movers_for(values).second](Warp& w) {
     Request request(w, address, values.size, Access::write);
-    for (const u32 lane : LanesOf{w.active}) {
-      std::array<u8, 36> data;
-      // Each word's surplus bytes are overwritten by the next.
-      for (size_t i = 0; i < values.rows.size(); ++i)
-        std::memcpy(&data[i * values.piece], &w.file[values.rows[i]][lane], 4);
-      request.write(lane, data.data());
-    }
+    scatter(w, request, values.rows.data());
     ++w.cluster->progress;
   };
 }
@@ -142,21 +174,20 @@ Action decode_async_copy(Statement& s) {
   // The fourth operand is the number of bytes to read, or a predicate that says to read none.
   const RowId limit = s.row(operands - 1);
   return [=, is_predicate = s.operands[operands - 1].registers[0].predicate](Warp& w) {
-    AsyncCopy& copy = w.copies.emplace_back();
-    copy.lanes = w.active;
-    copy.size = size;
-    copy.group = w.copy_groups;
-    copy.source_size = w.file[limit];
-    if (is_predicate)
-      for (u32& bytes : copy.source_size) bytes = bytes & 1 ? 0 : size;
-    copy.destination = Request(w, to, size, Access::write).shared_address;
-    w.for_each_lane([&](u32 lane) {
-      expect(copy.source_size[lane] <= size, "its source size {} exceeds its copy size {}",
-             copy.source_size[lane], size);
-      w.block->shared.begin_write(w, copy.destination[lane], size);
+    Row sizes = w.file[limit];
+    for (u32& bytes : sizes) bytes = !is_predicate ? bytes : bytes & 1 ? 0 : size;
+    const Request target(w, to, size, Access::write);
+    w.block->shared.begin_write(w, target.shared_address, size);
+    w.copies.push_back({w.active, size, target.shared_address, w.copy_groups});
+    const Request source(w, from, size, Access::read, &sizes);
+    with_size(size, [&](auto known_size) {
+      w.for_each_lane([&](u32 lane) {
+        if (sizes[lane] == size) return void(std::memcpy(target.bytes[lane], source.bytes[lane], known_size));
+        expect(sizes[lane] < size, "its source size {} exceeds its copy size {}", sizes[lane], size);
+        std::memset(target.bytes[lane], 0, known_size);
+        if (sizes[lane] != 0) std::memcpy(target.bytes[lane], source.bytes[lane], sizes[lane]);
+      });
     });
-    const Request source(w, from, size, Access::read, &copy.source_size);
-    std::memcpy(copy.source.data(), source.bytes.data(), sizeof copy.source);
   };
 }
 
@@ -168,6 +199,14 @@ Action decode_cvta(Statement& s) {
       s, [shift = (from_generic ? -window : window) + s.operands[1].offset](u64 a) { return a + shift; });
 }
 
+Action decode_mapa(Statement& s) {
+  s.take_space();
+  const auto map = [offset = s.operands[1].offset](u64 a, u32 rank) {
+    return ((a + offset) & ~u64{~offset_mask}) | std::min(rank, 255U) << rank_shift;
+  };
+  return s.take_type().bits == 64 ? lanewise<u64, u64, u32>(s, map) : lanewise<u32, u32, u32>(s, map);
+}
+
 }  // namespace
 
 Action decode_memory(Statement& s) {
@@ -176,6 +215,7 @@ Action decode_memory(Statement& s) {
   if (s.opcode == "atom" || s.opcode == "red") return decode_atomic(s);
   if (s.opcode == "cp" && s.take("async")) return decode_async_copy(s);
   if (s.opcode == "cvta") return decode_cvta(s);
+  if (s.opcode == "mapa") return decode_mapa(s);
   if (s.opcode != "prefetch" && s.opcode != "createpolicy") return nullptr;
   s.modifiers.clear();
   return [](Warp&) {};

@@ -53,7 +53,7 @@ Cluster::Cluster(const Launch& launch, bool count_traffic) : launch(launch), cou
             warps_each = round_up(volume(launch.block), warp_size) / warp_size;
   warps.resize(size_t{block_count} * warps_each);
   only_block_barriers_ = block_count == 1 && !kernel.uses("mbarrier");
-  agents_ = warps.size();
+  agents_ = warps.size() + (kernel.uses("mbarrier") ? most_mbarriers * block_count : 0);
   for (u32 rank = 0; rank < block_count; ++rank) {
     blocks.push_back(
         {SharedMemory(kernel.dynamic_shared_start + launch.dynamic_shared_bytes, warps.size()), rank});
@@ -71,6 +71,9 @@ Cluster::Cluster(const Launch& launch, bool count_traffic) : launch(launch), cou
       warp.file[row.id].fill(static_cast<u32>(value));
       warp.file[row.id + 1].fill(value >> 32);
     }
+    for (const auto& [row, address] : kernel.shared_addresses)
+      warp.file[row.id].fill(address | warp.block->rank << rank_shift);
+    if (kernel.uses("wgmma")) warp.warpgroup.registers.resize(kernel.row_count);
     set_special_registers(warp, true);
   }
 }
@@ -87,7 +90,12 @@ void Cluster::start(u64 number) {
     block.live_warps = warps.size() / blocks.size();
     block.settled = now;
     block.of_exited_warps.reset(agents_, now);
-    for (Barrier& named : block.barriers) named.arrived = 0;
+    block.mbarriers.clear();
+    block.visits.assign(warps.size(), now);
+    block.spare_registers = 0;
+    for (Barrier& named : block.barriers) {
+      named.arrived = 0;
+    }
   }
   barrier.clock.reset(agents_, now);
   for (Warp& warp : warps) {
@@ -95,6 +103,10 @@ void Cluster::start(u64 number) {
     warp.live = warp.path = all_lanes >> (warp_size - threads);
     warp.pc = warp.past_grid_wait = warp.cluster_arrivals = warp.cluster_waits = 0;
     warp.state = Warp::running;
+    WarpgroupState& group = warp.warpgroup;
+    group.fences = group.committed = group.completed = group.issued = 0;
+    group.register_limit = round_up(kernel.registers_per_thread, 8);
+    std::ranges::fill(group.registers, RegisterState{});
     warp.clock.reset(agents_, now);
     warp.local.assign(round_up(kernel.local_bytes, 16) * warp_size, poison);
     std::memset(warp.file[kernel.first_variable_row].data(), poison,
@@ -136,7 +148,7 @@ void Cluster::run_warp(Warp& warp) {
 
 void Cluster::run(u64 number) {
   // A loop may poll this often, with nothing else happening, before it counts as stuck.
-  constexpr u32 most_idle_rounds = 100'000;
+  constexpr u32 most_idle_rounds = 20'000;
   start(number);
   for (u32 idle_rounds = 0; std::ranges::any_of(blocks, &Block::live_warps);) {
     const u64 before = progress;
@@ -145,6 +157,15 @@ void Cluster::run(u64 number) {
     }
     idle_rounds = progress == before ? idle_rounds + 1 : 0;
     if (idle_rounds > most_idle_rounds) report_deadlock();
+  }
+  check_warpgroups();
+}
+
+void Cluster::check_warpgroups() const {
+  for (const Warp& warp : warps) {
+    expect(warp.warpgroup.issued == warps[warp.agent - warp.index % 4].warpgroup.issued,
+           "kernel {}: warp {} issued more or fewer wgmma than the first of its warpgroup",
+           launch.kernel->name, warp.index);
   }
 }
 
@@ -185,7 +206,7 @@ Allocation& Cluster::global(u64 address, u64 size) {
 }
 
 std::string Cluster::describe_agent(u32 agent, u32 lane) const {
-  if (agent >= warps.size()) return "a bulk copy";
+  if (agent >= warps.size()) return "an asynchronous copy";
   return fmt::format("thread {} of block {}",
                      to_text(unflatten(warps[agent].index * warp_size + lane, launch.block)),
                      to_text(warps[agent].block->index));
@@ -201,6 +222,14 @@ void Cluster::report_deadlock() const {
   for (const Warp& warp : warps) {
     if (warp.live != 0)
       report += "\n  " + describe(warp, std::countr_zero(warp.active) % warp_size, warp.stopped_at);
+  }
+  for (const Block& block : blocks) {
+    for (const auto& [address, state] : block.mbarriers) {
+      report += fmt::format(
+          "\n  the mbarrier at offset {} of block {} is in phase {} and lacks {} of {} arrivals and {} bytes",
+          address - shared_start, to_text(block.index), state.phase, state.pending, state.expected,
+          state.bytes);
+    }
   }
   fail(CUDA_ERROR_LAUNCH_TIMEOUT, "kernel {}: deadlock: every warp that is left waits{}", launch.kernel->name,
        report);

@@ -25,6 +25,16 @@ struct LanesOf {
   bool operator==(const LanesOf&) const = default;
 };
 
+/// Calls `f` with the size of an access as a constant, which turns its copies and fills into single moves.
+template <class F>
+[[gnu::always_inline]] inline void with_size(u32 size, F f) {
+  if (size == 16) return f(std::integral_constant<u32, 16>{});
+  if (size == 4) return f(std::integral_constant<u32, 4>{});
+  if (size == 8) return f(std::integral_constant<u32, 8>{});
+  if (size == 2) return f(std::integral_constant<u32, 2>{});
+  f(size);
+}
+
 /// A predicate is the lowest bit of each lane.
 inline u32 true_lanes(const Row& predicate) {
   u32 mask = 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <type_traits>
 
 #include "tests/sim/machine/global_memory.hpp"
@@ -40,11 +41,36 @@ Counters run_grid(const Launch& launch, const RunOptions& options);
 struct Block;
 struct Cluster;
 
-/// One warp's cp.async.
+/// The top byte of a shared address is its block's rank in the cluster.
+constexpr u32 rank_shift = 24;
+constexpr u32 offset_mask = (1U << rank_shift) - 1;
+
+/// One warp's cp.async. Like every asynchronous write it stores its data at once, but locks them until it
+/// lands.
 struct AsyncCopy {
   u32 lanes, size;
-  Row destination, source_size, group;
-  Lanes<const u8*> source;
+  Row destination, group;
+};
+
+/// A wgmma or a bulk store that may still be reading shared memory.
+struct AsyncRead {
+  std::vector<u32> chunks;  ///< The addresses of 16 bytes each.
+  u32 issued, lane, group;
+  std::function<void()> write;  ///< A bulk store's effect on global memory.
+};
+
+/// What a register has to do with wgmma.
+struct RegisterState {
+  u32 busy_until = 0;  ///< The number of groups that must complete first.
+  u32 fences = 0;      ///< The number of wgmma.fence before its last write.
+  bool is_input = false;
+};
+
+struct WarpgroupState {
+  u32 fences = 0, committed = 0, completed = 0, issued = 0;
+  u32 register_limit = 0;
+  std::deque<AsyncRead> reads;
+  std::vector<RegisterState> registers;
 };
 
 struct Warp {
@@ -76,9 +102,12 @@ struct Warp {
   std::vector<u8> local;
   u32 past_grid_wait = 0;  ///< The lanes that have executed griddepcontrol.wait.
   u32 cluster_arrivals = 0, cluster_waits = 0;
+  bool has_fenced = false;  ///< A fence makes the next relaxed arrival a release.
 
   std::deque<AsyncCopy> copies;
-  Row copy_groups = {};  ///< How many each lane has committed.
+  std::deque<AsyncRead> bulk_stores;
+  Row copy_groups = {}, bulk_groups = {};  ///< How many each lane has committed.
+  WarpgroupState warpgroup;
 
   template <class T>
   T get(RowId row, u32 of_lane) const {
@@ -146,6 +175,8 @@ struct Warp {
   void release(Clock& to);
   /// Completes the active lanes' cp.async, except for their `pending` newest committed groups.
   void land_copies(s32 pending);
+  /// The same for bulk stores; with `only_reads`, their data do not reach global memory yet.
+  void land_bulk_stores(s32 pending, bool only_reads);
 };
 
 struct Barrier {
@@ -156,6 +187,17 @@ struct Barrier {
   Clock clock;
 };
 
+struct Mbarrier {
+  u32 agent;
+  s32 expected, pending, bytes = 0;
+  u32 phase = 0;
+  Clock arrivals, completed;
+  /// Copies that will complete here. They land only when a thread would otherwise wait.
+  std::deque<std::function<void(Mbarrier&)>> incoming;
+};
+
+constexpr u32 most_mbarriers = 96;
+
 struct Block {
   SharedMemory shared;
   u32 rank = 0;
@@ -164,6 +206,9 @@ struct Block {
   u32 settled = 0;  ///< Every access up to this time is ordered before all that is still to come.
   std::array<Barrier, 16> barriers;
   Clock of_exited_warps;
+  std::map<u32, Mbarrier> mbarriers;  ///< By address.
+  std::vector<u32> visits;            ///< When each warp of another block last used this one's memory.
+  u32 spare_registers = 0;            ///< For setmaxnreg, in registers a thread times warps.
 };
 
 struct Cluster {
@@ -199,6 +244,7 @@ struct Cluster {
  private:
   void start(u64 number);
   void run_warp(Warp& warp);
+  void check_warpgroups() const;
   std::string describe(const Warp& warp, u32 lane, u32 pc) const;
   [[noreturn]] void report_deadlock() const;
 

@@ -1,4 +1,5 @@
 #include <map>
+#include <utility>
 
 #include "tests/sim/machine/machine.hpp"
 
@@ -34,6 +35,18 @@ const Special& special_named(std::string_view name) {
   const auto found = specials.find(name.substr(0, name.find('.')));
   if (found == specials.end()) fail(CUDA_ERROR_NOT_SUPPORTED, "unknown special register {}", name);
   return found->second;
+}
+
+void check_block_may_exit(const Block& block, const Cluster& cluster) {
+  for (const auto& [address, barrier] : block.mbarriers) {
+    expect(barrier.incoming.empty(), "its block exits with a copy in flight to the mbarrier at offset {}",
+           address - shared_start);
+  }
+  for (u32 agent = 0; agent < block.visits.size(); ++agent) {
+    if (block.visits[agent] <= block.of_exited_warps.seen[agent]) continue;
+    fail(CUDA_ERROR_LAUNCH_FAILED, "its block exits while the warp of {} may still use its shared memory",
+         cluster.describe_agent(agent, 0));
+  }
 }
 
 }  // namespace
@@ -72,7 +85,13 @@ void Warp::branch(u32 lanes, u32 target) {
 }
 
 void Warp::exit_active_lanes() {
+  for (const AsyncRead& store : bulk_stores) {
+    expect(store.chunks.empty() || !(active >> store.lane & 1),
+           "it exits while its bulk store may still be reading shared memory");
+  }
+  expect(warpgroup.reads.empty(), "it exits with a wgmma in flight");
   land_copies(-1);
+  land_bulk_stores(-1, false);
   live &= ~active;
   path &= ~active;
   for (Path& other : other_paths) other.parked = false;
@@ -82,6 +101,7 @@ void Warp::exit_active_lanes() {
   ++cluster->progress;
   --block->live_warps;
   release(block->of_exited_warps);
+  if (block->live_warps == 0) check_block_may_exit(*block, *cluster);
   for (Barrier& barrier : block->barriers) cluster->try_open(*block, barrier);
   cluster->try_open_cluster_barrier();
 }
@@ -106,17 +126,21 @@ void Warp::land_copies(s32 pending) {
       due |= u32{static_cast<s32>(copy_groups[i] - copy.group[i]) > pending} << i;
     due &= copy.lanes & active;
     copy.lanes &= ~due;
-    for (const u32 i : LanesOf{due}) {
-      u8* to = block->shared.at(copy.destination[i], copy.size);
-      if (copy.source_size[i] == 16) {
-        std::memcpy(to, copy.source[i], 16);
-      } else {
-        std::fill(std::copy_n(copy.source[i], copy.source_size[i], to), to + copy.size, 0);
-      }
+    for (const u32 i : LanesOf{due})
       block->shared.end_write(agent, i, cluster->now, copy.destination[i], copy.size);
-    }
   }
   while (!copies.empty() && copies.front().lanes == 0) copies.pop_front();
+}
+
+void Warp::land_bulk_stores(s32 pending, bool only_reads) {
+  for (AsyncRead& store : bulk_stores) {
+    if (!(active >> store.lane & 1) || static_cast<s32>(bulk_groups[store.lane] - store.group) <= pending)
+      continue;
+    lane = store.lane;
+    block->shared.end_read(*this, std::exchange(store.chunks, {}), store.issued);
+    if (!only_reads) std::exchange(store.write, nullptr)();
+  }
+  std::erase_if(bulk_stores, [](const AsyncRead& store) { return !store.write; });
 }
 
 }  // namespace convolt::sim

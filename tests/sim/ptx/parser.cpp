@@ -18,6 +18,7 @@ struct Variable {
   Space space = Space::generic;
   u32 align = 1, element = 1, size = 0;  ///< Dynamic shared memory has size 0.
   std::optional<u64> address;
+  std::optional<Register> held_in;  ///< The address of a shared variable.
 };
 
 struct Function {
@@ -87,7 +88,7 @@ class KernelParser {
     }
     kernel_.static_shared_bytes = shared_used_ - shared_start;
     kernel_.dynamic_shared_start = round_up(shared_used_, dynamic_align_);
-    if (dynamic_) kernel_.constants.emplace_back(*dynamic_, kernel_.dynamic_shared_start);
+    if (dynamic_) kernel_.shared_addresses.emplace_back(*dynamic_, kernel_.dynamic_shared_start);
     allocate_rows(kernel_, register_count_);
     return std::move(kernel_);
   }
@@ -254,14 +255,16 @@ class KernelParser {
 
   void add_address(Operand& operand, Variable& variable) {
     operand.space = variable.space;
-    if (variable.space == Space::shared && variable.size == 0) {
-      dynamic_align_ = std::max(dynamic_align_, variable.align);
-      if (!dynamic_) dynamic_ = fresh(64);
-      return operand.registers.push_back(*dynamic_);
-    }
+    if (variable.space != Space::shared) return add_constant(operand, variable.address.value());
     // A shared variable takes room only in the kernels that name it.
-    if (!variable.address) variable.address = place(shared_used_, variable);
-    add_constant(operand, *variable.address);
+    if (!variable.held_in && variable.size > 0) {
+      variable.held_in =
+          kernel_.shared_addresses.emplace_back(fresh(64), place(shared_used_, variable)).first;
+    } else if (!variable.held_in) {
+      dynamic_align_ = std::max(dynamic_align_, variable.align);
+      variable.held_in = dynamic_ = dynamic_ ? *dynamic_ : fresh(64);
+    }
+    operand.registers.push_back(*variable.held_in);
   }
 
   Register fresh(u32 bits) { return {register_count_++, bits == 64, bits == 1}; }

@@ -28,6 +28,8 @@ std::vector<RowId> Operand::rows() const {
   return all;
 }
 
+bool Statement::has(std::string_view modifier) const { return std::ranges::count(modifiers, modifier) > 0; }
+
 bool Statement::take(std::string_view modifier) {
   const auto found = std::ranges::find(modifiers, modifier);
   if (found == modifiers.end()) return false;

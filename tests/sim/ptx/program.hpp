@@ -67,6 +67,7 @@ struct Statement {
   u32 line = 0;
   RowId members = no_row;  ///< Set by a decoder: the mask of the lanes that must arrive here together.
 
+  bool has(std::string_view modifier) const;
   bool take(std::string_view modifier);
   /// The first of `choices` that is there, or "".
   std::string_view take_any(std::initializer_list<std::string_view> choices);
@@ -105,6 +106,7 @@ struct Kernel {
   std::optional<std::array<u32, 3>> required_block, required_cluster;
 
   std::vector<std::pair<Register, u64>> constants;
+  std::vector<std::pair<Register, u64>> shared_addresses;  ///< Constant but for the block's rank.
   std::vector<std::pair<Register, std::string>> specials;  ///< %tid.x and the like.
   u32 first_variable_row = 0;                              ///< Rows from here on start poisoned.
   u32 row_count = 0;

@@ -56,6 +56,7 @@ void allocate_rows(Kernel& kernel, u32 count) {
     r.id = life.row = fresh(r);
   };
   for (auto& constant : kernel.constants) pin(constant.first);
+  for (auto& address : kernel.shared_addresses) pin(address.first);
   for (auto& special : kernel.specials) pin(special.first);
   kernel.first_variable_row = next;
 

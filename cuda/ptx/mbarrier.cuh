@@ -1,0 +1,57 @@
+// Barriers of 8 bytes in shared memory. A phase ends when all arrivals, and all bytes expected, have come.
+#pragma once
+
+#if __CUDA_ARCH__ < 900
+#error "mbarriers with byte counts need sm_90"
+#endif
+
+namespace convolt::ptx {
+
+/// One thread initialises; fence_mbarrier_init and a block or cluster barrier then come before any use.
+__forceinline__ void init_mbarrier(unsigned barrier, unsigned arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+__forceinline__ void fence_mbarrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+__forceinline__ void arrive(unsigned barrier) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/// Arrives, and makes the phase wait for `bytes` more of bulk copies, filled elements included.
+__forceinline__ void arrive_expecting(unsigned barrier, unsigned bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
+}
+
+/// `barrier` comes from address_in_block. It is for freeing a stage: it publishes no stores to that block.
+__forceinline__ void arrive_in_cluster(unsigned barrier) {
+  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/// Arrives when this thread's earlier copy_async have landed. The barrier's count must include it.
+__forceinline__ void arrive_after_copies(unsigned barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+/// Whether the phase of this parity is over. On a fresh barrier, parity 1 is.
+__forceinline__ bool try_wait(unsigned barrier, unsigned parity) {
+  unsigned over;
+  asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
+               : "=r"(over)
+               : "r"(barrier), "r"(parity)
+               : "memory");
+  return over != 0;
+}
+
+__forceinline__ void wait(unsigned barrier, unsigned parity) {
+  while (!try_wait(barrier, parity)) {
+  }
+}
+
+/// Lets TMA and wgmma see the stores and copy_async to shared memory that this thread has made or waited for.
+__forceinline__ void fence_async_proxy() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+}  // namespace convolt::ptx
