@@ -3,10 +3,30 @@
 #include "host/shape/trace.hpp"
 
 namespace convolt {
+namespace {
+
+/// What only the set-up reads is freed before the first run, so it does not count.
+Offset weight_bytes(const Program& program) {
+  std::vector<bool> counted(program.buffers.size());
+  Offset bytes = 0;
+  for (const Launch& launch : program.launches) {
+    for (const Address& address : launch.addresses()) {
+      using enum Buffer::Kind;
+      const Buffer& buffer = program.buffers[address.buffer];
+      const bool is_weight = buffer.kind == constant || buffer.kind == table || buffer.kind == packed;
+      if (is_weight && !counted[address.buffer]) bytes += buffer.bytes;
+      counted[address.buffer] = true;
+    }
+  }
+  return bytes;
+}
+
+}  // namespace
 
 Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose) {
   Program program = make_program(graph, options, choose);
   summary.arena = program.arena;
+  summary.weight_bytes = weight_bytes(program);
   return Plan(std::make_shared<Plan::State>(
       Plan::State{std::move(summary), std::move(graph), std::move(options), std::move(program)}));
 }

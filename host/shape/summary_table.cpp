@@ -58,14 +58,14 @@ std::string totals(const Summary& summary) {
   for (const auto& [name, shape] : summary.outputs) {
     line("Output", to_string(shape) + (summary.outputs.size() > 1 ? " (" + name + ")" : ""));
   }
-  const Size weights = summary.params * element_bytes(summary.dtype);
+  const Size weights = summary.weight_bytes;
   line("Parameters", with_commas(summary.params));
   line("Multiply-adds", in_thousands(summary.mult_adds));
   if (summary.arena) {
     const Size ports = port_bytes(summary.inputs) + port_bytes(summary.outputs);
     line("Arena", fmt::format("{} bytes", with_commas(summary.arena->bytes)));
     line("Peak memory",
-         fmt::format("{} in {}: arena {}, parameters {}, inputs and outputs {}",
+         fmt::format("{} in {}: arena {}, weights {}, inputs and outputs {}",
                      in_bytes(summary.arena->bytes + weights + ports), to_string(summary.dtype),
                      in_bytes(summary.arena->bytes), in_bytes(weights), in_bytes(ports)));
   }

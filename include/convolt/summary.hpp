@@ -36,6 +36,7 @@ struct Summary {
   DType dtype = f32;
   Layout axis_order = nchw;             ///< Where the shapes have their channel axis.
   std::optional<Arena> arena;           ///< Of a Plan.
+  std::int64_t weight_bytes = 0;        ///< Of a Plan: its weights on the GPU, once folded and packed.
   std::optional<Sizes> smallest_input;  ///< See `smallest_input` in network.hpp.
 };
 

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <random>
 
+#include "convolt/engine.hpp"
 #include "host/import/layers/tokens.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/shape/trace.hpp"
@@ -90,6 +91,21 @@ TEST(Cases, Shapes) { check_file("shapes.jsonl", 520); }
 TEST(Cases, Edges) { check_file("edges.jsonl", 59); }
 TEST(Cases, TorchLayers) { check_file("torch_layers.jsonl", 60); }
 TEST(Cases, KerasLayers) { check_file("keras_layers.jsonl", 80); }
+
+void check_on_gpu(const std::string& name, std::size_t at_least) {
+  std::vector<Json> cases = read_cases(name);
+  std::erase_if(cases, [](const Json& row) { return !row.contains("x"); });
+  ASSERT_GE(cases.size(), at_least);
+  for (const Json& row : cases) {
+    SCOPED_TRACE(row["layers"].get<std::string>());
+    const Engine engine(plan(network_of(row), row["input"].get<Shape>()), weights_of(row));
+    expect_values(engine.run(std::array{tensor_of(row["input"], row["x"])})[0], row);
+  }
+}
+
+TEST(CasesOnGpu, Edges) { check_on_gpu("edges.jsonl", 30); }
+TEST(CasesOnGpu, TorchLayers) { check_on_gpu("torch_layers.jsonl", 60); }
+TEST(CasesOnGpu, KerasLayers) { check_on_gpu("keras_layers.jsonl", 80); }
 
 TEST(Cases, AsTorchPrintsThem) {
   for (const Json& row : read_cases("torch_layers.jsonl")) {

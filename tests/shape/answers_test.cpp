@@ -4,6 +4,7 @@
 #include <random>
 
 #include "convolt/layers.hpp"
+#include "convolt/plan.hpp"
 #include "host/shape/error.hpp"
 #include "host/shape/trace.hpp"
 #include "tests/support/errors.hpp"
@@ -34,6 +35,17 @@ TEST(Counts, AreTorchinfosForTheDigitNetwork) {
   EXPECT_EQ(summary.mult_adds.number(), 320 * 26 * 26 + 18'496 * 24 * 24);
   EXPECT_EQ(summary.layers[2].bytes.number(), 64 * 24 * 24 * 4);
   EXPECT_NE(to_string(summary).find("10.87 M"), std::string::npos);
+}
+
+TEST(Counts, APlanAddsItsMemory) {
+  const Summary summary =
+      plan(parse_layers("Linear(1024, 1024) ReLU() Linear(1024, 1024)"), {256, 1024}, {.dtype = f16})
+          .summary();
+  EXPECT_GE(summary.arena.value().bytes, 256 * 1024 * 2);
+  // The float32 weights that were packed from are not held.
+  EXPECT_GE(summary.weight_bytes, summary.params.number() * 2);
+  EXPECT_LT(summary.weight_bytes, summary.params.number() * 3);
+  EXPECT_NE(to_string(summary).find("inputs and outputs 1.0 MiB"), std::string::npos);
 }
 
 TEST(Counts, AreKerass) {
