@@ -50,6 +50,11 @@ std::string read_file(const fs::path& path, std::size_t max_bytes) {
   return bytes;
 }
 
+std::string read_text(const fs::path& path, std::size_t max_bytes) {
+  const std::string text = read_file(path, max_bytes);
+  return text.substr(text.starts_with("\xEF\xBB\xBF") ? 3 : 0);
+}
+
 void write_file(const fs::path& path, std::string_view bytes) {
   OutputFile file(path);
   file.write(bytes);

@@ -14,6 +14,9 @@ namespace convolt {
 /// All of a file or a pipe, which is refused once it passes `max_bytes`.
 std::string read_file(const std::filesystem::path& path, std::size_t max_bytes = std::size_t{1} << 31);
 
+/// A UTF-8 file, less the byte-order mark that Windows programs put first.
+std::string read_text(const std::filesystem::path& path, std::size_t max_bytes = std::size_t{1} << 26);
+
 /// The file appears whole or not at all.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 

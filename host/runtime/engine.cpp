@@ -52,26 +52,6 @@ Engine::Engine(const Plan& plan, const Weights& weights, int device) {
 const Plan& Engine::plan() const { return state_->plan; }
 int Engine::device() const { return state_->device; }
 
-std::vector<HostTensor> Engine::run(std::span<const HostTensor> inputs) const {
-  const std::vector<Port>& ports = plan().inputs();
-  if (inputs.size() != ports.size())
-    refuse("the plan has {} inputs, and {} are given", ports.size(), inputs.size());
-  const auto stream = make_stream(device());
-  std::vector<Tensor> on_device;
-  for (std::size_t i = 0; i < ports.size(); ++i)
-    upload(inputs[i], on_device.emplace_back(ports[i], device()), stream.get());
-  for (const Port& port : plan().outputs()) on_device.emplace_back(port, device());
-  const std::vector<Binding> bindings(on_device.begin(), on_device.end());
-
-  Context memory = context();
-  memory.run(std::span(bindings).first(ports.size()), std::span(bindings).subspan(ports.size()),
-             stream.get());
-  std::vector<HostTensor> outputs;
-  for (const Tensor& output : std::span(on_device).subspan(ports.size()))
-    outputs.push_back(download(output, stream.get()));
-  return outputs;
-}
-
 struct Model::State {
   State(Network of, Weights with, PlanOptions how, int device)
       : network(std::move(of)),

@@ -34,44 +34,45 @@ Tensor::Tensor(TensorSpec spec, int on_device) : TensorRef{std::move(spec), null
   data = buffer_.data();
 }
 
-void to_device_bytes(std::span<const float> values, const TensorSpec& spec, void* bytes) {
+void to_device_bytes(const HostTensor& tensor, const TensorSpec& spec, void* bytes) {
+  if (tensor.shape != spec.shape || std::ssize(tensor.values) != element_count(spec.shape)) {
+    refuse("{} values of shape {} do not fit a tensor of shape {}", tensor.values.size(),
+           to_string(tensor.shape), to_string(spec.shape));
+  }
   const std::vector<int> order = memory_order(spec);
-  if (std::ranges::is_sorted(order)) return encode(values, spec.dtype, bytes);
-  std::vector<float> moved(values.size());
+  if (tensor.values.empty() || std::ranges::is_sorted(order)) return encode(tensor.values, spec.dtype, bytes);
+  std::vector<float> moved(tensor.values.size());
   Walk(reordered(spec.shape, order), reordered(strides_of(spec.shape), order))
-      .read_all(values.data(), moved.data());
+      .read_all(tensor.values.data(), moved.data());
   encode(moved, spec.dtype, bytes);
 }
 
-void from_device_bytes(const void* bytes, const TensorSpec& spec, std::span<float> values) {
-  if (std::ranges::is_sorted(memory_order(spec))) return decode(bytes, spec.dtype, values);
-  std::vector<float> stored(values.size());
-  decode(bytes, spec.dtype, stored);
-  Walk(spec.shape, spec.strides).read_all(stored.data(), values.data());
+HostTensor from_device_bytes(const void* bytes, const TensorSpec& spec) {
+  HostTensor stored{spec.shape, std::vector<float>(element_count(spec.shape))};
+  decode(bytes, spec.dtype, stored.values);
+  if (std::ranges::is_sorted(memory_order(spec)) || stored.values.empty()) return stored;
+  HostTensor moved{spec.shape, std::vector<float>(stored.values.size())};
+  Walk(spec.shape, spec.strides).read_all(stored.values.data(), moved.values.data());
+  return moved;
 }
 
 void upload(const HostTensor& values, const TensorRef& target, Stream stream) {
-  if (values.shape != target.shape || std::ssize(values.values) != element_count(target.shape)) {
-    refuse("{} values of shape {} do not fit a tensor of shape {}", values.values.size(),
-           to_string(values.shape), to_string(target.shape));
-  }
-  if (values.values.empty()) return;
   const auto bytes = std::make_unique_for_overwrite<char[]>(target.bytes());
-  to_device_bytes(values.values, target, bytes.get());
+  to_device_bytes(values, target, bytes.get());
   const SetupScope scope(target.device);
-  CONVOLT_CUDA(cuMemcpyHtoDAsync, device_address(target.data), bytes.get(), target.bytes(), stream);
+  if (target.bytes() > 0)
+    CONVOLT_CUDA(cuMemcpyHtoDAsync, device_address(target.data), bytes.get(), target.bytes(), stream);
   CONVOLT_CUDA(cuStreamSynchronize, stream);
 }
 
 HostTensor download(const TensorRef& source, Stream stream) {
-  HostTensor result{source.shape, std::vector<float>(element_count(source.shape))};
-  if (result.values.empty()) return result;
+  memory_order(source);
   const auto bytes = std::make_unique_for_overwrite<char[]>(source.bytes());
   const SetupScope scope(source.device);
-  CONVOLT_CUDA(cuMemcpyDtoHAsync, bytes.get(), device_address(source.data), source.bytes(), stream);
+  if (source.bytes() > 0)
+    CONVOLT_CUDA(cuMemcpyDtoHAsync, bytes.get(), device_address(source.data), source.bytes(), stream);
   CONVOLT_CUDA(cuStreamSynchronize, stream);
-  from_device_bytes(bytes.get(), source, result.values);
-  return result;
+  return from_device_bytes(bytes.get(), source);
 }
 
 Tensor upload(const HostTensor& values, DType dtype, Layout layout, int device) {

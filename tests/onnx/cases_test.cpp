@@ -2,13 +2,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <functional>
 
 #include "convolt/files.hpp"
 #include "host/reference/evaluate.hpp"
+#include "host/runtime/guarded.hpp"
 #include "host/shape/trace.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/kernels.hpp"
 
 namespace convolt {
 namespace {
@@ -34,6 +35,8 @@ void PrintTo(const Device& device, std::ostream* out) { *out << device.name; }
 const std::vector<Device> devices{
     {"cpu", [](const Case& c) { return evaluate(trace(c.network, c.shapes).graph, c.inputs, c.weights); },
      1e-5},
+    {"gpu", [](const Case& c) { return run_guarded(Engine(plan(c.network, c.shapes), c.weights), c.inputs); },
+     1e-5},
 };
 
 Tensors load_numbered(const fs::path& folder, std::string_view stem) {
@@ -49,19 +52,6 @@ Case load_case(const fs::path& folder) {
               load_numbered(folder, "input")};
   for (const HostTensor& input : loaded.inputs) loaded.shapes.push_back(input.shape);
   return loaded;
-}
-
-void expect_close(const HostTensor& got, const HostTensor& expected, double tolerance) {
-  ASSERT_EQ(got.shape, expected.shape);
-  float largest = 0;
-  for (const float value : expected.values)
-    largest = std::max(largest, std::isfinite(value) ? std::abs(value) : 0);
-  for (std::size_t i = 0; i < got.values.size(); ++i) {
-    const float a = got.values[i];
-    const float b = expected.values[i];
-    ASSERT_TRUE(a == b || (std::isnan(a) && std::isnan(b)) || std::abs(a - b) <= tolerance * largest)
-        << "element " << i << " is " << a << ", not " << b << "; the largest is " << largest;
-  }
 }
 
 void for_each_entry(const fs::path& folder, const std::function<void(const fs::path&)>& check) {
@@ -81,7 +71,8 @@ void expect_outputs(const fs::path& folders, const Device& device, double tolera
     ASSERT_EQ(outputs.size(), expected.size());
     // The ONNX project typed this case's input and output with four decimals.
     const double typed = folder.filename() == "averagepool_2d_ceil_last_window_starts_on_pad" ? 3e-4 : 0;
-    for (std::size_t i = 0; i < outputs.size(); ++i) expect_close(outputs[i], expected[i], tolerance + typed);
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      EXPECT_TRUE(test::is_close(outputs[i], expected[i], tolerance + typed));
   });
 }
 

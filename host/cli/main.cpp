@@ -1,0 +1,110 @@
+#include <CLI/CLI.hpp>
+
+#include "host/cli/arguments.hpp"
+
+namespace convolt::cli {
+namespace {
+
+constexpr int check_failed = 1;
+constexpr int bad_input = 2;
+constexpr int machine_lacks = 3;
+
+class Parser {
+ public:
+  Parser() {
+    app_.require_subcommand(1);
+    app_.set_version_flag("--version", CONVOLT_VERSION);
+    app_.footer(
+        "Exit status: 0 done, 1 a check failed, 2 bad input or usage, 3 the machine lacks something.");
+    add_plan();
+    add_run();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? 0 : bad_input;
+    }
+    return chosen_(args_);
+  }
+
+ private:
+  using Command = int(const Arguments&);
+
+  /// With the options that every command has.
+  CLI::App& add_command(const std::string& name, const std::string& about, Command* command) {
+    CLI::App& app = *app_.add_subcommand(name, about);
+    app.callback([this, command] { chosen_ = command; });
+    app.add_option("MODEL", args_.model,
+                   "An .onnx file, a layer list in a file, or - for one on standard input")
+        ->required();
+    app.add_option("--shape", args_.shapes,
+                   "An input's shape with its batch, as 1,3,224,224 or NAME=1,3,224,224")
+        ->allow_extra_args(false);
+    app.add_option("--dtype", args_.dtype, "The type to compute in: f32, tf32, f16 or bf16")
+        ->capture_default_str();
+    app.add_option("--layout", args_.layout,
+                   "Memory order on the GPU: nchw or nhwc; by default the model's own");
+    app.add_option("--dialect", args_.dialect, "Of a layer list: torch or keras; by default inferred");
+    app.add_option("--family", args_.family, "A family of kernels to prefer wherever it applies");
+    return app;
+  }
+
+  void add_plan() {
+    CLI::App& app = add_command("plan", "Show each layer's shape and buffer; needs no GPU", plan_command);
+    app.add_option("--arch", args_.arch, "The GPU to plan for, such as sm_90");
+    app.add_flag("--json", args_.json, "Print JSON");
+    app.add_option("--svg", args_.svg, "Also draw the tensors and the arena in this file");
+  }
+
+  void add_run() {
+    CLI::App& app = add_command("run", "Run a model on arrays or images", run_command);
+    app.add_option("--weights", args_.weights, "A .safetensors file");
+    app.add_option("--device", args_.device, "auto, cuda, cuda:N or cpu")->capture_default_str();
+    app.add_option("--input", args_.inputs, "An .npy file for each input, or PNG and JPEG files")->required();
+    app.add_option("--output", args_.outputs, "An .npy file for each output");
+    app.add_option("--batch", args_.batch, "Samples to run at a time; by default as many as suit")
+        ->check(CLI::PositiveNumber);
+    app.add_option("--top", args_.top, "Print this many best classes; 5 if there is no --output")
+        ->check(CLI::PositiveNumber);
+    app.add_option("--labels", args_.labels, "A text file with a class's name on each line");
+    app.add_option("--resize", args_.image.shorter_side,
+                   "Resize images to this shorter side and crop the middle")
+        ->check(CLI::PositiveNumber);
+    app.add_flag("--bicubic", args_.image.bicubic, "Resize bicubically, not bilinearly");
+    app.add_option("--mean", args_.image.mean, "Taken from pixels of 0 to 1, as 0.485,0.456,0.406")
+        ->delimiter(',');
+    app.add_option("--std", args_.image.deviation, "What pixels are then divided by")->delimiter(',');
+  }
+
+  CLI::App app_{"Convolution and pooling for GPU inference, with a shape and buffer planner.", "convolt"};
+  Arguments args_;
+  Command* chosen_ = nullptr;
+};
+
+int report(const char* message, int status) {
+  std::fprintf(stderr, "convolt: %s\n", message);
+  return status;
+}
+
+}  // namespace
+}  // namespace convolt::cli
+
+int main(int argc, char** argv) {
+  using namespace convolt::cli;
+  try {
+    const int status = Parser().run(argc, argv);
+    return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
+               ? status
+               : report("cannot write to standard output", bad_input);
+  } catch (const convolt::InputError& error) {
+    return report(error.what(), bad_input);
+  } catch (const convolt::MachineError& error) {
+    return report(error.what(), machine_lacks);
+  } catch (const std::bad_alloc&) {
+    return report("out of host memory", machine_lacks);
+  } catch (const std::exception& error) {
+    return report(error.what(), check_failed);
+  }
+}
