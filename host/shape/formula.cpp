@@ -80,9 +80,10 @@ std::string to_string(const Size& size) {
     const Size& divisor = quotient->operands[1];
     return quotient_text(quotient->operands[0] + size.constant() * divisor, divisor);
   }
-  std::string text;
+  const bool constant_leads = size.constant() > 0 && size.terms()[0].times < 0;
+  std::string text = constant_leads ? std::to_string(size.constant()) : "";
   for (const auto& term : size.terms()) text += (text.empty() || term.times < 0 ? "" : "+") + term_text(term);
-  return size.constant() == 0 ? text : fmt::format("{}{:+}", text, size.constant());
+  return constant_leads || size.constant() == 0 ? text : fmt::format("{}{:+}", text, size.constant());
 }
 
 std::string to_string(const Sizes& sizes) {

@@ -30,7 +30,7 @@ std::string answer(const std::string& layers, const std::string& command) try {
   if (at != std::string::npos) shapes.push_back(parse_shape(command.substr(at + option.size())));
   return to_string(summarize(parse_layers(layers), shapes));
 } catch (const InputError& error) {
-  return error.what();
+  return std::string("convolt: ") + error.what();
 }
 
 TEST(Docs, EachExampleGivesItsLines) {

@@ -29,6 +29,7 @@ TEST(Size, FormulasStayShort) {
   EXPECT_EQ(to_string((2 * n + 2) * (n / 2) * k), "2*(n+1)*(n//2)*k");
   EXPECT_EQ(to_string(6 * n * (k + 1) / (3 * n)), "2*(k+1)");
   EXPECT_EQ(to_string(k - n / 2), "k-(n//2)");
+  EXPECT_EQ(to_string(28 - k + 1), "29-k");
   EXPECT_EQ(to_string(n * k - k * n), "0");
   EXPECT_EQ(to_string(max(n, n + 1)), "n+1");
 }
