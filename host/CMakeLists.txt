@@ -15,4 +15,5 @@ target_link_libraries(convolt_core
 # At -O2, GCC does not vectorise a loop whose length it does not know.
 set_source_files_properties(io/half.cpp io/scalar.cpp io/strided.cpp reference/map.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
+add_subdirectory(compare)
 add_subdirectory(cli)

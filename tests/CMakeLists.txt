@@ -4,7 +4,7 @@ add_subdirectory(sim)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(convolt_test_support STATIC ${support_sources})
-target_link_libraries(convolt_test_support PUBLIC convolt_core GTest::gtest_main)
+target_link_libraries(convolt_test_support PUBLIC convolt_compare GTest::gtest_main)
 target_compile_definitions(convolt_test_support PRIVATE CONVOLT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # Each folder of *_test.cpp files is one program, test_FOLDER. CTest runs them on the simulated GPU.

@@ -13,6 +13,7 @@ struct Arguments {
   std::string model;
   Words shapes;
   std::string dtype = "f32";
+  bool dtype_is_given = false;
   std::string layout;
   std::string dialect;
   std::string family;
@@ -31,6 +32,11 @@ struct Arguments {
   ImageOptions image;
   int top = 0;
   std::string labels;
+
+  // check, bench, tune and compile
+  Words filters;
+  Words modes;
+  Words batches;
 
   /// MODEL: an ONNX file, a layer list in a file, or `-` for one on standard input.
   Network network() const;
@@ -58,5 +64,6 @@ Words names_of(const Ports& ports) {
 /// Each gives the exit status, or throws.
 int plan_command(const Arguments& arguments);
 int run_command(const Arguments& arguments);
+int compile_command(const Arguments& arguments);
 
 }  // namespace convolt::cli

@@ -18,6 +18,7 @@ class Parser {
         "Exit status: 0 done, 1 a check failed, 2 bad input or usage, 3 the machine lacks something.");
     add_plan();
     add_run();
+    add_compile();
   }
 
   int run(int argc, char** argv) {
@@ -43,6 +44,7 @@ class Parser {
                    "An input's shape with its batch, as 1,3,224,224 or NAME=1,3,224,224")
         ->allow_extra_args(false);
     app.add_option("--dtype", args_.dtype, "The type to compute in: f32, tf32, f16 or bf16")
+        ->each([this](const std::string&) { args_.dtype_is_given = true; })
         ->capture_default_str();
     app.add_option("--layout", args_.layout,
                    "Memory order on the GPU: nchw or nhwc; by default the model's own");
@@ -76,6 +78,28 @@ class Parser {
     app.add_option("--mean", args_.image.mean, "Taken from pixels of 0 to 1, as 0.485,0.456,0.406")
         ->delimiter(',');
     app.add_option("--std", args_.image.deviation, "What pixels are then divided by")->delimiter(',');
+  }
+
+  /// With the options of the commands that take a suite too.
+  CLI::App& add_suite_command(const std::string& name, const std::string& about, Command* command) {
+    CLI::App& app = add_command(name, about, command);
+    app.get_option("MODEL")->description(
+        "An .onnx file, a layer list in a file or as -, or a suite in a .csv file");
+    const auto add_list = [&](const std::string& option, Words& words, const std::string& help) {
+      app.add_option(option, words, help)->delimiter(',')->allow_extra_args(false);
+    };
+    add_list("--filter", args_.filters, "Only the layers whose class/name holds one of these texts");
+    add_list("--mode", args_.modes, "Of a suite; by default f16-nhwc,f16-nchw,f32-nchw");
+    add_list("--batch", args_.batches, "Of a suite; by default 1,listed");
+    app.add_option("--weights", args_.weights, "A .safetensors file; by default they are drawn at random");
+    app.add_flag("--json", args_.json, "Print JSON");
+    return app;
+  }
+
+  void add_compile() {
+    add_suite_command("compile", "Fill the cache with the kernels that a run needs; needs no GPU",
+                      compile_command)
+        .add_option("--arch", args_.arch, "The GPU to compile for, such as sm_90; by default this machine's");
   }
 
   CLI::App app_{"Convolution and pooling for GPU inference, with a shape and buffer planner.", "convolt"};

@@ -34,6 +34,12 @@ Operation operation_of(const Graph& graph, NodeId id) {
   return {.op = std::get<op::Conv>(node.op), .x = x, .w = graph[node.inputs[1]].shape, .y = node.shape};
 }
 
+Operation only_operation(const Graph& graph, DType dtype, Layout layout) {
+  NodeId id = 0;
+  while (!graph[id].as<op::Conv>() && !graph[id].as<op::Pool>()) ++id;
+  return operation_of(graph, id).in(dtype, layout);
+}
+
 Graph to_graph(const Operation& operation) {
   Graph graph;
   std::vector inputs{graph.add({op::Input{}, {}, operation.x, "x"})};

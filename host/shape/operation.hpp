@@ -16,11 +16,16 @@ struct Operation {
 
   const op::Conv* conv() const { return std::get_if<op::Conv>(&op); }
   const op::Pool* pool() const { return std::get_if<op::Pool>(&op); }
+  /// The same in another type, with input and output in `layout`.
+  Operation in(DType type, Layout layout) const { return {op, x, w, y, type, layout, layout}; }
   bool operator==(const Operation&) const = default;
 };
 
 /// The operation of a Conv or Pool node, in f32 and channels-first.
 Operation operation_of(const Graph& graph, NodeId node);
+
+/// That of a graph with one Conv or Pool node.
+Operation only_operation(const Graph& graph, DType dtype, Layout layout);
 
 /// A graph with the input "x", the weight "w" if it is a convolution, and the output "y".
 Graph to_graph(const Operation& operation);

@@ -17,14 +17,6 @@ int setting(const char* name, int usual) {
   return text ? std::stoi(text) : usual;
 }
 
-Operation only_operation(const Graph& graph, DType dtype, Layout layout) {
-  Operation operation = operation_of(
-      graph, static_cast<NodeId>(std::ranges::find_if(graph.nodes, is_window_op) - graph.nodes.begin()));
-  operation.dtype = dtype;
-  operation.x_layout = operation.y_layout = layout;
-  return operation;
-}
-
 template <class Check>
 Result run_and_check(const Operation& operation, const std::string& candidate, const HostTensor& x,
                      const HostTensor& w, const PlanOptions& options, const Check& check) {

@@ -1,0 +1,22 @@
+// What `check`, `bench`, `tune` and `compile` work on: a suite, or a model with its layers.
+#pragma once
+
+#include "convolt/plan.hpp"
+#include "host/cli/arguments.hpp"
+#include "host/compare/cases.hpp"
+
+namespace convolt::cli {
+
+struct Job {
+  /// It plans for the GPU of `--arch` unless `device` is given.
+  explicit Job(const Arguments& arguments, const std::optional<DeviceFacts>& device = {});
+
+  /// A model's own, else seeded ones.
+  Weights weights(const Arguments& arguments) const;
+
+  PlanOptions options;
+  std::optional<Plan> model;
+  std::vector<Case> cases;
+};
+
+}  // namespace convolt::cli

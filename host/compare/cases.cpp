@@ -1,0 +1,79 @@
+#include "host/compare/cases.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace convolt {
+
+std::string Case::mode() const {
+  const std::string mode = fmt::format("{}-{}", to_string(operation.dtype), to_string(operation.x_layout));
+  return operation.y_layout == operation.x_layout ? mode
+                                                  : fmt::format("{}-{}", mode, to_string(operation.y_layout));
+}
+
+bool Selection::matches(const std::string& kind, const std::string& name) const {
+  const std::string path = kind + "/" + name;
+  return filters.empty() ||
+         std::ranges::any_of(filters, [&](const std::string& part) { return path.find(part) != path.npos; });
+}
+
+std::vector<Case> cases_of(const SuiteLayer& layer, const Selection& selection) {
+  std::vector<Case> cases;
+  if (!selection.matches(layer.kind, layer.name)) return cases;
+  for (const std::int64_t batch : selection.batches) {
+    for (const Mode mode : selection.modes) {
+      Operation operation = layer.operation(batch == Selection::listed ? layer.x[0] : batch, mode);
+      if (std::ranges::count(cases, operation, &Case::operation) == 0)
+        cases.push_back({layer.kind, layer.name, std::move(operation)});
+    }
+  }
+  return cases;
+}
+
+std::vector<Case> cases_of(std::span<const SuiteLayer> suite, const Selection& selection) {
+  std::map<std::string, int> seen;
+  std::multimap<int, Case> by_turn;
+  for (const SuiteLayer& layer : suite) {
+    for (Case& each : cases_of(layer, selection)) by_turn.emplace(seen[layer.kind]++, std::move(each));
+  }
+  std::vector<Case> cases;
+  cases.reserve(by_turn.size());
+  for (auto& [turn, each] : by_turn) cases.push_back(std::move(each));
+  return cases;
+}
+
+std::vector<Case> cases_of(const Program& program, DType dtype) {
+  std::vector<Case> cases;
+  std::set<std::string> seen;
+  const auto add = [&](const std::string& layer, const Operation& operation) {
+    const char* kind = operation.pool() ? "pool" : operation.x.size() == 2 ? "linear" : "conv";
+    if (element_count(operation.y) > 0 && seen.insert(to_string(operation)).second)
+      cases.push_back({kind, layer, operation});
+  };
+  std::set<std::string> pools_launched;
+  for (const Launch& launch : program.launches) {
+    if (!launch.operation) continue;
+    add(launch.layer, *launch.operation);
+    if (launch.operation->pool()) pools_launched.insert(launch.layer);
+  }
+  for (NodeId id = 0; id < program.graph.size(); ++id) {
+    const Node& node = program.graph[id];
+    if (!node.as<op::Pool>() || pools_launched.contains(node.layer)) continue;
+    add(node.layer, operation_of(program.graph, id).in(dtype, nhwc));
+  }
+  return cases;
+}
+
+std::int64_t batch_of(const Program& program) {
+  return program.inputs.empty() || program.inputs[0].shape.empty() ? 1 : program.inputs[0].shape[0];
+}
+
+std::string mode_of(const Program& program, const PlanOptions& options) {
+  return fmt::format("{}-{}", to_string(options.dtype),
+                     to_string(options.layout.value_or(program.graph.axis_order)));
+}
+
+}  // namespace convolt
