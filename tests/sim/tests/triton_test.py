@@ -7,7 +7,6 @@ import re
 
 import numpy as np
 import pytest
-
 import triton_kernels as kernels
 from triton.experimental.gluon import language as gl
 from triton_launcher import BYTES, Descriptor, Tensor, cuda, make_context, run
