@@ -1,6 +1,7 @@
 // Floating-point arithmetic. The 16-bit types, .ftz and .sat wrap the plain float32 operation.
 #include <cfenv>
 #include <cmath>
+#include <limits>
 
 #include "tests/sim/instructions/decode.hpp"
 #include "tests/sim/machine/floats.hpp"
@@ -10,14 +11,16 @@ namespace {
 
 template <class T>
 Action decode_extremum(Statement& s) {
-  return lanewise<T, T, T>(s, [is_max = s.opcode == "max", keeps_nan = s.take("NaN")](T a, T b) {
+  return lanewise<T, T, T>(s, [is_min = s32{s.opcode == "min"}, keeps_nan = s32{s.take("NaN")}](T a, T b) {
     using Bits = std::conditional_t<sizeof(T) == 4, s32, s64>;
     // As integers in this order, -0 is less than +0.
     const auto rank = [](T x) {
-      return std::bit_cast<Bits>(x) < 0 ? ~std::bit_cast<Bits>(-x) : std::bit_cast<Bits>(x);
+      const auto bits = std::bit_cast<Bits>(x);
+      return bits ^ (bits >> (8 * sizeof(T) - 1) & std::numeric_limits<Bits>::max());
     };
-    const T ordered = (rank(a) > rank(b)) == is_max ? a : b;
-    return std::isnan(a) ? (keeps_nan ? a : b) : std::isnan(b) ? (keeps_nan ? b : a) : ordered;
+    const Bits a_is_nan = std::isnan(a), b_is_nan = std::isnan(b),
+               a_is_better = Bits{rank(a) > rank(b)} ^ is_min;
+    return (a_is_nan ? keeps_nan : b_is_nan ? keeps_nan ^ 1 : a_is_better) ? a : b;
   });
 }
 

@@ -1,4 +1,4 @@
-// mma.sync, ldmatrix and stmatrix.
+// mma.sync, ldmatrix, stmatrix and movmatrix.
 #include "tests/sim/instructions/address.hpp"
 #include "tests/sim/instructions/decode.hpp"
 #include "tests/sim/instructions/fragments.hpp"
@@ -16,9 +16,11 @@ Action decode_mma(Statement& s) {
   return [=, d = s.operands[0].rows(), a = s.operands[1].rows(), b = s.operands[2].rows(),
           c = s.operands[3].rows()](Warp& w) {
     require_whole_warp(w);
-    Sums sums = read_sums(w, c.data());
-    multiply_add(Factors(read_fragment<2>(w, a), input.kind), Factors(read_fragment<1>(w, b), input.kind), 0,
-                 depth, w.cluster->launch.architecture, sums);
+    Columns sums = read_sums(w, c.data());
+    const Columns left = read_left(w, a);
+    const std::array<Row, 2> right = {w.file[b[0]], w.file[b.size() > 1 ? b[1] : no_row]};
+    multiply_add({&left, input.kind}, {&right, input.kind}, 2 * a.size(), w.cluster->launch.architecture,
+                 sums);
     write_sums(w, d.data(), sums);
     ++w.cluster->counters.mma_instructions;
     w.cluster->counters.mma_multiply_adds += 16 * 8 * depth;
@@ -46,13 +48,22 @@ Action decode_matrix_transfer(Statement& s) {
   };
 }
 
+Action decode_transpose(Statement& s) {
+  if (!s.take("m8n8") || !s.take("trans") || !s.take("b16")) return nullptr;
+  return [to = s.row(0), from = s.row(1)](Warp& w) {
+    require_whole_warp(w);
+    w.file[to] = transposed(w.file[from]);
+  };
+}
+
 }  // namespace
 
 Action decode_matrix(Statement& s) {
-  if (s.opcode != "mma" && s.opcode != "ldmatrix" && s.opcode != "stmatrix") return nullptr;
+  if (s.opcode != "mma" && !s.opcode.ends_with("matrix")) return nullptr;
   s.take("sync");
   s.take("aligned");
   s.members = all_lanes_row;
+  if (s.opcode == "movmatrix") return decode_transpose(s);
   return s.opcode == "mma" ? decode_mma(s) : decode_matrix_transfer(s);
 }
 

@@ -114,7 +114,7 @@ Action decode_arrive_after_copies(Statement& s) {
         count(cluster, own, 1, 0);
       });
     });
-    std::erase_if(w.copies, [](const AsyncCopy& copy) { return copy.lanes == 0; });
+    std::erase_if(w.copies, std::not_fn(&AsyncCopy::lanes));
     ++w.cluster->progress;
   };
 }

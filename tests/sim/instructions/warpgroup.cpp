@@ -21,22 +21,27 @@ class SharedMatrix {
            "its descriptor {:#018x} sets reserved bits or a base offset, which is not simulated", descriptor);
   }
 
-  /// Reads `count` rows, 8 or 16, and adds the addresses to `chunks`.
-  PackedTile read(SharedMemory& shared, u32 first, u32 count, std::vector<u32>& chunks) const {
-    PackedTile tile = {};
-    for (u32 group = 0; group < count; group += 8) {
-      for (u32 half = 0; half < 2; ++half) {
-        // A core matrix is 8 lines of 16 bytes.
-        Row core;
-        const u32 start = core_address(first + group, half);
-        for (size_t line = 0; line < 8; ++line) {
-          chunks.push_back(swizzled(start + line * std::max(width_, 16U), width_));
-          std::memcpy(&core[4 * line], shared.at(chunks.back(), 16), 16);
-        }
-        place_words(is_mn_major_ ? transposed(core) : core, 4 * half, group, tile);
+  /// Reads eight rows, as the two registers of a fragment of B, and adds the addresses to `chunks`.
+  std::array<Row, 2> read(SharedMemory& shared, u32 first, std::vector<u32>& chunks) const {
+    std::array<Row, 2> cores;
+    for (u32 half = 0; half < 2; ++half) {
+      // A core matrix is 8 lines of 16 bytes.
+      const u32 start = core_address(first, half), pitch = std::max(width_, 16U);
+      for (size_t line = 0; line < 8; ++line) {
+        chunks.push_back(swizzled(start + line * pitch, width_));
+        std::memcpy(&cores[half][4 * line], shared.at(chunks.back(), 16), 16);
       }
+      if (is_mn_major_) cores[half] = transposed(cores[half]);
     }
-    return tile;
+    return cores;
+  }
+
+  /// Reads sixteen rows, as A.
+  Columns read_left(SharedMemory& shared, u32 first, std::vector<u32>& chunks) const {
+    const std::array<Row, 2> upper = read(shared, first, chunks), lower = read(shared, first + 8, chunks);
+    Columns words;
+    for (size_t half = 0; half < 2; ++half) to_columns(upper[half], lower[half], &words[4 * half], 1);
+    return words;
   }
 
  private:
@@ -87,24 +92,19 @@ struct Multiply {
     std::vector<u32> chunks;
     chunks.reserve(2 * (16 + size_t{columns}));
 
-    PackedTile packed =
+    Columns words =
         a.size() > 1
-            ? read_fragment<2>(w, a)
-            : SharedMatrix(w.uniform<u64>(a[0]), a_is_mn_major).read(shared, w.index % 4 * 16, 16, chunks);
-    for (auto& words : packed)
-      for (u32& word : words) word ^= negation;
-    const Factors left(packed, format);
+            ? read_left(w, a)
+            : SharedMatrix(w.uniform<u64>(a[0]), a_is_mn_major).read_left(shared, w.index % 4 * 16, chunks);
+    for (Column& word : words) word ^= negation;
+    const LeftFactors left(&words, format);
     const SharedMatrix matrix(w.uniform<u64>(b), b_is_mn_major);
     const bool keeps_sums = w.uniform<u32>(accumulates) & 1;
-    for (u32 first = 0; first < columns; first += 16) {
-      const u32 count = std::min(columns - first, 16U);
-      const Factors right(matrix.read(shared, first, count, chunks), format);
-      for (u32 column = 0; column < count; column += 8) {
-        const RowId* rows = &sums[(first + column) / 2];
-        Sums tile = keeps_sums ? read_sums(w, rows) : Sums{};
-        multiply_add(left, right, column, depth, w.cluster->launch.architecture, tile);
-        write_sums(w, rows, tile);
-      }
+    for (u32 first = 0; first < columns; first += 8) {
+      const std::array<Row, 2> right = matrix.read(shared, first, chunks);
+      Columns tile = keeps_sums ? read_sums(w, &sums[first / 2]) : Columns{};
+      multiply_add(left, {&right, format}, 8, w.cluster->launch.architecture, tile);
+      write_sums(w, &sums[first / 2], tile);
     }
     const u32 issued = shared.begin_read(w, chunks);
     group.reads.push_back({std::move(chunks), issued, 0, group.committed});

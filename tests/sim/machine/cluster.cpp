@@ -93,9 +93,7 @@ void Cluster::start(u64 number) {
     block.mbarriers.clear();
     block.visits.assign(warps.size(), now);
     block.spare_registers = 0;
-    for (Barrier& named : block.barriers) {
-      named.arrived = 0;
-    }
+    for (Barrier& named : block.barriers) named.arrived = 0;
   }
   barrier.clock.reset(agents_, now);
   for (Warp& warp : warps) {
@@ -103,6 +101,7 @@ void Cluster::start(u64 number) {
     warp.live = warp.path = all_lanes >> (warp_size - threads);
     warp.pc = warp.past_grid_wait = warp.cluster_arrivals = warp.cluster_waits = 0;
     warp.state = Warp::running;
+    warp.has_fenced = false;
     WarpgroupState& group = warp.warpgroup;
     group.fences = group.committed = group.completed = group.issued = 0;
     group.register_limit = round_up(kernel.registers_per_thread, 8);

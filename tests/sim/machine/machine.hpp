@@ -104,7 +104,7 @@ struct Warp {
   u32 cluster_arrivals = 0, cluster_waits = 0;
   bool has_fenced = false;  ///< A fence makes the next relaxed arrival a release.
 
-  std::deque<AsyncCopy> copies;
+  std::vector<AsyncCopy> copies;
   std::deque<AsyncRead> bulk_stores;
   Row copy_groups = {}, bulk_groups = {};  ///< How many each lane has committed.
   WarpgroupState warpgroup;

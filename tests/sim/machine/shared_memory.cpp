@@ -57,16 +57,9 @@ SharedMemory::SharedMemory(u32 end, u32 warps_in_cluster)
 
 void SharedMemory::poison_all() { std::fill(bytes_.begin() + shared_start, bytes_.end(), poison); }
 
-bool SharedMemory::holds(u64 address, u64 size) const {
-  return address >= shared_start && size <= bytes_.size() && address + size <= bytes_.size();
-}
-
-u8* SharedMemory::at(u32 address, u32 size) {
-  if (!holds(address, size)) {
-    fail(CUDA_ERROR_ILLEGAL_ADDRESS, "out of bounds: {} bytes at offset {} of {} bytes of shared memory",
-         size, static_cast<s32>(address - shared_start), bytes_.size() - shared_start);
-  }
-  return bytes_.data() + address;
+void SharedMemory::report_bounds(u32 address, u32 size) const {
+  fail(CUDA_ERROR_ILLEGAL_ADDRESS, "out of bounds: {} bytes at offset {} of {} bytes of shared memory", size,
+       static_cast<s32>(address - shared_start), bytes_.size() - shared_start);
 }
 
 u32* SharedMemory::reads_of(const Warp& warp) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tests/sim/machine/lanes.hpp"
+#include "tests/sim/ptx/program.hpp"
 
 namespace convolt::sim {
 
@@ -29,9 +30,14 @@ class SharedMemory {
   SharedMemory(u32 end, u32 warps_in_cluster);
   void poison_all();
 
-  bool holds(u64 address, u64 size) const;
+  bool holds(u64 address, u64 size) const {
+    return address >= shared_start && size <= bytes_.size() && address + size <= bytes_.size();
+  }
   /// Checks bounds only.
-  u8* at(u32 address, u32 size);
+  u8* at(u32 address, u32 size) {
+    if (!holds(address, size)) report_bounds(address, size);
+    return bytes_.data() + address;
+  }
 
   /// Each active lane accesses `size` bytes, at most 16, that are known to be aligned and in bounds.
   void read(Warp& warp, const Row& addresses, u32 size);
@@ -57,6 +63,7 @@ class SharedMemory {
   void stamp_write(u32 writer, u32 time, u32 address, Size size);
   void check_writers(const Warp& warp, u32 address, u32 size, const char* verb) const;
   void check_readers(const Warp& warp, u32 address, u32 size) const;
+  [[noreturn]] void report_bounds(u32 address, u32 size) const;
   void check_fence(const Warp& warp, u32 address) const;
   void stamp_read(const Warp& warp, u32 address, u32 size);
   u32* reads_of(const Warp& warp);

@@ -13,131 +13,153 @@ using Doubles = double __attribute__((vector_size(128)));
 using Longs = s64 __attribute__((vector_size(128)));
 
 // The vector path works in float32, which is exact while exponents are moderate. Any other value gets an
-// exponent so large that it shows in the maximum, and its sums are redone by exact_step.
+// exponent so large that it shows in the maximum, and its sums are redone by scalar_step.
 constexpr s32 zero_exponent = -1000, extreme_exponent = 4000;
 constexpr s32 moderate_factor = 50, moderate_sum = 100;
 
-Ints exponents_of(Floats values, s32 moderate) {
-  const Ints magnitude = std::bit_cast<Ints>(values) & 0x7fffffff, exponent = (magnitude >> 23) - 127;
-  const Ints classified = exponent < -moderate  ? extreme_exponent
-                          : exponent > moderate ? extreme_exponent
-                                                : exponent;
+/// Subnormals are not normalised: they have their format's least exponent.
+constexpr s32 least_exponent(Type::Kind format) { return format == Type::half ? -14 : -126; }
+
+[[gnu::always_inline]] inline Ints larger(Ints a, Ints b) { return a > b ? a : b; }
+
+[[gnu::always_inline]] inline Ints exponents_of(Column bits, s32 least, s32 moderate) {
+  const Ints magnitude = std::bit_cast<Ints>(bits) & 0x7fffffff;
+  const Ints exponent = larger((magnitude >> 23) - 127, Ints{} + least);
+  const Ints classified =
+      std::bit_cast<Column>(exponent + moderate) > 2U * moderate ? extreme_exponent : exponent;
   return magnitude == 0 ? zero_exponent : classified;
 }
 
-/// Subnormals are not normalised: they have their format's least exponent.
-s32 least_exponent(Type::Kind format) { return format == Type::half ? -14 : -126; }
-
+/// The products of one step: `halves` values in each of `words` words.
 struct Step {
-  u32 first, count;
+  u32 words, halves;
   s32 fraction_bits;
+
+  constexpr u32 terms() const { return words * halves; }
+  /// Where its term number `i` is, when the step starts at word `first`.
+  constexpr size_t left(size_t first, size_t i) const { return i / words * 128 + (first + i % words) * 16; }
+  constexpr size_t right(size_t first, size_t i, size_t column) const {
+    return i / words * 64 + first * 8 + i % words / 4 * 32 + 4 * column + i % 4;
+  }
 };
 
-[[gnu::noinline]] float exact_step(const Factors& a, u32 row, const Factors& b, u32 column, Step step,
-                                   float sum) {
-  const auto product = [&](u32 k) { return double{a.value[k][row]} * b.value[k][column]; };
-  double plain = sum;
-  for (u32 k = step.first; k < step.first + step.count; ++k) plain += product(k);
-  if (!std::isfinite(plain)) return std::isnan(plain) ? float_of(0x7fffffff) : static_cast<float>(plain);
-
+/// One sum of one step, for any values.
+[[gnu::noinline]] float scalar_step(const LeftFactors& a, const RightFactors& b, Step step, u32 first,
+                                    u32 row, u32 column, float sum) {
   const auto exponent = [](float value, s32 least) {
     return std::max(static_cast<s32>(bits_of(value) >> 23 & 0xff) - 127, least);
   };
   const s32 least = least_exponent(a.format);
-  s32 top = sum == 0 ? -252 : exponent(sum, -126);
-  for (u32 k = step.first; k < step.first + step.count; ++k) {
-    if (product(k) != 0)
-      top = std::max(top, exponent(a.value[k][row], least) + exponent(b.value[k][column], least));
+  std::array<double, 17> terms = {sum};
+  double plain = sum;
+  s32 top = sum == 0 ? 2 * least : exponent(sum, -126);
+  for (u32 i = 0; i < step.terms(); ++i) {
+    const float x = a.value[step.left(first, i) + row], y = b.value[step.right(first, i, column)];
+    plain += terms[i + 1] = double{x} * y;
+    if (std::isnan(plain)) return float_of(0x7fffffff);
+    if (terms[i + 1] != 0) top = std::max(top, exponent(x, least) + exponent(y, least));
   }
+  if (std::isinf(plain)) return static_cast<float>(plain);
   const double scale = std::ldexp(1.0, step.fraction_bits - top);
-  double total = 0.0 + std::trunc(sum * scale);
-  for (u32 k = step.first; k < step.first + step.count; ++k) total += std::trunc(product(k) * scale);
-  total /= scale;
+  double total = 0;
+  for (const double term : terms) total += std::trunc(term * scale) / scale;
   const auto nearest = static_cast<float>(total);
   return std::abs(total) < 0x1p128 && std::abs(nearest) > std::abs(total) ? std::nextafter(nearest, 0.0F)
                                                                           : nearest;
 }
 
-template <u32 count>
-void vector_step(const Factors& a, const Factors& b, u32 first_column, Step step, Sums& sums) {
-  std::array<Ints, 8> tops;
-  Ints highest = {};
-  const Sums before = sums;
-  for (u32 n = 0; n < 8; ++n) {
-    const u32 column = first_column + n;
-    const auto sum = load<Floats>(&before[n]);
-    Ints top = exponents_of(sum, moderate_sum);
-#pragma GCC unroll 16
-    for (u32 k = 0; k < count; ++k) {
-      const Ints exponent = load<Ints>(&a.exponent[step.first + k]) + b.exponent[step.first + k][column];
-      top = exponent > top ? exponent : top;
-    }
-    tops[n] = top;
-    highest = top > highest ? top : highest;
-    top = top < -moderate_sum ? -moderate_sum : top;
-    top = top > moderate_sum ? moderate_sum : top;
-    const auto scale = std::bit_cast<Floats>((127 + step.fraction_bits - top) << 23);
-    // Sixteen terms can pass 31 bits, so there are two totals. Those of extreme values may wrap.
-    using Totals = u32 __attribute__((vector_size(64)));
-    const auto aligned = [&](Floats term) {
-      return std::bit_cast<Totals>(__builtin_convertvector(term * scale, Ints));
-    };
-    std::array<Totals, 2> totals = {aligned(sum), Totals{}};
-#pragma GCC unroll 16
-    for (u32 k = 0; k < count; ++k) {
-      totals[k % 2] += aligned(load<Floats>(&a.value[step.first + k]) * b.value[step.first + k][column]);
-    }
-    const Doubles total = __builtin_convertvector(std::bit_cast<Ints>(totals[0]), Doubles) +
-                          __builtin_convertvector(std::bit_cast<Ints>(totals[1]), Doubles);
-    const auto truncated = std::bit_cast<Doubles>(std::bit_cast<Longs>(total) & -(s64{1} << 29));
-    const Floats result = __builtin_convertvector(truncated, Floats) *
-                          std::bit_cast<Floats>((127 - step.fraction_bits + top) << 23);
-    std::memcpy(&sums[n], &result, sizeof result);
+/// The sum of both totals, truncated to 24 bits. Only sixteen terms can pass 31 bits.
+template <u32 terms>
+[[gnu::always_inline]] inline Floats truncated_sum(Column even, Column odd) {
+  if constexpr (terms == 16) {
+    const Doubles total = __builtin_convertvector(std::bit_cast<Ints>(even), Doubles) +
+                          __builtin_convertvector(std::bit_cast<Ints>(odd), Doubles);
+    return __builtin_convertvector(std::bit_cast<Doubles>(std::bit_cast<Longs>(total) & -(s64{1} << 29)),
+                                   Floats);
+  } else {
+    const auto total = std::bit_cast<Ints>(even + odd);
+    const Floats nearest = __builtin_convertvector(total, Floats);
+    const Column excess = std::bit_cast<Column>(__builtin_convertvector(nearest, Ints)) - (even + odd);
+    const Ints went_up = (excess != 0) & ((std::bit_cast<Ints>(excess) ^ total) >= 0);
+    return std::bit_cast<Floats>(std::bit_cast<Ints>(nearest) + went_up);
   }
-  s32 worst = 0;
-  for (const s32 top : std::bit_cast<std::array<s32, 16>>(highest)) worst = std::max(worst, top);
-  if (worst <= moderate_sum) return;
+}
+
+template <Step step>
+void vector_step(const LeftFactors& a, const RightFactors& b, u32 first, Columns& sums) {
+  constexpr u32 terms = step.terms();
+  std::array<Ints, 8> tops;
+  Ints margins = {};  // Negative where any sum is extreme.
+  for (u32 n = 0; n < 8; ++n) {
+    Ints top = exponents_of(sums[n], -126, moderate_sum);
+#pragma GCC unroll 16
+    for (u32 i = 0; i < terms; ++i)
+      top = larger(top, load<Ints>(&a.exponent[step.left(first, i)]) + b.exponent[step.right(first, i, n)]);
+    tops[n] = larger(top, Ints{} - moderate_sum);
+    margins |= moderate_sum - top;
+  }
+  for (u32 n = 0; n < 8; ++n) {
+    // Extreme values give nonsense here, which is not kept.
+    const Column shift = std::bit_cast<Column>(step.fraction_bits - tops[n]) << 23,
+                 one = Column{} + bits_of(1);
+    const auto aligned = [scale = std::bit_cast<Floats>(one + shift)](Floats term) {
+      return std::bit_cast<Column>(__builtin_convertvector(term * scale, Ints));
+    };
+    std::array<Column, 2> totals = {aligned(std::bit_cast<Floats>(sums[n])), Column{}};
+#pragma GCC unroll 16
+    for (u32 i = 0; i < terms; ++i)
+      totals[i % 2] +=
+          aligned(load<Floats>(&a.value[step.left(first, i)]) * b.value[step.right(first, i, n)]);
+    const Floats result = truncated_sum<terms>(totals[0], totals[1]) * std::bit_cast<Floats>(one - shift);
+    sums[n] = tops[n] > moderate_sum ? sums[n] : std::bit_cast<Column>(result);
+  }
+  u64 signs = 0;
+  for (const u64 pair : std::bit_cast<std::array<u64, 8>>(margins)) signs |= pair;
+  if ((signs & 0x8000'0000'8000'0000) == 0) return;
   for (u32 n = 0; n < 8; ++n) {
     for (u32 row = 0; row < 16; ++row) {
       if (tops[n][row] > moderate_sum)
-        sums[n][row] = exact_step(a, row, b, first_column + n, step, before[n][row]);
+        sums[n][row] = bits_of(scalar_step(a, b, step, first, row, n, float_of(sums[n][row])));
     }
+  }
+}
+
+template <u32 halves>
+void run_steps(const LeftFactors& a, const RightFactors& b, u32 words, u32 architecture, Columns& sums) {
+  if (architecture < 90) {
+    for (u32 first = 0; first < words; first += 4) vector_step<Step{4, halves, 24}>(a, b, first, sums);
+  } else {
+    // The words past the end of a short product are zero.
+    vector_step<Step{8, halves, 25}>(a, b, 0, sums);
   }
 }
 
 }  // namespace
 
-Factors::Factors(const PackedTile& words, Type::Kind format) : format(format) {
-  const auto unpack = [&](auto widen) {
-    for (size_t word = 0; word < 8; ++word) {
-#pragma GCC ivdep
-#pragma GCC unroll 1
-      for (u32 row = 0; row < 16; ++row) {
-        value[2 * word][row] = widen(words[word][row]);
-        value[2 * word + 1][row] = widen(words[word][row] >> 16);
-      }
+template <size_t words>
+Factors<words>::Factors(const void* packed, Type::Kind format) : format(format) {
+  const auto unpack = [&](size_t half, s32 least, auto widen) {
+    for (size_t i = 0; i < words; ++i)
+      value[half * words + i] = widen(load<u32>(static_cast<const u8*>(packed) + 4 * i) >> 16 * half);
+#pragma GCC unroll 8
+    for (size_t i = half * words; i < (half + 1) * words; i += 16) {
+      const Ints exponents = exponents_of(load<Column>(&value[i]), least, moderate_factor);
+      std::memcpy(&exponent[i], &exponents, sizeof exponents);
     }
   };
-  if (format == Type::half) unpack([](u32 bits) { return from_half(bits); });
-  if (format == Type::bfloat) unpack([](u32 bits) { return from_bfloat(bits); });
-  for (u32 k = 0; k < (format == Type::tf32 ? 8 : 16); ++k) {
-    if (format == Type::tf32) {
-      const Ints truncated = load<Ints>(&words[k]) & ~0x1fff;
-      std::memcpy(&value[k], &truncated, sizeof truncated);
-    }
-    const Ints own = exponents_of(load<Floats>(&value[k]), moderate_factor),
-               least = Ints{} + least_exponent(format);
-    const Ints raised = own == zero_exponent ? own : own < least ? least : own;
-    std::memcpy(&exponent[k], &raised, sizeof raised);
+  const s32 least = least_exponent(format);
+  if (format == Type::tf32) unpack(0, least, [](u32 bits) { return float_of(bits & ~0x1fffU); });
+  for (size_t half = 0; half < 2; ++half) {
+    if (format == Type::half) unpack(half, least, [](u32 bits) { return from_half(bits); });
+    if (format == Type::bfloat) unpack(half, least, [](u32 bits) { return from_bfloat(bits); });
   }
 }
 
-void multiply_add(const Factors& a, const Factors& b, u32 column, u32 depth, u32 architecture, Sums& sums) {
-  const bool is_hopper = architecture >= 90;
-  const u32 count = std::min(depth, (is_hopper ? 16U : 8U) / (a.format == Type::tf32 ? 2 : 1));
-  const auto run = count == 16 ? vector_step<16> : count == 8 ? vector_step<8> : vector_step<4>;
-  for (u32 first = 0; first < depth; first += count)
-    run(a, b, column, {first, count, is_hopper ? 25 : 24}, sums);
+template struct Factors<128>;
+template struct Factors<64>;
+
+void multiply_add(const LeftFactors& a, const RightFactors& b, u32 words, u32 architecture, Columns& sums) {
+  (a.format == Type::tf32 ? run_steps<1> : run_steps<2>)(a, b, words, architecture, sums);
 }
 
 }  // namespace convolt::sim

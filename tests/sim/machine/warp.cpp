@@ -129,7 +129,7 @@ void Warp::land_copies(s32 pending) {
     for (const u32 i : LanesOf{due})
       block->shared.end_write(agent, i, cluster->now, copy.destination[i], copy.size);
   }
-  while (!copies.empty() && copies.front().lanes == 0) copies.pop_front();
+  std::erase_if(copies, [](const AsyncCopy& copy) { return copy.lanes == 0; });
 }
 
 void Warp::land_bulk_stores(s32 pending, bool only_reads) {

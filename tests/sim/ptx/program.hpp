@@ -19,7 +19,7 @@ struct Warp;
 /// Names a row of a warp's register file: 32 bits for each lane. A 64-bit register is two rows, low half
 /// first.
 using RowId = u16;
-constexpr RowId no_row = 0;
+constexpr RowId no_row = 0;         ///< Holds zeros.
 constexpr RowId all_lanes_row = 1;  ///< Holds a full member mask.
 constexpr RowId scratch_row = 2;    ///< The first of six that one instruction may use as it likes.
 constexpr RowId first_free_row = 8;

@@ -23,6 +23,14 @@ def matmul(
     tl.store(c + rows * n + columns, sums.to(c.dtype.element_ty))
 
 
+@triton.jit
+def instruction(a, b, c, d, text: tl.constexpr):
+    """One warp runs `text` on registers $1, $2 and $3, and leaves its result in $0."""
+    lanes = tl.arange(0, 32)
+    inputs = [tl.load(a + lanes), tl.load(b + lanes), tl.load(c + lanes)]
+    tl.store(d + lanes, tl.inline_asm_elementwise(text, "=r,r,r,r", inputs, tl.int32, is_pure=False, pack=1))
+
+
 @gluon.jit
 def tile_of(tensor):
     return gl.allocate_shared_memory(tensor.dtype, tensor.block_type.shape, tensor.layout)

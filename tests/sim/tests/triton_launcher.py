@@ -34,12 +34,11 @@ class Tensor:
     """Passed to a kernel as a pointer."""
 
     def __init__(self, values, dtype):
-        wide = np.ascontiguousarray(values, np.float32)
-        self.host = (
-            (wide.view(np.uint32) >> 16).astype(np.uint16)
-            if dtype == "bf16"
-            else wide.astype(f"f{BYTES[dtype]}")
+        self.host = np.ascontiguousarray(
+            values, {"fp16": np.float16, "i32": np.uint32}.get(dtype, np.float32)
         )
+        if dtype == "bf16":
+            self.host = (self.host.view(np.uint32) >> 16).astype(np.uint16)
         self.dtype, self.address, self.size = dtype, ctypes.c_uint64(), ctypes.c_size_t(self.host.nbytes)
         call("cuMemAlloc_v2", ctypes.byref(self.address), self.size)
         call("cuMemcpyHtoD_v2", self.address, self.host.ctypes, self.size)

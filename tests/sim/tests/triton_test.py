@@ -9,14 +9,7 @@ import numpy as np
 import pytest
 import triton_kernels as kernels
 from triton.experimental.gluon import language as gl
-from triton_launcher import BYTES, Descriptor, Tensor, cuda, make_context, run
-
-
-@pytest.fixture(autouse=True)
-def _context():
-    make_context()
-    yield
-    getattr(cuda, "convolt_sim_clear_fault", int)()
+from triton_launcher import BYTES, Descriptor, Tensor, run
 
 
 def integers(*shape):
