@@ -1,18 +1,32 @@
 cmake_minimum_required(VERSION 3.24)
 project(convolt VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Convolution and pooling kernels for GPU inference")
 
+# A project that includes this one gets only the library.
 option(CONVOLT_DEVELOP "Build the tests, the simulated GPU and the benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(CONVOLT_CLI "Build the convolt command" ${PROJECT_IS_TOP_LEVEL})
+option(CONVOLT_FETCH "Fetch each dependency's pinned release, even if the system has a copy" OFF)
 
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Release, Debug, RelWithDebInfo or MinSizeRel" FORCE)
+endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(CONVOLT_DEVELOP)
+  add_compile_options(-Wall -Wextra)
+endif()
+add_compile_options(-Wno-missing-field-initializers)
 
+include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 add_subdirectory(host)
+if(NOT SKBUILD)
+  include(cmake/install.cmake)
+endif()
 
 if(CONVOLT_DEVELOP)
   enable_testing()

@@ -52,6 +52,11 @@ Engine::Engine(const Plan& plan, const Weights& weights, int device) {
 const Plan& Engine::plan() const { return state_->plan; }
 int Engine::device() const { return state_->device; }
 
+std::vector<HostTensor> run_on_cpu(const Plan& plan, const Weights& weights,
+                                   std::span<const HostTensor> inputs) {
+  return evaluate(plan.state().graph, inputs, weights, plan.state().options.dtype);
+}
+
 struct Model::State {
   State(Network of, Weights with, PlanOptions how, int device)
       : network(std::move(of)),

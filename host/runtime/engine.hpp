@@ -6,7 +6,8 @@
 
 namespace convolt {
 
-struct Engine::State {
+// A nested type would otherwise be exported with its class.
+struct [[gnu::visibility("hidden")]] Engine::State {
   /// The plan is for the store's device.
   State(Plan for_device, WeightStore& store);
 

@@ -63,6 +63,10 @@ class CONVOLT_API Engine {
   std::shared_ptr<const State> state_;
 };
 
+/// What `Engine::run` gives, from plain C++ with no GPU. It is slow: for tests and small inputs.
+CONVOLT_API std::vector<HostTensor> run_on_cpu(const Plan& plan, const Weights& weights,
+                                               std::span<const HostTensor> inputs);
+
 /// A network and its weights on one GPU, for inputs whose sizes change. Threads may share it.
 class CONVOLT_API Model {
  public:

@@ -1,0 +1,28 @@
+# What `cmake --install` and CPack put out. It works from any folder that it is moved to.
+include(CMakePackageConfigHelpers)
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/convolt)
+set(private_folder ${CMAKE_INSTALL_LIBDIR}/convolt)
+
+set_property(TARGET convolt_shared APPEND PROPERTY INSTALL_RPATH $ORIGIN/convolt)
+install(TARGETS convolt_shared EXPORT convolt)
+install(DIRECTORY include/convolt TYPE INCLUDE)
+install(FILES LICENSE TYPE DOC)
+convolt_install_fmt(${private_folder})
+
+install(EXPORT convolt NAMESPACE convolt:: FILE convoltConfig.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(convoltConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/convoltConfigVersion.cmake DESTINATION ${package_folder})
+
+if(CONVOLT_CLI)
+  file(RELATIVE_PATH from_bin ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR}/convolt)
+  set_property(TARGET convolt_cli APPEND PROPERTY INSTALL_RPATH $ORIGIN/${from_bin})
+  install(TARGETS convolt_cli)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_SYSTEM_NAME linux-${CMAKE_SYSTEM_PROCESSOR})
+  include(CPack)
+endif()
