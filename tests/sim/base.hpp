@@ -42,7 +42,7 @@ template <class... T>
 
 /// For an argument of a driver call.
 template <class... T>
-void require(bool holds, const char* text, T... values) {
+void require(bool holds, const char* text, const T&... values) {
   if (!holds) fail(CUDA_ERROR_INVALID_VALUE, text, values...);
 }
 

@@ -20,7 +20,11 @@ struct Reader {
   T get() {
     return load<T>(bytes(sizeof(T)).data());
   }
-  std::string_view text() { return bytes(rest.find('\0') + 1).data(); }
+  std::string_view text() {
+    const std::string_view taken = bytes(rest.find('\0'));
+    bytes(1);
+    return taken;
+  }
   s64 leb128(bool is_signed = false) {
     s64 value = 0;
     for (int shift = 0;; shift += 7) {
@@ -43,7 +47,7 @@ std::vector<LineRow> line_table(std::string_view section) {
   if (section.empty()) return rows;
   Reader in{section.substr(6)};
   Reader header{in.bytes(in.get<u32>())};
-  const s64 step = header.get<u16>() & 0xff, line_base = header.get<std::int8_t>(),
+  const s64 step = header.get<u16>() & 0xff, line_base = (header.get<u8>() ^ 128) - 128,
             line_range = header.get<u8>();
   const u8 first_special = header.get<u8>();
   const std::string_view argument_counts = header.bytes(first_special - 1);
@@ -129,7 +133,7 @@ std::string Cubin::describe_line(u32 line) const {
   for (const LineRow& row : line_table(section(".debug_line"))) {
     if (!nearest || row.sequence != nearest->sequence || row.address > nearest->address) continue;
     // Rows at one address go from a caller to the functions inlined into it.
-    source = fmt::format("{}{}:{}", row.address == address ? source + " > " : "", row.file, row.line);
+    source = fmt::format("{}{}:{}", row.address == address ? source.append(" > ") : "", row.file, row.line);
     address = row.address;
   }
   return source.empty() ? text : text + ", from " + source;
