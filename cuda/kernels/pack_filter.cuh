@@ -2,9 +2,18 @@
 #pragma once
 
 #include "cuda/kernels/pack_filter.hpp"
+#include "cuda/tile/expression.cuh"
 #include "cuda/tile/vector.cuh"
 
 namespace convolt {
+
+/// The tf32 part of a weight, or the rest. The two add up to the weight exactly, whatever it is.
+__forceinline__ float split_part(float weight, bool rest) {
+  if (!is_finite(weight)) return rest ? 0.0F : weight;
+  float high = __uint_as_float(ptx::to_tf32(weight));
+  if (!is_finite(high)) high = __uint_as_float(__float_as_uint(weight) & 0xffffe000U);
+  return rest ? weight - high : high;
+}
 
 template <PackConfig config>
 __forceinline__ void pack_filter(const Pointers& pointers, const PackArgs& args) {
@@ -35,8 +44,11 @@ __forceinline__ void pack_filter(const Pointers& pointers, const PackArgs& args)
     inside &= within(index, args.sizes[axis]);
     offset += index * args.strides[axis];
   }
-  const Floats<1> value =
+  Floats<1> value =
       inside ? load_floats<config.from, 1, 1>(pointers.x + offset * bytes_of(config.from), 0) : Floats<1>{};
+  if constexpr (config.math == Math::tf32) value.at[0] = __uint_as_float(ptx::to_tf32(value.at[0]));
+  // The digits count through the first copy only, so in the second they leave one over.
+  if constexpr (config.math == Math::split) value.at[0] = split_part(value.at[0], rest != 0);
   store_floats<config.to, 1>(pointers.y + Offset{element} * bytes_of(config.to), 0, value);
 }
 

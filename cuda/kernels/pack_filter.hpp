@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/common/fields.hpp"
+#include "cuda/common/layer.hpp"
 #include "cuda/common/packing.hpp"
 
 namespace convolt {
@@ -10,7 +10,8 @@ struct PackConfig {
   Storage from;
   Storage to;
   bool wide;
-  CONVOLT_FIELDS(from, to, wide)
+  Math math;
+  CONVOLT_FIELDS(from, to, wide, math)
 
   static constexpr int threads() { return 256; }
   static constexpr int shared_bytes() { return 0; }

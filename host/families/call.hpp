@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <vector>
 
+#include "cuda/common/layer.hpp"
 #include "cuda/common/packing.hpp"
 #include "host/families/config_text.hpp"
 
@@ -18,6 +20,8 @@ struct Kernel {
   int threads = 0;
   int shared_bytes = 0;
   int min_blocks = 1;  ///< That must fit a multiprocessor together, which caps a thread's registers.
+  /// Blocks along x that form a cluster. It is compiled in, since a graph node's parameters do not hold it.
+  int cluster = 1;
 
   auto operator<=>(const Kernel&) const = default;
 };
@@ -28,13 +32,39 @@ struct Packing {
   int flat_channels = 1;  ///< What FilterAxis::flat counts for each tap. Channels past the last hold zero.
   std::array<int, filter_axes> start{};
   Storage type = Storage::f32;
+  /// With `tf32` the values are rounded. With `split` the array comes twice: the tf32 parts, then the rests.
+  Math math = Math::native;
 };
+
+/// A tensor map among a kernel's arguments. It holds a pointer, so it is encoded anew for each launch.
+/// Its arrays list the innermost dimension first.
+struct MapRecipe {
+  /// Makes an im2col map, whose box is `box[0]` channels of `box[1]` pixels.
+  struct Corners {
+    std::array<int, 3> lower{};
+    std::array<int, 3> upper{};
+  };
+
+  std::size_t offset = 0;  ///< In the arguments.
+  const char* Pointers::* tensor = nullptr;
+  Storage type = Storage::f32;
+  unsigned rank = 0;
+  std::array<std::uint64_t, 5> sizes{};
+  std::array<std::uint64_t, 4> strides{};  ///< In bytes, from the second dimension on.
+  std::array<unsigned, 5> box{};           ///< Its rows have 32, 64 or 128 bytes, and are swizzled.
+  std::array<unsigned, 5> steps{1, 1, 1, 1, 1};
+  std::optional<Corners> corners;
+};
+
+/// Of a kernel that has tensor maps.
+constexpr std::size_t max_mapped_args_bytes = 1024;
 
 struct Call {
   Kernel kernel;
   Offset blocks = 0;
   int blocks_y = 1;
   std::vector<char> args;
+  std::vector<MapRecipe> maps;
   std::optional<Packing> packing;  ///< Of the filter, which arrives in `Pointers::w`.
   std::vector<char> table;         ///< Arrives in `Pointers::w` where there is no filter.
   Offset workspace_bytes = 0;

@@ -25,7 +25,7 @@ View by_filter_axes(const op::Conv& conv, const View& w) {
 }
 
 Offset packed_elements(const Packing& packing) {
-  Offset count = 1;
+  Offset count = packing.math == Math::split ? 2 : 1;
   for (const Digit& digit : packing.digits) count *= digit.size;
   return count;
 }
@@ -44,13 +44,13 @@ Call pack_call(const Packing& packing, const op::Conv& conv, const View& w) {
   std::ranges::copy(packing.start, args.start);
   std::ranges::copy(filter.shape, args.sizes);
   std::ranges::copy(filter.strides, args.strides);
-  const PackConfig config{w.type, packing.type, needs_wide_index(args.count)};
+  const PackConfig config{w.type, packing.type, needs_wide_index(args.count), packing.math};
   return make_call("pack_filter", "Pack", config, args, ceil_div(args.count, PackConfig::threads()));
 }
 
 bool is_packed(const Packing& packing, const op::Conv& conv, const View& w) {
-  if (w.type != packing.type || w.alignment < chunk_bytes || packing.start != decltype(packing.start){} ||
-      packed_elements(packing) != element_count(w.shape)) {
+  if (w.type != packing.type || packing.math != Math::native || w.alignment < chunk_bytes ||
+      packing.start != decltype(packing.start){} || packed_elements(packing) != element_count(w.shape)) {
     return false;
   }
   const View filter = by_filter_axes(conv, w);

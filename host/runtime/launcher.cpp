@@ -1,9 +1,11 @@
 #include "host/runtime/launcher.hpp"
 
+#include <cstring>
 #include <map>
 #include <mutex>
 
 #include "host/runtime/compiler.hpp"
+#include "host/runtime/tensor_map.hpp"
 
 namespace convolt {
 namespace {
@@ -69,6 +71,10 @@ LaunchParameters::LaunchParameters(const Launch& launch, CUfunction function, co
   };
   pointers_ = {at(launch.y), at(launch.x), at(launch.w), at(launch.workspace), memory.counters};
   for (std::size_t i = 0; i < launch.operands.size(); ++i) pointers_.operands[i] = at(launch.operands[i]);
+  if (call_.maps.empty()) return;
+  parameters_[1] = std::memcpy(mapped_args_.data(), call_.args.data(), call_.args.size());
+  for (const MapRecipe& recipe : call_.maps)
+    mapped_args_[recipe.offset / sizeof(CUtensorMap)] = encode_map(recipe, pointers_);
 }
 
 CUDA_KERNEL_NODE_PARAMS LaunchParameters::node() {

@@ -37,6 +37,8 @@ class LaunchParameters {
   CUfunction function_;
   Pointers pointers_{};
   void* parameters_[2];
+  /// A copy of the arguments, made only if there are tensor maps to write into them.
+  std::array<CUtensorMap, max_mapped_args_bytes / sizeof(CUtensorMap)> mapped_args_;
 };
 
 /// A program's kernels on a device. Its methods need that device's context to be current.
