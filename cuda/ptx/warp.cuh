@@ -16,6 +16,13 @@ __forceinline__ float shuffle_xor(float value, int mask) {
   return other;
 }
 
+/// Lane 0's value. It tells the compiler that the whole warp holds the same.
+__forceinline__ int from_first_lane(int value) {
+  int first;
+  asm volatile("shfl.sync.idx.b32 %0, %1, 0, 31, 0xffffffff;" : "=r"(first) : "r"(value));
+  return first;
+}
+
 #if __CUDA_ARCH__ >= 900
 __forceinline__ void wait_for_earlier_grid() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 __forceinline__ void release_later_grid() { asm volatile("griddepcontrol.launch_dependents;"); }

@@ -52,6 +52,18 @@ class GemmView {
 
   __forceinline__ int depth() const { return taps_[0] * taps_[1] * taps_[2] * config.tap_depth(); }
 
+  /// How many taps the tile visits along an axis.
+  __forceinline__ int taps(int a) const { return taps_[a]; }
+  /// Where the `nth` of them lies in the filter, and which input it reads for output 0.
+  template <int a>
+  __forceinline__ int tap(int nth) const {
+    return first_tap_[a] + nth * Constant<tap_step(a)>{};
+  }
+  template <int a>
+  __forceinline__ int input(int nth) const {
+    return origin_[a] + nth * Constant<input_step(a)>{};
+  }
+
   __forceinline__ Row row(int in_tile) const {
     Index rest = first_row_ + in_tile;
     Row row{.valid = rest < static_cast<Index>(args_.rows)};

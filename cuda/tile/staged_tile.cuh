@@ -29,7 +29,8 @@ struct StagedShape {
   /// Outputs that a thread stores together. Such a run must be wholly inside or outside the output,
   /// and contiguous there.
   int run;
-  FusedPool pool;  ///< Each window is that many successive rows.
+  FusedPool pool;    ///< Each window is that many successive rows.
+  int together = 4;  ///< At most so many runs load their operands at once, which takes registers.
 };
 
 template <LayerConfig layer, StagedShape shape>
@@ -83,7 +84,7 @@ class StagedTile {
     constexpr int runs_in_line = (channels_last ? shape.columns : rows) / shape.run;
     constexpr int runs = rows * shape.columns / shape.run;
     constexpr int rounds = ceil_div(runs, shape.threads);
-    constexpr int together = power_of_two_in(rounds, 4);
+    constexpr int together = power_of_two_in(rounds, shape.together);
 #pragma unroll 1
     for (int round = 0; round < rounds; round += together) {
       struct {

@@ -44,6 +44,16 @@ __forceinline__ void load_column_fragments(unsigned tile, int column, int slice,
   if constexpr (n % 2 == 1) b[n - 1] = ptx::load_matrices<2>(address(8 * (n - 1)));
 }
 
+/// Tensor cores would truncate a float to tf32.
+template <Math math, int count>
+__forceinline__ Words<count> rounded_for(Words<count> words) {
+  if constexpr (math == Math::tf32) {
+#pragma unroll
+    for (unsigned& word : words.at) word = ptx::to_tf32(__uint_as_float(word));
+  }
+  return words;
+}
+
 /// Floats as the sum of two tf32 parts, which carry 22 of their 24 bits or more.
 template <int count>
 struct SplitWords {
@@ -88,22 +98,13 @@ struct WarpProduct {
   }
 
  private:
-  template <int count>
-  __forceinline__ static Words<count> rounded(Words<count> words) {
-    if constexpr (math == Math::tf32) {
-#pragma unroll
-      for (unsigned& word : words.at) word = ptx::to_tf32(__uint_as_float(word));
-    }
-    return words;
-  }
-
   __forceinline__ void add_whole(const Fragments<m, n>& fragments) {
 #pragma unroll
     for (int i = 0; i < m; ++i) {
 #pragma unroll
       for (int j = 0; j < n; ++j) {
-        const Words<4> a = rounded(fragments.a[i]);
-        const Words<2> b = rounded(fragments.b[j]);
+        const Words<4> a = rounded_for<math>(fragments.a[i]);
+        const Words<2> b = rounded_for<math>(fragments.b[j]);
         if constexpr (type == Storage::f16) ptx::mma_f16(sums[i][j], a, b);
         if constexpr (type == Storage::bf16) ptx::mma_bf16(sums[i][j], a, b);
         if constexpr (type == Storage::f32) ptx::mma_tf32(sums[i][j], a, b);

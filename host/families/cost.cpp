@@ -9,7 +9,6 @@ namespace {
 
 // From published figures for the H100. None has been fitted to timings of these kernels.
 constexpr double launch_us = 1.1;
-constexpr double round_trip_clocks = 550;
 constexpr double l2_bytes_per_clock = 32;  // For one multiprocessor.
 constexpr double attainable_bandwidth = 0.88;
 constexpr int schedulers = 4;
@@ -25,13 +24,24 @@ double overlapped(std::initializer_list<double> times) {
   return std::cbrt(sum);
 }
 
+/// Of tensor cores, against f16.
+int slowdown(Math math) { return math == Math::native ? 1 : math == Math::tf32 ? 2 : 6; }
+
 }  // namespace
 
 double mma_clocks(const DeviceFacts& device, Math math, double multiply_adds) {
   const double f16_rate = device.arch == 80                                 ? 1024
                           : device.arch / 10 == 9 || device.arch / 10 == 10 ? 1300
                                                                             : 256;
-  return multiply_adds / f16_rate * (math == Math::native ? 1 : math == Math::tf32 ? 2 : 6);
+  return multiply_adds / f16_rate * slowdown(math);
+}
+
+double wgmma_clocks(Math math, double multiply_adds) { return multiply_adds / 1950 * slowdown(math); }
+
+double share_inside(const AxisConfig& axis, Offset length) {
+  if (!axis.clipped || axis.kernel == 1) return 1;
+  return 1 - std::min(0.6, static_cast<double>(axis.pad) * (axis.kernel + 1) /
+                               (2.0 * axis.kernel * static_cast<double>(length)));
 }
 
 int resident_blocks(const DeviceFacts& device, const Work& work) {

@@ -7,6 +7,9 @@
 
 namespace convolt {
 
+/// To the L2 cache and back.
+constexpr double round_trip_clocks = 550;
+
 /// What a launch asks of the GPU.
 struct Work {
   Offset blocks = 0;
@@ -25,6 +28,12 @@ struct Work {
 
 /// Clocks that a multiprocessor needs for so many multiply-adds through `mma.sync`.
 double mma_clocks(const DeviceFacts& device, Math math, double multiply_adds);
+
+/// The same through `wgmma`.
+double wgmma_clocks(Math math, double multiply_adds);
+
+/// The share of an axis's taps that fall inside the input, roughly.
+double share_inside(const AxisConfig& axis, Offset length);
 
 /// Blocks that a multiprocessor holds at once. Zero if a block does not fit.
 int resident_blocks(const DeviceFacts& device, const Work& work);

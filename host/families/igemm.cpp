@@ -23,13 +23,6 @@ constexpr TileShape tile_shapes[] = {
     {32, 64, 1, 4},   {32, 32, 2, 2},   {128, 16, 4, 1},  {128, 8, 4, 1},
 };
 
-/// The share of an axis's taps that fall inside the input, roughly.
-double share_inside(const AxisConfig& axis, Offset length) {
-  if (!axis.clipped || axis.kernel == 1) return 1;
-  return 1 - std::min(0.6, static_cast<double>(axis.pad) * (axis.kernel + 1) /
-                               (2.0 * axis.kernel * static_cast<double>(length)));
-}
-
 /// What is the same for all of a problem's candidates.
 struct Product {
   IgemmConfig config;

@@ -70,7 +70,7 @@ Operation pool_operation(const Shape& x, const PoolOptions& options, DType dtype
 }
 
 PlanOptions on_device(PlanOptions options) {
-  options.device = device_facts();
+  if (!options.device) options.device = device_facts();
   return options;
 }
 

@@ -41,7 +41,7 @@ Operation conv_operation(const Shape& x, const Shape& w, const ConvOptions& opti
                          Layout layout);
 Operation pool_operation(const Shape& x, const PoolOptions& options, DType dtype, Layout layout);
 
-/// For the GPU that the tests run on.
+/// For the GPU that the tests run on, unless they describe one.
 PlanOptions on_device(PlanOptions options = {});
 
 /// The names of one family's candidates, the cheapest first.

@@ -1,0 +1,109 @@
+// A warpgroup's share of a matrix product: rows from registers, columns from shared memory.
+#pragma once
+
+#include "cuda/ptx/wgmma.cuh"
+#include "cuda/tile/warp_product.cuh"
+
+namespace convolt {
+
+/// `m` products of 64 rows by `n` columns, `depth_bytes` deep in each step.
+template <Storage type, Math math, int m, int n, int depth_bytes>
+class WarpgroupProduct {
+ public:
+  /// Element `e` of `sums[i]` is row `lane / 4 + e / 2 % 2 * 8` of the warp's fragment `i`, and column
+  /// `e / 4 * 8 + lane % 4 * 2 + e % 2`.
+  float sums[m][n / 2] = {};
+
+  /// Starts a step. `load(i, slice)` fetches a fragment of rows, and `columns` is a tile of SwizzledRows; for
+  /// Math::split it is two, the tf32 parts and the rests. `retire()` is called once a step, here or later,
+  /// when the tensor cores have done with its columns. The rows have been read on return.
+  template <class Load, class Retire>
+  __forceinline__ void add(const Load& load, unsigned columns, const Retire& retire) {
+    const ptx::MatrixDescriptor b = ptx::describe_matrix(columns, {depth_bytes, 8 * depth_bytes});
+    if constexpr (math == Math::split) {
+      add_split(load, b);
+      retire();
+    } else {
+      add_whole(load, b, retire);
+    }
+  }
+
+  /// Comes before any use of the sums.
+  template <class Retire>
+  __forceinline__ void finish(const Retire& retire) {
+    if constexpr (math != Math::split) {
+      ptx::wait_for_wgmma<0>();
+#pragma unroll
+      for (int i = 0; i < m; ++i) ptx::pin(sums[i]);
+      if (running_) retire();
+    }
+  }
+
+ private:
+  static constexpr int slices = depth_bytes / slice_bytes;
+  static constexpr ptx::WgmmaForm form{n, type == Storage::f32   ? ptx::WgmmaType::tf32
+                                          : type == Storage::f16 ? ptx::WgmmaType::f16
+                                                                 : ptx::WgmmaType::bf16};
+
+  // Each slice has registers of its own, so the next is read while the last ones multiply, and the tensor
+  // cores do not drain between steps.
+  template <class Load, class Retire>
+  __forceinline__ void add_whole(const Load& load, ptx::MatrixDescriptor b, const Retire& retire) {
+    constexpr int in_flight = slices / 2;
+#pragma unroll
+    for (int slice = 0; slice < slices; ++slice) {
+      Words<4> a[m];
+#pragma unroll
+      for (int i = 0; i < m; ++i) {
+        a[i] = rounded_for<math>(load(i, slice));
+        ptx::pin(a[i]);
+        ptx::pin(sums[i]);
+      }
+      ptx::fence_wgmma();
+#pragma unroll
+      for (int i = 0; i < m; ++i) ptx::wgmma<form>(sums[i], a[i], b + slice * slice_bytes);
+      ptx::commit_wgmma();
+      ptx::wait_for_wgmma<in_flight>();
+      if (slice == in_flight - 1 && running_) retire();
+    }
+    running_ = true;
+  }
+
+  // As in WarpProduct, a chain is short and starts with its small terms. Another warpgroup has the tensor
+  // cores while this one splits and adds.
+  template <class Load>
+  __forceinline__ void add_split(const Load& load, ptx::MatrixDescriptor high) {
+    const ptx::MatrixDescriptor low = high + n * depth_bytes;
+#pragma unroll
+    for (int i = 0; i < m; ++i) {
+      SplitWords<4> a[slices];
+#pragma unroll
+      for (int slice = 0; slice < slices; ++slice) a[slice] = SplitWords<4>(load(i, slice));
+#pragma unroll
+      for (SplitWords<4>& each : a) {
+        ptx::pin(each.high);
+        ptx::pin(each.low);
+      }
+      ptx::pin(chain_);
+      ptx::fence_wgmma();
+#pragma unroll
+      for (int slice = 0; slice < slices; ++slice) {
+        ptx::wgmma<form>(chain_, a[slice].low, high + slice * slice_bytes, slice > 0);
+        ptx::wgmma<form>(chain_, a[slice].high, low + slice * slice_bytes);
+      }
+#pragma unroll
+      for (int slice = 0; slice < slices; ++slice)
+        ptx::wgmma<form>(chain_, a[slice].high, high + slice * slice_bytes);
+      ptx::commit_wgmma();
+      ptx::wait_for_wgmma<0>();
+      ptx::pin(chain_);
+#pragma unroll
+      for (int e = 0; e < n / 2; ++e) sums[i][e] += chain_[e];
+    }
+  }
+
+  float chain_[math == Math::split ? n / 2 : 1] = {};
+  bool running_ = false;
+};
+
+}  // namespace convolt
