@@ -141,7 +141,7 @@ std::string arena_chart(const Arena& arena, double& y) {
   for (const ArenaBlock& block : arena.blocks) {
     const double x = left + step * block.first;
     const double w = step * (block.last - block.first + 1);
-    const double h = std::max(1.0, scale * static_cast<double>(block.bytes));
+    const double h = std::max(3.0, scale * static_cast<double>(block.bytes));
     const double top = std::max(y, bottom - scale * static_cast<double>(block.offset) - h);
     const std::string name = fmt::format("{}: {}", block.name, in_bytes(block.bytes));
     svg += fmt::format(
