@@ -16,6 +16,7 @@ bool suits_epilogue(const Shape& operand, const Shape& full) {
 
 std::vector<bool> constant_nodes(const Graph& graph) {
   std::vector<bool> constant;
+  constant.reserve(graph.nodes.size());
   for (const Node& node : graph.nodes) {
     constant.push_back(!node.as<op::Input>() &&
                        std::ranges::all_of(node.inputs, [&](NodeId id) { return constant[id]; }));

@@ -1,66 +1,86 @@
 #include "host/plan/batching.hpp"
 
 #include <algorithm>
+#include <optional>
 
 #include "host/plan/analysis.hpp"
 
 namespace convolt {
 namespace {
 
-/// A node's sample axis is the one that is cut into equal stretches, one for each sample.
-constexpr int mixed = -1;
+/// Where a node keeps its samples: index `i` on `axis` belongs to sample `i / step % samples`.
+struct SampleAxis {
+  int axis;
+  std::int64_t step;
 
-int map_axis(const Graph& graph, const Node& node, const std::vector<int>& axes,
-             const std::vector<bool>& constant) {
+  bool operator==(const SampleAxis&) const = default;
+};
+
+/// Nothing for a constant, or for a node that mixes samples.
+using Samples = std::optional<SampleAxis>;
+
+Samples after_map(const Graph& graph, const Node& node, const std::vector<Samples>& known) {
   const auto missing = [&](NodeId id) {
     return static_cast<int>(node.shape.size() - graph[id].shape.size());
   };
-  const NodeId first = *std::ranges::find_if(node.inputs, [&](NodeId id) { return !constant[id]; });
-  const int axis = axes[first] + missing(first);
+  const auto aligned = [&](NodeId id) { return SampleAxis{known[id]->axis + missing(id), known[id]->step}; };
+  const SampleAxis first =
+      aligned(*std::ranges::find_if(node.inputs, [&](NodeId id) { return known[id].has_value(); }));
   const bool agree = std::ranges::all_of(node.inputs, [&](NodeId id) {
-    const std::int64_t size = axis < missing(id) ? 1 : graph[id].shape[axis - missing(id)];
-    return constant[id] ? size == 1 : axes[id] + missing(id) == axis && size == node.shape[axis];
+    const std::int64_t size = first.axis < missing(id) ? 1 : graph[id].shape[first.axis - missing(id)];
+    return known[id] ? aligned(id) == first && size == node.shape[first.axis] : size == 1;
   });
-  return agree && std::ranges::count(node.as<op::Map>()->axes, axis) == 0 ? axis : mixed;
+  return agree && std::ranges::count(node.as<op::Map>()->axes, first.axis) == 0 ? Samples(first)
+                                                                                : std::nullopt;
 }
 
-int sample_axis(const Graph& graph, const Node& node, std::int64_t samples, const std::vector<int>& axes,
-                const std::vector<bool>& constant) {
-  if (node.as<op::Input>()) return !node.shape.empty() && node.shape[0] == samples ? 0 : mixed;
-  if (std::ranges::any_of(node.inputs, [&](NodeId id) { return !constant[id] && axes[id] == mixed; }))
-    return mixed;
-  if (node.as<op::Map>()) return map_axis(graph, node, axes, constant);
-
-  const int axis = axes[node.inputs[0]];
-  if (axis == mixed) return mixed;
-  const Shape& from = graph[node.inputs[0]].shape;
-  if (const auto* permute = node.as<op::Permute>()) return inverse_order(permute->order)[axis];
-  if (node.as<op::Reshape>()) {
-    const std::int64_t outside = element_count({from.begin(), from.begin() + axis});
-    std::int64_t passed = 1;
-    for (int to = 0; to < std::ssize(node.shape); passed *= node.shape[to++]) {
-      if (passed == outside && node.shape[to] % samples == 0) return to;
-    }
-    return mixed;
+Samples after_reshape(SampleAxis old, const Shape& from, const Shape& to, std::int64_t samples) {
+  std::int64_t step = old.step * element_count({from.begin() + old.axis + 1, from.end()});
+  for (int axis = static_cast<int>(to.size()) - 1; axis >= 0 && step > 0; step /= to[axis--]) {
+    if (to[axis] % (step * samples) == 0) return SampleAxis{axis, step};
+    if (step % to[axis] != 0) break;
   }
+  return std::nullopt;
+}
+
+/// Each of the node's inputs is constant or keeps its samples apart.
+Samples samples_of(const Graph& graph, const Node& node, std::int64_t samples,
+                   const std::vector<Samples>& known) {
+  if (node.as<op::Input>())
+    return !node.shape.empty() && node.shape[0] == samples ? Samples({0, 1}) : std::nullopt;
+  if (element_count(node.shape) == 0) return std::nullopt;
+  if (node.as<op::Map>()) return after_map(graph, node, known);
+
+  const Samples& first = known[node.inputs[0]];
+  if (!first) return std::nullopt;
+  const int axis = first->axis;
+  const Shape& from = graph[node.inputs[0]].shape;
+  if (const auto* permute = node.as<op::Permute>())
+    return SampleAxis{inverse_order(permute->order)[axis], first->step};
+  if (node.as<op::Reshape>()) return after_reshape(*first, from, node.shape, samples);
   bool kept = node.shape[axis] == from[axis];
-  if (node.as<op::Conv>()) kept = axis == 0 && constant[node.inputs[1]];
+  if (node.as<op::Conv>()) kept = axis == 0 && !known[node.inputs[1]];
   if (node.as<op::Pool>()) kept = axis < 2;
   if (const auto* slice = node.as<op::Slice>()) kept = kept && slice->step[axis] == 1;
   if (const auto* resample = node.as<op::Resample>()) kept = kept && resample->axes[axis] == AxisMap{};
   if (node.as<op::Concat>())
-    kept = kept && std::ranges::all_of(node.inputs, [&](NodeId id) { return axes[id] == axis; });
-  return kept ? axis : mixed;
+    kept = kept && std::ranges::all_of(node.inputs, [&](NodeId id) { return known[id] == first; });
+  return kept ? first : std::nullopt;
 }
 
 bool keeps_samples_apart(const Graph& graph) {
   const Shape& first = graph[graph.inputs.at(0).node].shape;
   if (first.empty() || first[0] == 0) return false;
   const std::vector<bool> constant = constant_nodes(graph);
-  std::vector<int> axes;
-  for (NodeId id = 0; id < graph.size(); ++id)
-    axes.push_back(constant[id] ? mixed : sample_axis(graph, graph[id], first[0], axes, constant));
-  const auto leads = [&](const Graph::Port& port) { return axes[port.node] == 0; };
+  std::vector<Samples> known;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const bool mixed = std::ranges::any_of(graph[id].inputs,
+                                           [&](NodeId input) { return !constant[input] && !known[input]; });
+    known.push_back(constant[id] || mixed ? std::nullopt : samples_of(graph, graph[id], first[0], known));
+  }
+  const auto leads = [&](const Graph::Port& port) {
+    return known[port.node] && known[port.node] == SampleAxis{0, graph[port.node].shape[0] / first[0]};
+  };
   return std::ranges::all_of(graph.inputs, leads) && std::ranges::all_of(graph.outputs, leads);
 }
 

@@ -20,6 +20,7 @@ Node with_inlined(const Node& reader, NodeId id, const Node& source) {
   const auto& inner = std::get<op::Map>(source.op);
   const auto& outer = std::get<op::Map>(reader.op);
   std::vector<Expression> operands;
+  operands.reserve(max_operands);
   for (const NodeId input : source.inputs) operands.push_back(operand_for(input));
   const Expression inlined = inner.expression.substitute(operands);
   operands.clear();

@@ -97,8 +97,8 @@ class Lowering {
     if (is_window_op(node) || places_.head[id] != no_node) {
       lower_layer(id);
     } else if (const auto* map = node.as<op::Map>()) {
-      std::vector<Placement> operands;
-      for (const NodeId input : node.inputs) operands.push_back(at(input));
+      std::vector<Placement> operands(node.inputs.size());
+      std::ranges::transform(node.inputs, operands.begin(), [&](NodeId input) { return at(input); });
       add_map(*map, at(id), operands);
     } else if (const auto* resample = node.as<op::Resample>()) {
       Launch launch{layer_, resample_call(*resample, at(id).view, at(node.inputs[0]).view),
@@ -163,8 +163,8 @@ class Lowering {
   Choice choose(const Layer& layer, const Placement& y, FusedPool pool = no_pool) {
     Operation operation = operation_of(graph_, layer.head);
     operation.dtype = options_.dtype;
-    std::vector<View> operands;
-    for (const Placement& place : layer.operands) operands.push_back(place.view);
+    std::vector<View> operands(layer.operands.size());
+    std::ranges::transform(layer.operands, operands.begin(), &Placement::view);
     const Problem problem(std::move(operation), layer.x.view, y.view, layer.epilogue, operands, pool);
 
     // Networks repeat their layers, and ranking candidates is most of the planner's work.

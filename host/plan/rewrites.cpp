@@ -5,6 +5,7 @@
 
 #include "host/families/view.hpp"
 #include "host/plan/rewriter.hpp"
+#include "host/shape/activations.hpp"
 
 namespace convolt {
 namespace {
@@ -81,6 +82,28 @@ Graph fold_batch_norm(const Graph& graph) {
   });
 }
 
+Graph relu_before_max_pool(Graph graph) {
+  const Expression relu = activation::relu(operand(0));
+  const std::vector<int> readers = reader_counts(graph);
+  const auto has_one_reader = [&](NodeId id) { return readers[id] == 1; };
+  for (Node& node : graph.nodes) {
+    if (!computes(node, relu) || !has_one_reader(node.inputs[0])) continue;
+    Node& pool = graph.nodes[node.inputs[0]];
+    // With padding, a window could hold nothing, and give minus infinity.
+    const auto is_unpadded = [](const Axis& axis) { return axis.pad_begin == 0 && axis.pad_end == 0; };
+    const auto* kind = pool.as<op::Pool>();
+    if (!kind || kind->mode != op::Pool::Mode::max || !std::ranges::all_of(kind->window, is_unpadded))
+      continue;
+    const Node& source = graph[pool.inputs[0]];
+    const Node& sum = as_elementwise(source) ? graph[source.inputs[0]] : source;
+    if (!has_one_reader(pool.inputs[0]) || !sum.as<op::Conv>()) continue;
+    std::swap(node.op, pool.op);
+    std::swap(node.layer, pool.layer);
+    pool.shape = source.shape;
+  }
+  return graph;
+}
+
 Graph nest_concats(const Graph& graph) {
   struct Earlier {
     NodeId id;
@@ -122,8 +145,13 @@ Graph flatten_in_place(const Graph& graph, Layout input_layout) {
 }
 
 Graph rewrite(const Graph& graph, Layout input_layout) {
-  return flatten_in_place(nest_concats(fuse_maps(fold_batch_norm(fold_zero_padding(hoist_maps(graph))))),
-                          input_layout);
+  Graph result = hoist_maps(graph);
+  result = fold_zero_padding(result);
+  result = fold_batch_norm(result);
+  result = relu_before_max_pool(std::move(result));
+  result = fuse_maps(std::move(result));
+  result = nest_concats(result);
+  return flatten_in_place(result, input_layout);
 }
 
 }  // namespace convolt

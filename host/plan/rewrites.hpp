@@ -16,6 +16,10 @@ Graph hoist_maps(const Graph& graph);
 /// the epilogue it is free and exact, and the filter needs no pass over it on the host.
 Graph fold_batch_norm(const Graph& graph);
 
+/// A ReLU after a max pool goes before it, where it joins the convolution and leaves the pool free to do so
+/// too.
+Graph relu_before_max_pool(Graph graph);
+
 /// A chain of Maps becomes one.
 Graph fuse_maps(Graph graph);
 
