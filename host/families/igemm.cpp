@@ -109,7 +109,7 @@ Work work_of(const Problem& problem, const Product& product, int parts) {
   const double mma_count = outputs / 128 * tile.depth_bytes / 32 * (split ? 5 : 1);
   const double split_instructions = split ? fragment_bytes / 128 * 3 : 0;
   const double joined_bytes = parts == 1 ? 0 : outputs * 4 * (1 + std::sqrt(parts));
-  const double stored = tile.rows * lesser(tile.columns, config.layer.filters) / config.pool.size();
+  const double stored = 1.0 * tile.rows * lesser(tile.columns, config.layer.filters) / config.pool.size();
 
   return {
       .blocks = tiles_of(config, product.args) * parts,

@@ -28,6 +28,13 @@ std::string checksum(std::string_view key, std::string_view value) {
   return digest(digest(key) + digest(value));
 }
 
+/// Also true for the draft that a writer leaves if it dies.
+bool is_entry_name(const std::string& name) {
+  const bool is_digest =
+      name.size() == digest_length && name.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return is_digest || name.starts_with(".convolt-");
+}
+
 }  // namespace
 
 fs::path cache_folder() {
@@ -80,7 +87,7 @@ void trim_cache(std::uintmax_t bytes) {
     // Another process may remove an entry meanwhile, and a file of another name is not ours.
     std::error_code gone;
     const std::uintmax_t size = entry->file_size(gone);
-    const bool ours = entry->path().filename().string().size() >= digest_length;
+    const bool ours = is_entry_name(entry->path().filename());
     if (!gone && ours) entries.emplace_back(entry->last_write_time(gone), size, entry->path());
   }
   std::ranges::sort(entries, std::greater{});

@@ -70,14 +70,14 @@ DeviceScope::DeviceScope(int device) { CONVOLT_CUDA(cuCtxPushCurrent, primary_co
 
 DeviceScope::~DeviceScope() {
   CUcontext popped = nullptr;
-  CONVOLT_TRY_CUDA(cuCtxPopCurrent, &popped);
+  pop_(&popped);
 }
 
 SetupScope::SetupScope(int device) : DeviceScope(device) {
   CONVOLT_CUDA(cuThreadExchangeStreamCaptureMode, &mode_);
 }
 
-SetupScope::~SetupScope() { CONVOLT_TRY_CUDA(cuThreadExchangeStreamCaptureMode, &mode_); }
+SetupScope::~SetupScope() { exchange_(&mode_); }
 
 std::shared_ptr<CUstream_st> make_stream(int device) {
   const SetupScope scope(device);

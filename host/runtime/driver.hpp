@@ -30,6 +30,10 @@ class DeviceScope {
   DeviceScope(const DeviceScope&) = delete;
   DeviceScope& operator=(const DeviceScope&) = delete;
   ~DeviceScope();
+
+ private:
+  // What undoes a scope is looked up first, so that undoing it cannot throw.
+  decltype(&cuCtxPopCurrent) pop_ = CONVOLT_SYMBOL(driver(), cuCtxPopCurrent);
 };
 
 /// Also lets this thread allocate and load modules while a stream is being captured.
@@ -39,6 +43,8 @@ class SetupScope : DeviceScope {
   ~SetupScope();
 
  private:
+  decltype(&cuThreadExchangeStreamCaptureMode) exchange_ =
+      CONVOLT_SYMBOL(driver(), cuThreadExchangeStreamCaptureMode);
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 

@@ -61,15 +61,28 @@ View view_of(const std::string& name, const TensorRef& tensor, const TensorRef& 
   return {tensor.shape, tensor.strides, stored_as(x.dtype), alignment_of(tensor)};
 }
 
+bool repeats_elements(const View& view) {
+  Offset inner = 1;
+  const std::vector<int> order = axis_order(view);
+  for (auto axis = order.rbegin(); axis != order.rend() && element_count(view.shape) > 0; ++axis) {
+    if (view.shape[*axis] > 1 && view.strides[*axis] < inner) return true;
+    inner += (view.shape[*axis] - 1) * view.strides[*axis];
+  }
+  return false;
+}
+
 Program program_for(const Graph& graph, Tensors tensors) {
   const TensorRef& x = *tensors.front();
   const Shape& needed = graph[graph.outputs[0].node].shape;
   if (tensors.back()->shape != needed)
     refuse("y must be {}, and is {}", to_string(needed), to_string(tensors.back()->shape));
   std::vector<View> inputs;
+  inputs.reserve(graph.inputs.size());
   for (const Graph::Port& port : graph.inputs)
     inputs.push_back(view_of(port.name, *tensors[inputs.size()], x));
   const View y = view_of("y", *tensors.back(), x);
+  if (repeats_elements(y))
+    refuse("y has strides {}, under which some of its elements may share an address", to_string(y.strides));
   const DeviceFacts facts = device_facts(x.device);
   return make_program(graph, inputs, {&y, 1}, {.dtype = x.dtype, .device = facts}, remembered_choices(facts));
 }
