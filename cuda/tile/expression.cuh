@@ -20,7 +20,7 @@ __forceinline__ float compute(float a, float b = 0, float c = 0) {
   else if constexpr (fn == Fn::mul)
     return a * b;
   else if constexpr (fn == Fn::div)
-    return a / b;
+    return ptx::divide(a, b);
   else if constexpr (fn == Fn::pow)
     return powf(a, b);
   else if constexpr (fn == Fn::max || fn == Fn::max_over)
@@ -49,7 +49,7 @@ __forceinline__ float compute(float a, float b = 0, float c = 0) {
     return erff(a);
   else {
     static_assert(fn == Fn::sigmoid);
-    return __fdividef(1.0F, 1.0F + expf(-a));
+    return ptx::divide(1.0F, 1.0F + expf(-a));
   }
 }
 
