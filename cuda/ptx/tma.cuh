@@ -21,18 +21,18 @@ struct BulkTarget {
                "h"(tap[2 % taps]), "h"(blocks)                                                           \
                : "memory")
 #define CONVOLT_TMA_LOAD(n, mode, coordinates, offsets)                                          \
-  if constexpr (rank == n && multicast) {                                                        \
+  if constexpr (rank == (n) && multicast) {                                                      \
     CONVOLT_TMA("cp.async.bulk.tensor." #n "d.shared::cluster.global" mode                       \
                 ".mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1, {" coordinates      \
                 "}], [%2]" offsets ", %11;",                                                     \
                 to.address, to.barrier, to.blocks);                                              \
-  } else if constexpr (rank == n) {                                                              \
+  } else if constexpr (rank == (n)) {                                                            \
     CONVOLT_TMA("cp.async.bulk.tensor." #n "d.shared::cluster.global" mode                       \
                 ".mbarrier::complete_tx::bytes [%0], [%1, {" coordinates "}], [%2]" offsets ";", \
                 to.address, to.barrier, tap[0]);                                                 \
   }
 #define CONVOLT_TMA_STORE(n, coordinates)                                                                    \
-  if constexpr (rank == n) {                                                                                 \
+  if constexpr (rank == (n)) {                                                                               \
     CONVOLT_TMA("cp.async.bulk.tensor." #n "d.global.shared::cta.bulk_group [%1, {" coordinates "}], [%0];", \
                 from, 0, tap[0]);                                                                            \
   }

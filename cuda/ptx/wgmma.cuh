@@ -134,6 +134,11 @@ constexpr const char* major_text(bool is_absent, bool is_mn_major) {
 #define CONVOLT_SUMS_240(f) CONVOLT_SUMS_232(f) f(116) f(117) f(118) f(119)
 #define CONVOLT_SUMS_248(f) CONVOLT_SUMS_240(f) f(120) f(121) f(122) f(123)
 #define CONVOLT_SUMS_256(f) CONVOLT_SUMS_248(f) f(124) f(125) f(126) f(127)
+#ifdef __clang__  // It only lints this file, and lacks NVRTC's constraint for text that is made at compile time.
+#define CONVOLT_TEXT(text) "l"(text)
+#else
+#define CONVOLT_TEXT(text) "C"(text)
+#endif
 #define CONVOLT_NAME(i) ", %" #i
 #define CONVOLT_BIND(i) , "+f"(sums[i])
 #define CONVOLT_ISSUE(width, a_text, b_at, keep, types, a_major, b_major, ...)                          \
@@ -141,14 +146,14 @@ constexpr const char* major_text(bool is_absent, bool is_mn_major) {
                "%" #types " {%0" CONVOLT_SUMS_##width(CONVOLT_NAME) "}, " a_text ", %" #b_at            \
                ", p, 1, 1%" #a_major "%" #b_major "; }"                                                 \
                : "+f"(sums[0]) CONVOLT_SUMS_##width(CONVOLT_BIND)                                       \
-               : "l"(b.bits), "r"(int{accumulate}), "C"(detail::type_text(form.type)),                  \
-                 "C"(detail::major_text(is_tf32 || in_registers, form.a_mn_major)),                     \
-                 "C"(detail::major_text(is_tf32, form.b_mn_major)), __VA_ARGS__)
+               : "l"(b.bits), "r"(int{accumulate}), CONVOLT_TEXT(detail::type_text(form.type)),                  \
+                 CONVOLT_TEXT(detail::major_text(is_tf32 || in_registers, form.a_mn_major)),                     \
+                 CONVOLT_TEXT(detail::major_text(is_tf32, form.b_mn_major)), __VA_ARGS__)
 #define CONVOLT_WGMMA(width, b_at, keep, types, a_major, b_major, a0, a1, a2, a3)                       \
-  if constexpr (form.n == width && in_registers) {                                                      \
+  if constexpr (form.n == (width) && in_registers) {                                                      \
     CONVOLT_ISSUE(width, "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}", b_at, keep, types, a_major,        \
                   b_major, "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]));                     \
-  } else if constexpr (form.n == width) {                                                               \
+  } else if constexpr (form.n == (width)) {                                                               \
     CONVOLT_ISSUE(width, "%" #a0, b_at, keep, types, a_major, b_major, "l"(a.bits));                    \
   }
 

@@ -8,14 +8,14 @@ using convolt::sim::Bug;
 
 /// c[m][64] = a[m][k] times b[64][k] in f16. A block of 4 warps takes 64 rows, through two stages of 16 KiB.
 extern "C" __global__ void gemm(const short* a, const short* b, float* c, int k, Bug bug) {
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32, steps = k / 64;
+  const int thread = static_cast<int>(threadIdx.x), lane = thread % 32, warp = thread / 32, steps = k / 64;
   const auto at = [&](int step, int row, int chunk) {
     const int stage = bug == Bug::reads_past_shared_memory ? step : step % 2;
     return shared_base() + stage * 16384 + row * 128 +
            16 * (bug == Bug::no_swizzle ? chunk : chunk ^ row % 8);
   };
   const auto fill = [&](int step) {
-    for (int i = threadIdx.x; i < 128 * 8; i += 128) {
+    for (int i = thread; i < 128 * 8; i += 128) {
       const int row = i / 8, column = step * 64 + i % 8 * 8 + (bug == Bug::misaligned_copy);
       const short* source = row < 64 ? a + (blockIdx.x * 64 + row) * k : b + (row - 64) * k;
       copy_async<16>(at(step, row, i % 8), source + column, step < steps || bug == Bug::reads_past_the_input);
@@ -76,7 +76,7 @@ extern "C" __global__ void gemm_fma(const float* a, const float* b, float* c, in
 
 /// Block i gives c[i] + the dot product of a[i] and b[i], 32 bytes each, as one mma computes it.
 extern "C" __global__ void dot(const unsigned* a, const unsigned* b, float* c, int format) {
-  const int word = blockIdx.x * 8 + threadIdx.x % 4;
+  const unsigned word = blockIdx.x * 8 + threadIdx.x % 4;
   const Words<4> left = {a[word], 0, a[word + 4], 0};
   const Words<2> right = {b[word], b[word + 4]};
   float sums[4] = {c[blockIdx.x]};

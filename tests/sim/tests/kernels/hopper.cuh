@@ -12,7 +12,7 @@ using convolt::sim::Bug;
 /// Calls store(row, column, first, second) for each pair of neighbouring sums.
 template <int count, class Store>
 void for_each_pair(const float (&sums)[count], Store store) {
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32 % 4;
+  const int thread = static_cast<int>(threadIdx.x), lane = thread % 32, warp = thread / 32 % 4;
 #pragma unroll
   for (int i = 0; i < count; i += 2)
     store(16 * warp + lane / 4 + 8 * (i / 2 % 2), 8 * (i / 4) + 2 * (lane % 4), sums[i], sums[i + 1]);
@@ -101,7 +101,7 @@ void multiply(const char* image, float* c, MatrixLayout a_layout, MatrixLayout b
   const unsigned tiles = shared_base(), barrier = tiles + 16384;
   if (threadIdx.x == 0) init_mbarrier(barrier, 128);
   sync_block();
-  for (int at = 16 * threadIdx.x; at < 16384; at += 2048) copy_async<16>(tiles + at, image + at, true);
+  for (unsigned at = 16 * threadIdx.x; at < 16384; at += 2048) copy_async<16>(tiles + at, image + at, true);
   arrive_after_copies(barrier);
   wait(barrier, 0);
   fence_async_proxy();
