@@ -168,6 +168,7 @@ void* probe_symbol(const char* name) { return driver().symbol(name); }
 sim::Counters count_run(const Program& program) {
   const Engine engine = make_engine(program, seeded_weights(program.graph, 1));
   std::vector<HostTensor> inputs;
+  inputs.reserve(program.inputs.size());
   for (const Port& port : program.inputs) inputs.push_back(seeded_tensor(port.shape, 1));
   SIM_PROBE(convolt_sim_reset_counters)();
   engine.run(inputs);

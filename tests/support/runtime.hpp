@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "host/runtime/driver.hpp"
+#include "tests/support/files.hpp"
+
+namespace convolt::test {
+
+/// A graph captured in the global mode, which forbids allocating and waiting, as PyTorch captures.
+class StrictCapture {
+ public:
+  explicit StrictCapture(const std::function<void(Stream)>& enqueue);
+
+  /// And waits for it.
+  void launch() const;
+
+ private:
+  std::shared_ptr<CUgraphExec_st> executable_;
+};
+
+/// Moves the cache to an empty folder while it lives.
+class ScratchCache : public ScratchFolder {
+ public:
+  ScratchCache();
+  ~ScratchCache();
+
+ private:
+  std::optional<std::string> before_;
+};
+
+std::size_t free_device_bytes();
+
+}  // namespace convolt::test
