@@ -69,6 +69,19 @@ Action decode_word(Statement& s) {
   });
 }
 
+/// dp4a multiplies four bytes by four bytes, and dp2a two halves by two of them.
+Action decode_dot(Statement& s, Type a_type) {
+  const Type b_type = s.take_type();
+  const u32 count = s.opcode == "dp4a" ? 4 : 2, width = 32 / count;
+  const u32 first = count == 2 && s.take_any({"lo", "hi"}) == "hi" ? 2 : 0;
+  return lanewise<u32, u32, u32, u32>(s, [=](u32 a, u32 b, u32 sum) {
+    for (u32 i = 0; i < count; ++i)
+      sum += extend(a >> width * i, width, a_type.is_signed()) *
+             extend(b >> 8 * (first + i), 8, b_type.is_signed());
+    return sum;
+  });
+}
+
 /// `Wide` has twice T's bits and its sign.
 template <class T, class Wide>
 Action decode_typed(Statement& s) {
@@ -124,6 +137,7 @@ Action decode_typed(Statement& s) {
 
 Action decode_integer(Statement& s) {
   const Type type = s.take_type();
+  if (s.opcode == "dp2a" || s.opcode == "dp4a") return decode_dot(s, type);
   if (Action action = type.bits == 64 ? decode_modular<u64>(s) : decode_modular<u32>(s)) return action;
   if (Action action = decode_word(s)) return action;
   if (type.bits == 16) return type.is_signed() ? decode_typed<s16, s32>(s) : decode_typed<u16, u32>(s);
