@@ -54,7 +54,7 @@ double bytes_of(const View& view) {
 
 Problem::Problem(Operation placed, const View& x, const View& y, const Expression& epilogue,
                  std::span<const View> operands, FusedPool fused)
-    : operation(std::move(placed)), pool(fused) {
+    : operation(std::move(placed)), pool(fused), x_alignment(x.alignment) {
   operation.x_layout = layer_layout(x).value();
   operation.y_layout = layer_layout(y).value();
   const op::Conv* conv = operation.conv();

@@ -19,6 +19,7 @@ struct Problem {
   /// Ready for a family's config and arguments. A pool has a group for each channel.
   LayerConfig layer{};
   LayerArgs args{};
+  int x_alignment;  ///< In bytes, for accesses that run across pixels.
 
   Offset input_pixels() const { return args.in[0].value * args.in[1].value * args.in[2].value; }
   Offset output_pixels() const { return args.out[0].value * args.out[1].value * args.out[2].value; }

@@ -1,0 +1,28 @@
+// The geometry and cost of the patches that cuda/tile/patch.cuh loads.
+#pragma once
+
+#include "host/families/boxes.hpp"
+#include "host/families/cost.hpp"
+
+namespace convolt {
+
+struct PatchRequest {
+  /// `planes` needs channels-first and `pixels` channels-last.
+  PatchOrder order = PatchOrder::chunks;
+  Box outputs{};     ///< Such boxes tile the output from its corner.
+  int channels = 0;  ///< Whole chunks for `chunks`, and all of the input's for `pixels`.
+  /// Divides each PatchSource's first channel, and its count where that is below `channels`.
+  int channel_multiple = 8;
+  int threads = 0;
+  int phases = 1;
+};
+
+/// `axes` is the window, if it is not the layer's own. Nothing if the patch is far past any shared memory.
+std::optional<PatchConfig> plan_patch(const Problem& problem, const PatchRequest& request);
+std::optional<PatchConfig> plan_patch(const Problem& problem, const PatchRequest& request,
+                                      const AxisConfig (&axes)[3]);
+
+/// Adds the instructions, L2 bytes and wavefronts of loading a patch `times` times.
+void add_patch_loads(Work& work, const Problem& problem, const PatchConfig& patch, double times = 1);
+
+}  // namespace convolt
