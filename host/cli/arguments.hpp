@@ -1,6 +1,8 @@
 // The command line as plain values. Only main.cpp knows the parser, whose header is slow to compile.
 #pragma once
 
+#include <limits>
+
 #include "convolt/files.hpp"
 #include "convolt/network.hpp"
 #include "convolt/plan_options.hpp"
@@ -37,6 +39,12 @@ struct Arguments {
   Words filters;
   Words modes;
   Words batches;
+  bool family_only = false;
+  std::string against;
+  std::string results;
+  std::string plans;
+  double budget = std::numeric_limits<double>::infinity();
+  double cudnn_seconds = 2;
 
   /// MODEL: an ONNX file, a layer list in a file, or `-` for one on standard input.
   Network network() const;
@@ -64,6 +72,9 @@ Words names_of(const Ports& ports) {
 /// Each gives the exit status, or throws.
 int plan_command(const Arguments& arguments);
 int run_command(const Arguments& arguments);
+int check_command(const Arguments& arguments);
+int bench_command(const Arguments& arguments);
+int tune_command(const Arguments& arguments);
 int compile_command(const Arguments& arguments);
 
 }  // namespace convolt::cli

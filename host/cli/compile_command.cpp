@@ -12,10 +12,7 @@ int compile_command(const Arguments& arguments) {
   if (arguments.arch.empty() && device_count() == 0)
     refuse("there is no GPU to compile for; name one with --arch, such as sm_90");
   const Job job(arguments, arguments.arch.empty() ? std::optional(device_facts()) : std::nullopt);
-  // Elsewhere a cache that cannot be written only costs time. Here it is the whole point.
-  if (!cache_write(Shelf::tuning, "writable", ""))
-    lack("cannot write to the cache '{}'; set CONVOLT_CACHE_DIR to a folder that can be written",
-         cache_folder().string());
+  require_writable_cache();
   const std::vector<Compiled> launches = job.model ? compile_model(job.model->state().program, job.options)
                                                    : compile_cases(job.cases, job.options);
   fmt::print("{}", arguments.json ? to_json(launches) : to_table(launches));

@@ -18,6 +18,9 @@ class Parser {
         "Exit status: 0 done, 1 a check failed, 2 bad input or usage, 3 the machine lacks something.");
     add_plan();
     add_run();
+    add_check();
+    add_bench();
+    add_gpu_command("tune", "Time kernels for each layer, and remember the fastest", tune_command);
     add_compile();
   }
 
@@ -94,6 +97,41 @@ class Parser {
     app.add_option("--weights", args_.weights, "A .safetensors file; by default they are drawn at random");
     app.add_flag("--json", args_.json, "Print JSON");
     return app;
+  }
+
+  /// With the options of those that work through layers on a GPU.
+  CLI::App& add_gpu_command(const std::string& name, const std::string& about, Command* command) {
+    CLI::App& app = add_suite_command(name, about, command);
+    app.add_option("--device", args_.device, "auto, cuda or cuda:N")->capture_default_str();
+    app.add_flag("--family-only", args_.family_only, "Only the layers that --family serves")
+        ->needs("--family");
+    app.add_option("--results", args_.results,
+                   "Keep results in this JSON file as they come, and skip the cases that it has");
+    app.add_option("--budget", args_.budget, "Start no case after this many seconds")
+        ->check(CLI::NonNegativeNumber);
+    return app;
+  }
+
+  void add_against(CLI::App& app, const std::string& help) {
+    app.add_option("--against", args_.against, help)->check(CLI::IsMember({"cudnn", "reference"}));
+  }
+
+  void add_check() {
+    add_against(add_gpu_command("check", "Compare each layer with float64 and with cuDNN", check_command),
+                "reference leaves cuDNN out");
+  }
+
+  void add_bench() {
+    CLI::App& app =
+        add_gpu_command("bench", "Tune each layer, and time it beside cuDNN's best", bench_command);
+    add_against(app,
+                "cudnn insists on cuDNN, and reference leaves it out; by default it is used if it is there");
+    app.add_option("--plans", args_.plans,
+                   "Earlier results, whose winning cuDNN plans are timed with no new search");
+    app.add_option("--cudnn-seconds", args_.cudnn_seconds,
+                   "How long cuDNN may spend compiling plans for a case")
+        ->check(CLI::PositiveNumber)
+        ->capture_default_str();
   }
 
   void add_compile() {

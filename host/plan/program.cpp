@@ -127,25 +127,35 @@ Program make_program(const Graph& graph, const PlanOptions& options, const Choos
                       options, choose);
 }
 
-Program make_program(const Operation& operation, PlanOptions options, const std::string& candidate) {
+Program make_program(const Operation& operation, PlanOptions options, const Chooser& choose) {
   options.dtype = operation.dtype;
   options.layout = operation.x_layout;
   options.output_layout = operation.y_layout;
-  // Naming a candidate asks for its family by name.
-  if (!candidate.empty()) options.family = candidate.substr(0, candidate.find(' '));
-  return make_program(to_graph(operation), options, [&](const Operation&) { return candidate; });
+  return make_program(to_graph(operation), options, choose);
 }
 
-std::vector<std::string> candidate_names(const Operation& operation, const PlanOptions& given) {
+Program make_program(const Operation& operation, PlanOptions options, const std::string& candidate) {
+  // Naming a candidate asks for its family by name.
+  if (!candidate.empty()) options.family = candidate.substr(0, candidate.find(' '));
+  return make_program(operation, std::move(options), [&](const Operation&) { return candidate; });
+}
+
+std::vector<Ranked> ranked_candidates(const Operation& operation, const PlanOptions& given) {
   PlanOptions options = given;
   options.dtype = operation.dtype;
   require_family(options.family);
-  std::vector<std::string> names;
-  if (element_count(operation.y) == 0) return names;
+  std::vector<Ranked> ranked;
+  if (element_count(operation.y) == 0) return ranked;
   const Problem problem(operation, port_view(operation.x, nchw, operation.x_layout, options),
                         port_view(operation.y, nchw, operation.y_layout, options));
   for (const Candidate& candidate : candidates_for(problem, device_of(options), options.family))
-    names.push_back(candidate.name());
+    ranked.push_back({candidate.name(), candidate.family, candidate.cost});
+  return ranked;
+}
+
+std::vector<std::string> candidate_names(const Operation& operation, const PlanOptions& options) {
+  std::vector<std::string> names;
+  for (Ranked& each : ranked_candidates(operation, options)) names.push_back(std::move(each.name));
   return names;
 }
 

@@ -75,8 +75,16 @@ Program make_program(const Graph& graph, std::span<const View> inputs, std::span
 
 /// One operation in its own type and layouts, with the candidate of that name, or else the default.
 Program make_program(const Operation& operation, PlanOptions options, const std::string& candidate = {});
+Program make_program(const Operation& operation, PlanOptions options, const Chooser& choose);
 
-/// The names of the candidates for an operation on its own, the default first.
+struct Ranked {
+  std::string name;
+  std::string_view family;
+  double cost = 0;
+};
+
+/// The candidates for an operation on its own, the default first.
+std::vector<Ranked> ranked_candidates(const Operation& operation, const PlanOptions& options);
 std::vector<std::string> candidate_names(const Operation& operation, const PlanOptions& options);
 
 }  // namespace convolt

@@ -45,6 +45,19 @@ std::string position(std::int64_t index, const Shape& shape) {
   return text;
 }
 
+void tally(Judge::Verdict& verdict, const Shape& shape, std::int64_t index, float actual, double value,
+           double allowed) {
+  ++verdict.checked;
+  if (actual == value || (std::isnan(actual) && std::isnan(value))) return;
+  const bool finite = std::isfinite(actual) && std::isfinite(value) && std::isfinite(allowed);
+  const double share = finite ? std::abs(actual - value) / allowed : std::numeric_limits<double>::infinity();
+  verdict.worst = std::max(verdict.worst, share);
+  if (share > 1 && verdict.wrong++ == 0) {
+    verdict.first_wrong = fmt::format("y{} is {}, and should be within {:.3g} of {}", position(index, shape),
+                                      actual, allowed, value);
+  }
+}
+
 }  // namespace
 
 Judge::Judge(const Operation& operation, HostTensor x, HostTensor w, double budget) : operation_(operation) {
@@ -74,25 +87,31 @@ double Judge::rounding(double value) const {
 }
 
 void Judge::compare(Verdict& verdict, std::int64_t index, float actual, double value, double allowed) const {
-  ++verdict.checked;
-  // A result that rounds to infinity must be that infinity, and a NaN must be a NaN.
+  // A result that rounds to infinity must be that infinity.
   const float stored = round_to(static_cast<float>(value), operation_.dtype == tf32 ? f32 : operation_.dtype);
-  if (actual == stored || (std::isnan(actual) && std::isnan(stored))) return;
-  const bool finite = std::isfinite(actual) && std::isfinite(value) && std::isfinite(allowed);
-  const double share = finite ? std::abs(actual - value) / allowed : std::numeric_limits<double>::infinity();
-  verdict.worst = std::max(verdict.worst, share);
-  if (share > 1 && verdict.wrong++ == 0) {
-    verdict.first_wrong = fmt::format("y{} is {}, and should be within {:.3g} of {}",
-                                      position(index, operation_.y), actual, allowed, value);
-  }
+  tally(verdict, operation_.y, index, actual, actual == stored ? stored : value, allowed);
+}
+
+std::string Judge::Verdict::complaint() const {
+  return passed() ? "" : fmt::format("{} of {} are wrong; {}", wrong, checked, first_wrong);
+}
+
+Judge Judge::loosened(double relative) const {
+  Judge looser = *this;
+  looser.relative_ = std::max(relative_, relative);
+  return looser;
 }
 
 Judge::Verdict Judge::operator()(const HostTensor& y) const {
+  return (*this)([&](std::int64_t index) { return y.values.at(index); });
+}
+
+Judge::Verdict Judge::operator()(const std::function<float(std::int64_t)>& element) const {
   Verdict verdict;
   for (const auto& [index, value, magnitude] : expected_) {
     const double error = relative_ * magnitude;
     // A maximum is one of its inputs, exactly.
-    compare(verdict, index, y.values.at(index), value,
+    compare(verdict, index, element(index), value,
             magnitude == 0 ? 0 : error + rounding(std::abs(value) + error));
   }
   return verdict;
@@ -108,6 +127,16 @@ Judge::Verdict Judge::against(const HostTensor& y, const HostTensor& other, doub
     compare(verdict, index, y.values.at(index), value,
             largest == 0 ? 0 : error + 2 * rounding(std::abs(value) + error));
   }
+  return verdict;
+}
+
+Judge::Verdict within_share(const HostTensor& actual, const HostTensor& expected, double share) {
+  double largest = 0;
+  for (const float value : expected.values)
+    largest = std::isfinite(value) ? std::max<double>(largest, std::abs(value)) : largest;
+  Judge::Verdict verdict;
+  for (std::int64_t index = 0; index < std::ssize(expected.values); ++index)
+    tally(verdict, expected.shape, index, actual.values.at(index), expected.values[index], share * largest);
   return verdict;
 }
 

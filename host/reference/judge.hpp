@@ -1,6 +1,8 @@
 // Holds an operation's result against float64, element by element. docs/numbers.md states the bound.
 #pragma once
 
+#include <functional>
+
 #include "host/shape/operation.hpp"
 
 namespace convolt {
@@ -15,13 +17,22 @@ class Judge {
     std::string first_wrong;
 
     bool passed() const { return wrong == 0; }
+    /// Empty if it passed.
+    std::string complaint() const;
   };
+
+  static constexpr double usual_budget = 2e8;
 
   /// `x` and `w` are row-major, and are rounded here as the GPU rounds them. An output that would take more
   /// than `budget` products is sampled: a seeded choice, in which a third of the coordinates lie on a border.
-  Judge(const Operation& operation, HostTensor x, HostTensor w, double budget = 2e8);
+  Judge(const Operation& operation, HostTensor x, HostTensor w, double budget = usual_budget);
 
   Verdict operator()(const HostTensor& y) const;
+  /// `element` gives the output's value at a row-major index.
+  Verdict operator()(const std::function<float(std::int64_t)>& element) const;
+
+  /// One that allows a sum to be off by this share of the sum of |x * w|, if that is more.
+  Judge loosened(double relative) const;
 
   /// Every element of `y` against that of another library. Either may be off by the bound, which is taken at
   /// the largest magnitude in the sample and widened by `slack`.
@@ -41,5 +52,9 @@ class Judge {
   std::vector<Expected> expected_;
   double relative_ = 0x1p-20;
 };
+
+/// Every element within `share` of the largest finite expected value. A NaN or an infinity matches only
+/// itself.
+Judge::Verdict within_share(const HostTensor& actual, const HostTensor& expected, double share);
 
 }  // namespace convolt

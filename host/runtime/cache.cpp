@@ -79,6 +79,13 @@ bool cache_write(Shelf shelf, std::string_view key, std::string_view value) {
   }
 }
 
+void require_writable_cache() {
+  if (!cache_write(Shelf::tuning, "writable", "")) {
+    throw MachineError("cannot write to the cache '" + cache_folder().string() +
+                       "'; set CONVOLT_CACHE_DIR to a folder that can be written");
+  }
+}
+
 void trim_cache(std::uintmax_t bytes) {
   std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
   std::error_code error;

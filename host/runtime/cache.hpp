@@ -22,6 +22,9 @@ std::optional<std::string> cache_read(Shelf shelf, std::string_view key);
 /// False if it could not be written.
 bool cache_write(Shelf shelf, std::string_view key, std::string_view value);
 
+/// For work whose whole point is to fill the cache. Throws MachineError.
+void require_writable_cache();
+
 /// Removes the kernels that were written longest ago, until the rest take no more than `bytes`.
 void trim_cache(std::uintmax_t bytes = std::uintmax_t{1} << 30);
 

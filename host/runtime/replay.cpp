@@ -16,18 +16,19 @@ CUgraphNode last_captured(Stream stream) {
 
 }  // namespace
 
-CapturedGraph::CapturedGraph(int device, const std::function<void(Stream)>& enqueue) {
+CapturedGraph::CapturedGraph(int device, const std::function<void(Stream)>& enqueue, Stream on) {
   const SetupScope scope(device);
-  const auto stream = make_stream(device);
+  const auto own = on ? nullptr : make_stream(device);
+  Stream stream = on ? on : own.get();
   const auto end_capture = [&] {
     CUgraph graph = nullptr;
-    const CUresult result = CONVOLT_TRY_CUDA(cuStreamEndCapture, stream.get(), &graph);
+    const CUresult result = CONVOLT_TRY_CUDA(cuStreamEndCapture, stream, &graph);
     if (graph) graph_ = owned(graph, device, [](CUgraph old) { CONVOLT_CUDA(cuGraphDestroy, old); });
     return result;
   };
-  CONVOLT_CUDA(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED);
+  CONVOLT_CUDA(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_RELAXED);
   try {
-    enqueue(stream.get());
+    enqueue(stream);
   } catch (...) {
     end_capture();
     throw;

@@ -9,8 +9,8 @@ namespace convolt {
 /// Work recorded as a CUDA graph.
 class CapturedGraph {
  public:
-  /// Records what `enqueue` puts on the stream that it is given.
-  CapturedGraph(int device, const std::function<void(Stream)>& enqueue);
+  /// Records what `enqueue` puts on the stream that it is given: `on`, or else a new one.
+  CapturedGraph(int device, const std::function<void(Stream)>& enqueue, Stream on = nullptr);
 
   CUgraphExec get() const { return executable_.get(); }
   /// The device's context must be current.

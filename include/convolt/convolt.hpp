@@ -5,3 +5,4 @@
 #include "convolt/files.hpp"
 #include "convolt/functions.hpp"
 #include "convolt/layers.hpp"
+#include "convolt/tune.hpp"

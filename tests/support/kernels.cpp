@@ -17,6 +17,10 @@ int setting(const char* name, int usual) {
   return text ? std::stoi(text) : usual;
 }
 
+Result as_result(const Judge::Verdict& verdict) {
+  return verdict.passed() ? testing::AssertionSuccess() : testing::AssertionFailure() << verdict.complaint();
+}
+
 template <class Check>
 Result run_and_check(const Operation& operation, const std::string& candidate, const HostTensor& x,
                      const HostTensor& w, const PlanOptions& options, const Check& check) {
@@ -85,12 +89,8 @@ std::vector<std::string> candidates_of(std::string_view family, const Operation&
 
 Result is_accurate(const Operation& operation, const std::string& candidate, const HostTensor& x,
                    const HostTensor& w, const PlanOptions& options) {
-  return run_and_check(operation, candidate, x, w, options, [&](const HostTensor& y) {
-    const Judge::Verdict verdict = Judge(operation, x, w)(y);
-    if (verdict.passed()) return testing::AssertionSuccess();
-    return testing::AssertionFailure()
-           << verdict.wrong << " of " << verdict.checked << " are wrong; " << verdict.first_wrong;
-  });
+  return run_and_check(operation, candidate, x, w, options,
+                       [&](const HostTensor& y) { return as_result(Judge(operation, x, w)(y)); });
 }
 
 Result is_exact(const Operation& operation, const std::string& candidate, const PlanOptions& options) {
@@ -120,17 +120,7 @@ Result is_close(const HostTensor& actual, const HostTensor& expected, double tol
   if (actual.shape != expected.shape)
     return testing::AssertionFailure()
            << "the shape is " << to_string(actual.shape) << ", not " << to_string(expected.shape);
-  double largest = 0;
-  for (const float value : expected.values)
-    largest = std::isfinite(value) ? std::max<double>(largest, std::abs(value)) : largest;
-  for (std::size_t i = 0; i < actual.values.size(); ++i) {
-    const float a = actual.values[i];
-    const float b = expected.values[i];
-    if (a == b || (std::isnan(a) && std::isnan(b)) || std::abs(a - b) <= tolerance * largest) continue;
-    return testing::AssertionFailure()
-           << "element " << i << " of " << to_string(actual.shape) << " is " << a << ", not " << b;
-  }
-  return testing::AssertionSuccess();
+  return as_result(within_share(actual, expected, tolerance));
 }
 
 Result matches_reference(const Graph& graph, const PlanOptions& options, double tolerance,

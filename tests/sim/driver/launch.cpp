@@ -127,6 +127,17 @@ void run_and_count(const Launch& launch) {
   driver().counters = std::bit_cast<Counters>(totals);
 }
 
+bool is_named_by(const char* variable, const Kernel& kernel) {
+  const char* name = std::getenv(variable);
+  return name && kernel.name == name;
+}
+
+/// For rehearsing what survives a kernel that goes wrong.
+void misbehave_if_asked(const Kernel& kernel) {
+  expect(!is_named_by("CONVOLT_SIM_FAULT", kernel), "CONVOLT_SIM_FAULT names this kernel");
+  while (is_named_by("CONVOLT_SIM_HANG", kernel)) std::this_thread::sleep_for(std::chrono::hours(1));
+}
+
 Node kernel_node(const CUlaunchConfig& config, CUfunction handle, void** arguments, void** extra) {
   const Function& function = function_of(handle);
   Launch launch = checked_launch(config, function);
@@ -134,9 +145,11 @@ Node kernel_node(const CUlaunchConfig& config, CUfunction handle, void** argumen
   launch.parameters.resize(function.kernel->parameter_bytes);
   for (const auto& [offset, size] : function.kernel->parameters)
     std::memcpy(&launch.parameters[offset], out(arguments++), size);
-  return {CU_GRAPH_NODE_TYPE_KERNEL, [launch, module = std::weak_ptr(function.module)] {
+  return {CU_GRAPH_NODE_TYPE_KERNEL,
+          [launch, kernel = function.kernel, module = std::weak_ptr(function.module)] {
             const auto loaded = module.lock();
             expect(loaded != nullptr, "a graph launches a kernel whose module has been unloaded");
+            misbehave_if_asked(*kernel);
             run_and_count(launch);
           }};
 }

@@ -1,0 +1,138 @@
+#include "host/runtime/timer.hpp"
+
+#include <algorithm>
+
+#include "cuda/kernels/sweep.hpp"
+#include "host/runtime/replay.hpp"
+
+namespace convolt {
+namespace {
+
+// Starting a graph takes a few microseconds, which the repeats in a sample share.
+constexpr int max_repeats = 64;
+constexpr double sample_us = 2000;
+constexpr int min_samples = 3;
+constexpr double sampling_us = 50'000;
+
+Call sweep_call(std::int64_t bytes) {
+  constexpr SweepConfig config{.warps = 8};
+  const SweepArgs args{bytes / chunk_bytes};
+  return make_call("sweep", "Sweep", config, args,
+                   std::max<Offset>(1, ceil_div(args.chunks, config.threads())));
+}
+
+/// The time that the GPU spends on what `enqueue` queues.
+class Interval {
+ public:
+  Interval(const Timer& timer, const std::function<void()>& enqueue) {
+    for (auto& event : events_) {
+      CUevent created = nullptr;
+      CONVOLT_CUDA(cuEventCreate, &created, CU_EVENT_DEFAULT);
+      event = owned(created, timer.device(), [](CUevent old) { CONVOLT_CUDA(cuEventDestroy, old); });
+    }
+    CONVOLT_CUDA(cuEventRecord, events_[0].get(), timer.stream());
+    enqueue();
+    CONVOLT_CUDA(cuEventRecord, events_[1].get(), timer.stream());
+  }
+
+  double us() const {
+    float milliseconds = 0;
+    CONVOLT_CUDA(cuEventSynchronize, events_[1].get());
+    CONVOLT_CUDA(cuEventElapsedTime, &milliseconds, events_[0].get(), events_[1].get());
+    return 1e3 * milliseconds;
+  }
+
+ private:
+  std::array<std::shared_ptr<CUevent_st>, 2> events_;
+};
+
+double median(std::span<const Interval> intervals) {
+  std::vector<double> times(intervals.size());
+  std::ranges::transform(intervals, times.begin(), &Interval::us);
+  std::ranges::sort(times);
+  return (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
+}
+
+}  // namespace
+
+Rotation::Rotation(const void* source, std::int64_t bytes, int copies, int device)
+    : pitch_(round_up(bytes, 256)), buffer_(pitch_ * copies, device) {
+  if (!source || bytes == 0) return;
+  const SetupScope scope(device);
+  for (int copy = 0; copy < copies; ++copy)
+    CONVOLT_CUDA(cuMemcpyDtoDAsync, device_address((*this)[copy]), device_address(source), bytes, nullptr);
+  synchronize(nullptr, device);
+}
+
+Timer::Timer(int device)
+    : device_(device),
+      facts_(device_facts(device)),
+      // The simulator has no cache, and would take seconds to sweep one of the real size.
+      cache_bytes_(is_simulator(facts_) ? 16 << 10 : facts_.l2_bytes),
+      stream_(make_stream(device)),
+      zeros_(2 * cache_bytes_, device),
+      sweep_(load_kernels(std::array{sweep_call(0).kernel}, device)[0]) {
+  const SetupScope scope(device_);
+  CONVOLT_CUDA(cuMemsetD8Async, device_address(zeros_.data()), 0, zeros_.size(), stream());
+  synchronize(stream(), device_);
+}
+
+int Timer::copies_for(std::int64_t bytes) const {
+  // More than one for each repeat of a sample would go unused.
+  return static_cast<int>(
+      std::min<Offset>(max_repeats, 1 + ceil_div(2 * cache_bytes_, std::max<Offset>(1, bytes))));
+}
+
+void Timer::sweep(std::int64_t bytes) const {
+  const Launch launch{.call = sweep_call(bytes), .y = {0}, .x = {0}};
+  LaunchParameters(launch, sweep_, {{zeros_.data()}}).launch(stream(), false);
+}
+
+double Timer::rough(const Workload& workload) const {
+  const SetupScope scope(device_);
+  const auto once = [&] { workload.enqueue(0, stream()); };
+  once();
+  return Interval(*this, once).us();
+}
+
+std::function<void()> Timer::record(const Workload& workload, int repeats) const {
+  const auto plainly = [&workload, repeats](Stream on) {
+    for (int repeat = 0; repeat < repeats; ++repeat) workload.enqueue(repeat % workload.copies, on);
+  };
+  try {
+    return [this, graph = CapturedGraph(device_, plainly, stream())] { graph.launch(stream()); };
+  } catch (const MachineError&) {
+    // Some of cuDNN's plans cannot be captured, and leaving them out would flatter us.
+    return [this, plainly] { plainly(stream()); };
+  }
+}
+
+std::vector<double> Timer::time(std::span<const Workload> workloads, double rough_us, int samples) const {
+  const SetupScope scope(device_);
+  rough_us = std::max(rough_us, 1.0);
+  const int repeats = std::clamp(static_cast<int>(sample_us / rough_us), 1, max_repeats);
+  samples = std::min(samples, std::max(min_samples, static_cast<int>(sampling_us / (repeats * rough_us))));
+
+  std::vector<std::function<void()>> replays;
+  for (const Workload& workload : workloads) {
+    // The first replay uploads the graph.
+    replays.emplace_back(record(workload, repeats))();
+  }
+  // Nothing is read until all is queued, so the GPU does not wait for the host inside an interval.
+  std::vector<std::vector<Interval>> intervals(workloads.size());
+  for (int sample = 0; sample < samples; ++sample) {
+    for (std::size_t i = 0; i < workloads.size(); ++i) {
+      if (workloads[i].cold) sweep(zeros_.size());
+      intervals[i].emplace_back(*this, replays[i]);
+    }
+  }
+  std::vector<double> times(workloads.size());
+  for (std::size_t i = 0; i < times.size(); ++i) times[i] = median(intervals[i]) / repeats;
+  return times;
+}
+
+double Timer::empty_kernel() const {
+  return time({[this](int, Stream) { sweep(0); }});
+}
+
+}  // namespace convolt

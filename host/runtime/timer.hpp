@@ -1,0 +1,71 @@
+// The one timer, for the tuner, `convolt bench` and bench/. docs/benchmarking.md gives the method.
+#pragma once
+
+#include <functional>
+
+#include "host/runtime/launcher.hpp"
+
+namespace convolt {
+
+/// The simulator's times are those of the host's processor, and say nothing about a GPU.
+inline bool is_simulator(const DeviceFacts& device) { return device.name.starts_with("Simulated"); }
+
+/// Copies of some GPU memory, for repeats to take turns with.
+class Rotation {
+ public:
+  /// With no `source`, their contents are not set.
+  Rotation(const void* source, std::int64_t bytes, int copies, int device);
+
+  char* operator[](int copy) const { return buffer_.data() + copy * pitch_; }
+
+ private:
+  std::int64_t pitch_;
+  DeviceBuffer buffer_;
+};
+
+struct Workload {
+  /// Queues one repeat, on the buffers of that copy.
+  std::function<void(int copy, Stream)> enqueue;
+  int copies = 1;
+  /// Whether a sample starts with nothing of its own in the L2 cache.
+  bool cold = true;
+};
+
+/// All times are microseconds for one repeat.
+class Timer {
+ public:
+  static constexpr int usual_samples = 11;
+
+  explicit Timer(int device);
+
+  /// How many copies it takes for a repeat that touches `bytes` to find none of them in the cache.
+  int copies_for(std::int64_t bytes) const;
+
+  /// One plain launch after another to warm up. It includes the host's delay, so it is too high.
+  double rough(const Workload& workload) const;
+  /// Medians. The workloads take turns, and repeat equally often, so drift and overhead fall on all alike.
+  std::vector<double> time(std::span<const Workload> workloads, double rough_us,
+                           int samples = usual_samples) const;
+  double time(const Workload& workload) const { return time({&workload, 1}, rough(workload))[0]; }
+
+  double empty_kernel() const;
+
+  int device() const { return device_; }
+  const DeviceFacts& facts() const { return facts_; }
+  std::int64_t cache_bytes() const { return cache_bytes_; }
+  /// Every workload is queued and captured on this one.
+  Stream stream() const { return stream_.get(); }
+
+ private:
+  void sweep(std::int64_t bytes) const;
+  std::function<void()> record(const Workload& workload, int repeats) const;
+
+  int device_;
+  DeviceFacts facts_;
+  std::int64_t cache_bytes_;
+  std::shared_ptr<CUstream_st> stream_;
+  DeviceBuffer zeros_;
+  CUfunction sweep_;
+};
+
+}  // namespace convolt
