@@ -17,21 +17,22 @@ class WgmmaBlock {
       : pointers_(pointers), args_(args) {}
 
   __forceinline__ void run() const {
-    FilterRing::set_up();
-    StripRing::set_up();
-    if (thread_index() == consumer_threads) {
+    const int warp = ptx::from_first_lane(warp_index()) - consumer_warps;
+    if (warp == 0 && ptx::elect_one()) {
       ptx::prefetch_map(args_.filters);
+      FilterRing::set_up();
+    } else if (warp == 1 && ptx::elect_one()) {
       if constexpr (config.strip.feed == Feed::tma) ptx::prefetch_map(args_.input);
+      StripRing::set_up();
     }
+    ptx::sync_block();
     if constexpr (config.sharers > 1) {
-      ptx::sync_cluster();
-    } else {
-      ptx::sync_block();
+      ptx::arrive_at_cluster_relaxed();
+      ptx::wait_for_cluster();
     }
     take_turn();
 
     constexpr bool trades_registers = budget.consumer_registers > config.launch_registers();
-    const int warp = ptx::from_first_lane(warp_index()) - consumer_warps;
     if (warp >= 0) {
       if constexpr (trades_registers) ptx::shrink_registers<budget.producer_registers>();
       produce(warp);
@@ -48,6 +49,8 @@ class WgmmaBlock {
   static constexpr int consumer_warps = 4 * tile.consumers;
   static constexpr int consumer_threads = tile.consumers * warpgroup_size;
 
+  using Product =
+      WarpgroupProduct<config.layer.x.type, config.layer.math, tile.products, tile.columns, tile.depth_bytes>;
   using FilterRing = Ring<RingShape{.stages = budget.filter_stages,
                                     .stage_bytes = config.filter_bytes(),
                                     .barriers_at = config.barriers_at(),
@@ -77,32 +80,40 @@ class WgmmaBlock {
   __forceinline__ void consume() const {
     StripRing strips;
     FilterRing filters;
-    FilterRing oldest_filters;
-    const auto retire = [&] {
-      if constexpr (!budget.keeps_filters) oldest_filters.release();
-      oldest_filters.advance();
-    };
     for_each_tile<false>([&](const View& view) {
       if constexpr (budget.keeps_filters) filters = {};
-      const StripReader<config> reader(view, 16 * tile.products * warp_index());
-      WarpgroupProduct<config.layer.x.type, config.layer.math, tile.products, tile.columns, tile.depth_bytes>
-          product;
-      view.for_each_strip([&](const Strip&) {
-        strips.wait_until_full();
-        view.for_each_tap([&](int shift, int /*tap*/) {
-          filters.wait_until_full();
-          product.add([&](int i, int slice) { return reader.fragment(strips.buffer(), shift, i, slice); },
-                      filters.buffer(), retire);
-          filters.advance();
-        });
-        strips.release();
-        strips.advance();
-      });
-      product.finish(retire);
+      Product product;
+      if (!view.is_empty()) multiply(view, strips, filters, product);
       store(view, product.sums);
     });
     if constexpr (config.sharers > 1) ptx::arrive_at_cluster();
     if constexpr (config.cluster() > 1) ptx::wait_for_cluster();
+  }
+
+  __forceinline__ static void multiply(const View& view, StripRing& strips, FilterRing& filters,
+                                       Product& product) {
+    const StripReader<config> reader(view, 16 * tile.products * warp_index());
+    FilterRing held;
+    bool holds = false;
+    const auto retire = [&] {
+      if constexpr (!budget.keeps_filters) held.release(holds);
+    };
+    view.for_each_strip([&](const Strip&) {
+      strips.wait_until_full();
+      view.for_each_tap([&](int shift, int /*tap*/) {
+        filters.wait_until_full();
+        product.add([&](int i, int slice) { return reader.fragment(strips.buffer(), shift, i, slice); },
+                    filters.buffer(), retire);
+        held = filters;
+        holds = true;
+        if constexpr (!Product::lags) retire();
+        filters.advance();
+      });
+      strips.release();
+      strips.advance();
+    });
+    product.finish();
+    if constexpr (Product::lags) retire();
   }
 
   __forceinline__ void store(const View& view, float (&sums)[tile.products][tile.columns / 2]) const {
@@ -135,6 +146,7 @@ class WgmmaBlock {
     StripRing strips;
     StripLoader<config> loader(args_, warp);
     for_each_tile<false>([&](const View& view) {
+      if (view.is_empty()) return;
       view.for_each_strip([&](const Strip& strip) {
         strips.wait_until_free();
         loader.load(view, strip, strips.buffer(), strips.full());
@@ -146,6 +158,7 @@ class WgmmaBlock {
   __forceinline__ void load_filters() const {
     FilterRing filters;
     for_each_tile<budget.keeps_filters>([&](const View& view) {
+      if (view.is_empty()) return;
       view.for_each_strip([&](const Strip& strip) {
         view.for_each_tap([&](int /*shift*/, int tap) {
           filters.wait_until_free();

@@ -18,6 +18,10 @@ __forceinline__ unsigned rank_in_cluster() {
 
 /// Every thread of the cluster that has not exited takes part, each warp converged.
 __forceinline__ void arrive_at_cluster() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
+/// Publishes only what fence_mbarrier_init has, which spares a fence across the whole device.
+__forceinline__ void arrive_at_cluster_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
 __forceinline__ void wait_for_cluster() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 __forceinline__ void sync_cluster() {
   arrive_at_cluster();

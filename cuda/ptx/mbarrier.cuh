@@ -20,6 +20,14 @@ __forceinline__ void arrive(unsigned barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
 }
 
+/// With no branch, which between wgmma instructions makes the assembler serialise them.
+__forceinline__ void arrive_if(bool due, unsigned barrier) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(barrier),
+      "r"(int{due})
+      : "memory");
+}
+
 /// Arrives, and makes the phase wait for `bytes` more of bulk copies, filled elements included.
 __forceinline__ void arrive_expecting(unsigned barrier, unsigned bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
@@ -27,8 +35,12 @@ __forceinline__ void arrive_expecting(unsigned barrier, unsigned bytes) {
 }
 
 /// `barrier` comes from address_in_block. It is for freeing a stage: it publishes no stores to that block.
-__forceinline__ void arrive_in_cluster(unsigned barrier) {
-  asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+__forceinline__ void arrive_in_cluster(unsigned barrier, bool due = true) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(
+          barrier),
+      "r"(int{due})
+      : "memory");
 }
 
 /// Arrives when this thread's earlier copy_async have landed. The barrier's count must include it.

@@ -21,13 +21,13 @@ struct RingShape {
 template <RingShape shape>
 class Ring {
  public:
-  /// The whole block calls this, and a block or cluster barrier follows.
+  /// One thread calls this, and a block or cluster barrier follows.
   __forceinline__ static void set_up() {
-    if (thread_index() >= shape.stages) return;
-    Ring ring;
-    ring.stage_ = thread_index();
-    ptx::init_mbarrier(ring.full(), shape.fillers);
-    ptx::init_mbarrier(ring.free(), shape.readers * shape.sharers);
+#pragma unroll
+    for (Ring ring; ring.lap_ == 0; ring.advance()) {
+      ptx::init_mbarrier(ring.full(), shape.fillers);
+      ptx::init_mbarrier(ring.free(), shape.readers * shape.sharers);
+    }
     ptx::fence_mbarrier_init();
   }
 
@@ -40,12 +40,12 @@ class Ring {
   __forceinline__ void wait_until_full() const { ptx::wait(full(), lap_); }
 
   /// A warp says that it has read the stage.
-  __forceinline__ void release() const {
-    if (lane_index() >= shape.sharers) return;
+  __forceinline__ void release(bool due = true) const {
+    due &= lane_index() < shape.sharers;
     if constexpr (shape.sharers == 1) {
-      ptx::arrive(free());
+      ptx::arrive_if(due, free());
     } else {
-      ptx::arrive_in_cluster(ptx::address_in_block(free(), lane_index()));
+      ptx::arrive_in_cluster(ptx::address_in_block(free(), lane_index() % shape.sharers), due);
     }
   }
 

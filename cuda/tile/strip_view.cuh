@@ -62,14 +62,20 @@ class StripView {
 
   __forceinline__ RowPlace<int> output(int row) const { return product_.output(in_cluster(row)); }
 
-  /// Calls `body(strip)` for this block's part of the depth.
+  /// Whether this block's part of the depth has no strip.
+  __forceinline__ bool is_empty() const {
+    return config.skips_taps && first_strip(part()) == first_strip(part() + 1);
+  }
+
+  /// Calls `body(strip)` for that part, which is not empty. A path around these loops would make the
+  /// assembler copy sums that are in flight, and so serialise the products.
   template <class Body>
   __forceinline__ void for_each_strip(const Body& body) const {
-    int count = config.slabs();
-    repeat<3>([&](auto a) { count *= in_halo<a> ? product_.taps(a) > 0 : product_.taps(a); });
-    const int end = count * (part() + 1) / config.parts;
+    int index = first_strip(part());
 #pragma unroll 1
-    for (int index = count * part() / config.parts; index < end; ++index) body(strip(index));
+    do {
+      body(strip(index));
+    } while (++index < first_strip(part() + 1));
   }
 
   /// Calls `body(shift, tap)` for the taps that share a strip: how many positions on each finds its inputs,
@@ -79,9 +85,11 @@ class StripView {
     if constexpr (a == 3) {
       body(shift, tap);
     } else {
+      int nth = 0;
 #pragma unroll 1
-      for (int nth = 0; nth < product_.taps(a); ++nth)
+      do {
         for_each_tap<a + 1>(body, shift + shift_of<a>(nth) * pitch<a>(), tap + tap_of<a>(nth));
+      } while (++nth < product_.taps(a));
     }
   }
 
@@ -111,6 +119,12 @@ class StripView {
   __forceinline__ int tap_of(int nth) const {
     constexpr int later_taps = (a < 1 ? config.axis(1).kernel : 1) * (a < 2 ? config.axis(2).kernel : 1);
     return product_.template tap<a>(nth) * later_taps;
+  }
+
+  __forceinline__ int first_strip(int of_part) const {
+    unsigned count = config.slabs();
+    repeat<3>([&](auto a) { count *= in_halo<a> ? product_.taps(a) > 0 : product_.taps(a); });
+    return static_cast<int>(count * of_part / config.parts);
   }
 
   __forceinline__ Strip strip(int index) const {

@@ -14,28 +14,28 @@ class WarpgroupProduct {
   /// `e / 4 * 8 + lane % 4 * 2 + e % 2`.
   float sums[m][n / 2] = {};
 
+  static constexpr bool lags = math != Math::split;
+
   /// Starts a step. `load(i, slice)` fetches a fragment of rows, and `columns` is a tile of SwizzledRows; for
-  /// Math::split it is two, the tf32 parts and the rests. `retire()` is called once a step, here or later,
-  /// when the tensor cores have done with its columns. The rows have been read on return.
+  /// Math::split it is two, the tf32 parts and the rests. The rows have been read on return, and the
+  /// columns too unless the product `lags`. If it does, `retire()` is called once the step before is over; it
+  /// must not branch.
   template <class Load, class Retire>
   __forceinline__ void add(const Load& load, unsigned columns, const Retire& retire) {
     const ptx::MatrixDescriptor b = ptx::describe_matrix(columns, {depth_bytes, 8 * depth_bytes});
     if constexpr (math == Math::split) {
       add_split(load, b);
-      retire();
     } else {
       add_whole(load, b, retire);
     }
   }
 
   /// Comes before any use of the sums.
-  template <class Retire>
-  __forceinline__ void finish(const Retire& retire) {
-    if constexpr (math != Math::split) {
+  __forceinline__ void finish() {
+    if constexpr (lags) {
       ptx::wait_for_wgmma<0>();
 #pragma unroll
       for (int i = 0; i < m; ++i) ptx::pin(sums[i]);
-      if (running_) retire();
     }
   }
 
@@ -64,9 +64,8 @@ class WarpgroupProduct {
       for (int i = 0; i < m; ++i) ptx::wgmma<form>(sums[i], a[i], b + slice * slice_bytes);
       ptx::commit_wgmma();
       ptx::wait_for_wgmma<in_flight>();
-      if (slice == in_flight - 1 && running_) retire();
+      if (slice == in_flight - 1) retire();
     }
-    running_ = true;
   }
 
   // As in WarpProduct, a chain is short and starts with its small terms. Another warpgroup has the tensor
@@ -103,7 +102,6 @@ class WarpgroupProduct {
   }
 
   float chain_[math == Math::split ? n / 2 : 1] = {};
-  bool running_ = false;
 };
 
 }  // namespace convolt

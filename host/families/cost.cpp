@@ -66,8 +66,11 @@ double estimate(const DeviceFacts& device, const Work& work) {
                                  work.instructions / warps * clocks_between_issues});
   const double waves = std::max(1.0, static_cast<double>(in_turn) / resident);
   const double memory_us = work.memory_bytes / (device.memory_bytes_per_us * attainable_bandwidth);
-  return launch_us + overlapped({static_cast<double>(in_turn) * busy / device.clocks_per_us,
-                                 waves * alone / device.clocks_per_us, memory_us});
+  const double busy_us = static_cast<double>(in_turn) * busy / device.clocks_per_us;
+  const double alone_us = waves * alone / device.clocks_per_us;
+  return launch_us +
+         overlapped(
+             {work.specialised ? std::max(busy_us, alone_us) : overlapped({busy_us, alone_us}), memory_us});
 }
 
 }  // namespace convolt

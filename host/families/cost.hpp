@@ -24,6 +24,8 @@ struct Work {
   double l2_bytes = 0;           ///< Loaded and stored.
   double shared_wavefronts = 0;  ///< Of 128 bytes, through shared memory and the L1 cache.
   double round_trips = 1;        ///< To the L2 cache, that it must wait for one after another.
+  /// Some warps only load and others only compute, so a block alone keeps its units as busy as several would.
+  bool specialised = false;
 };
 
 /// Clocks that a multiprocessor needs for so many multiply-adds through `mma.sync`.

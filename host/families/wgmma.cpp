@@ -156,7 +156,9 @@ bool fit_registers(WgmmaConfig& config) {
   const int left = config.launch_registers() * (tile.consumers + budget.producers) -
                    budget.producer_registers * budget.producers;
   budget.consumer_registers = lesser(left / tile.consumers / 8 * 8, 232);
-  return budget.producer_registers <= config.launch_registers() && needed <= budget.consumer_registers;
+  // The assembler holds a single instruction to the registers that the block starts with.
+  return greater(budget.producer_registers, tile.columns / 2 + 32) <= config.launch_registers() &&
+         needed <= budget.consumer_registers;
 }
 
 /// How many taps share a strip, and how many strips a tile has, at most.
@@ -282,13 +284,14 @@ Work work_of(const Problem& problem, const DeviceFacts& device, const WgmmaLaunc
       .shared_bytes = config.shared_bytes(),
       .registers = config.launch_registers(),
       .memory_bytes = problem.traffic_bytes,
-      .tensor_clocks = tensor,
+      .tensor_clocks = (tensor + steps * 16) * (config.sharers > 1 ? 1.02 : 1),
       .instructions =
           steps * warps * 25 + fragments * 4 + split_instructions + requests * 4 + exit_instructions,
       .l2_bytes = strip_bytes * lesser(spread, 4.0) + filter_bytes / config.sharers + stored_bytes,
       .shared_wavefronts = operand_wavefronts + requests * lines +
                            (feed == Feed::tma ? 0 : strip_bytes / 128) + exit_wavefronts,
       .round_trips = waits + (2 + (config.cluster() > 1 ? 2 : 0)) / turns,
+      .specialised = true,
   };
 }
 

@@ -141,7 +141,7 @@ int figure(std::string_view log, std::string_view unit) {
 
 }  // namespace
 
-int Binary::registers() const { return figure(log, " registers"); }
+int Binary::registers() const { return figure(log, " registers, used"); }
 int Binary::spill_bytes() const {
   return std::max(figure(log, " bytes stack frame"), figure(log, " bytes spill stores"));
 }
