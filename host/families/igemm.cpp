@@ -122,8 +122,9 @@ Work work_of(const Problem& problem, const Product& product, int parts) {
                                filter_loads * 4 + mma_count + fragment_bytes / 512 + split_instructions),
       .l2_bytes = steps * tile.stage_bytes() + stored * bytes_of(config.layer.y.type) + joined_bytes,
       .shared_wavefronts = outputs / 16 + steps * ((fragment_bytes + tile.stage_bytes()) / 128 + input_loads),
+      // Joining parts waits for the stores, for the counter and for its fence, and then for the loads.
       .round_trips = 1 + steps / (loads_through_registers(config) ? 1 : tile.stages - 1) +
-                     (parts == 1 ? 0 : 2 + parts * sums_per_thread(tile) / 32.0),
+                     (parts == 1 ? 0 : 3 + parts * sums_per_thread(tile) / 32.0),
   };
 }
 
@@ -180,9 +181,13 @@ void propose_igemm(const Problem& problem, const DeviceFacts& device, Candidates
     const bool too_narrow = shape.columns < lesser(32, problem.layer.filters);
     const bool too_tall = shape.columns >= 32 && shape.rows > 32 && shape.rows >= 2 * product.args.rows;
     if (too_wide || too_narrow || too_tall) continue;
-    for (const int step_bytes : {64, 128}) {
-      if (step_bytes > 64 && depth_bytes <= 64) continue;
+    for (const int step_bytes : {64, 128, 256}) {
       config.tile = {shape.rows, shape.columns, step_bytes, shape.row_warps, shape.column_warps};
+      // A grid that leaves the GPU half empty is bound by latency, and has shared memory to spare. Long steps
+      // put more of its loads in flight at once.
+      const bool is_sparse =
+          tiles_of(config, product.args) <= 2 * device.multiprocessors && shape.rows + shape.columns <= 128;
+      if (step_bytes > 64 && (2 * depth_bytes <= step_bytes || (step_bytes > 128 && !is_sparse))) continue;
       const int deepest = loads_through_registers(config) ? 2 : config.tile.stage_bytes() > 16384 ? 3 : 4;
       config.tile.stages = std::clamp(static_cast<int>(std::ceil(depth_bytes / step_bytes)) + 1, 2, deepest);
       if (loaders_fit(config) && registers_of(config) <= 232)

@@ -66,7 +66,7 @@ TEST_F(Digits, AFirstRunMayBeCaptured) {
   }
 }
 
-TEST_F(Digits, EightThreadsGiveTheSerialBits) {
+TEST_F(Digits, EightThreadsAndStreamsGiveTheSerialBits) {
   const Model model(network, weights, {.dtype = f16});
   const auto classify = [&] { return model.engine({drawn.shape}).run({&drawn, 1})[0].values; };
   std::vector<std::future<std::vector<float>>> threads;

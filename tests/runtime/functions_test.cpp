@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <cmath>
+#include <future>
 
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/guarded.hpp"
@@ -80,6 +81,20 @@ TEST(OneCall, TheFirstCallMayBeInsideACapture) {
     graph.launch();
     EXPECT_TRUE(is_close(download(y), expected_conv(inputs, {}), 0));
   }
+}
+
+TEST(OneCall, EightThreadsAndStreamsGiveTheSerialBits) {
+  const Tensor x = upload(seeded_tensor({1, 136, 5, 5}, 1), f16);
+  const Tensor w = upload(seeded_tensor({24, 136, 3, 3}, 2), f16);
+  const auto layers = [&] {
+    const auto stream = make_stream(0);
+    const Tensor sums = conv(x, w, {.padding = 1}, stream.get());
+    return download(pool(sums, {.kernel = 2}, stream.get()), stream.get()).values;
+  };
+  std::vector<std::future<std::vector<float>>> threads;
+  while (threads.size() < 8) threads.push_back(std::async(std::launch::async, layers));
+  const std::vector<float> serial = layers();
+  for (auto& thread : threads) EXPECT_EQ(thread.get(), serial);
 }
 
 TEST(OneCall, WrongArgumentsAreNamed) {
