@@ -10,6 +10,9 @@ constexpr int warp_size = 32;
 /// The widest access that a thread can make.
 constexpr int chunk_bytes = 16;
 
+/// The least that moves between the caches and memory.
+constexpr int sector_bytes = 32;
+
 /// How many tensors an expression may read.
 constexpr int max_operands = 8;
 

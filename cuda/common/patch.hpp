@@ -19,9 +19,9 @@ enum class PatchOrder {
   /// [chunk of channels][pixel][channel], from either layout. One chunk of eight successive pixels covers
   /// every bank, and is a matrix for ldmatrix or an unswizzled core matrix for wgmma.
   chunks,
-  /// [channel][line][pixel], from channels-first.
+  /// [channel][line][pixel], from channels-first, or from channels-last if its type has 16 bits.
   planes,
-  /// [line][pixel][channel], from channels-last, for a patch that holds all of a few channels.
+  /// [line][pixel][channel], from channels-last: all of a few channels, or a slab of many.
   pixels,
 };
 
@@ -30,7 +30,9 @@ enum class PatchOrder {
 struct PatchConfig {
   PatchOrder order;
   Storage type;
-  bool turns;  ///< Channels-first into `chunks`: a thread turns a small matrix in its registers.
+  /// Channels-first into `chunks`, or channels-last into `planes`: a thread turns a small matrix in its
+  /// registers.
+  bool turns;
   Box box;
   int channels;
   int threads;  ///< That load it.
@@ -70,7 +72,9 @@ struct PatchConfig {
   /// cp.async takes no less than 4 bytes, and turns nothing.
   constexpr bool through_registers() const { return turns || run * bytes_of(type) < 4; }
   /// An item is what a thread moves at a time.
-  constexpr int item_elements() const { return turns ? run * chunk() : greater(run, 4 / bytes_of(type)); }
+  constexpr int item_elements() const {
+    return turns ? run * (order == PatchOrder::planes ? 2 : chunk()) : greater(run, 4 / bytes_of(type));
+  }
   constexpr int items() const {
     const int pixels = order == PatchOrder::chunks && !turns ? phases * phase_pixels() : box.pixels();
     return pixels * channels / item_elements();

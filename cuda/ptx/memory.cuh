@@ -32,6 +32,13 @@ __forceinline__ Words<count> load_shared(unsigned address) {
   return r;
 }
 
+/// 16 bits, with zeros above them.
+__forceinline__ unsigned load_shared_half(unsigned address) {
+  unsigned bits;
+  asm volatile("ld.shared.u16 %0, [%1];" : "=r"(bits) : "r"(address));
+  return bits;
+}
+
 template <int count>
 __forceinline__ void store_shared(unsigned address, const Words<count>& r) {
   if constexpr (count == 1) {
@@ -44,6 +51,37 @@ __forceinline__ void store_shared(unsigned address, const Words<count>& r) {
                  "r"(r.at[2]), "r"(r.at[3]));
   }
 }
+
+__forceinline__ void store_shared_half(unsigned address, unsigned value) {
+  asm volatile("st.shared.u16 [%0], %1;" ::"r"(address), "r"(value));
+}
+
+// Leaves `r` as it is unless `wanted`. Given an `if`, the compiler often branches around each load.
+#define CONVOLT_LOAD_IF(space, Address, kind)                                                               \
+  template <int bytes>                                                                                      \
+  __forceinline__ void load_if(bool wanted, Address address, Words<(bytes + 3) / 4>& r) {                   \
+    const int flag = wanted;                                                                                \
+    if constexpr (bytes == 2) {                                                                             \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld." space ".u16 %0, [%1]; }"                  \
+                   : "+r"(r.at[0])                                                                          \
+                   : kind(address), "r"(flag));                                                             \
+    } else if constexpr (bytes == 4) {                                                                      \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld." space ".b32 %0, [%1]; }"                  \
+                   : "+r"(r.at[0])                                                                          \
+                   : kind(address), "r"(flag));                                                             \
+    } else if constexpr (bytes == 8) {                                                                      \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld." space ".v2.b32 {%0, %1}, [%2]; }"         \
+                   : "+r"(r.at[0]), "+r"(r.at[1])                                                           \
+                   : kind(address), "r"(flag));                                                             \
+    } else {                                                                                                \
+      asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld." space ".v4.b32 {%0, %1, %2, %3}, [%4]; }" \
+                   : "+r"(r.at[0]), "+r"(r.at[1]), "+r"(r.at[2]), "+r"(r.at[3])                             \
+                   : kind(address), "r"(flag));                                                             \
+    }                                                                                                       \
+  }
+CONVOLT_LOAD_IF("shared", unsigned, "r")
+CONVOLT_LOAD_IF("global", const char*, "l")
+#undef CONVOLT_LOAD_IF
 
 /// Starts a copy of `bytes` to shared memory, or of zeros if not `valid`; `source` is then not read.
 template <int bytes>

@@ -103,7 +103,10 @@ class PatchLoader {
   __forceinline__ static Spot spot_of(unsigned item, unsigned nth) {
     constexpr unsigned width = patch.box.size[2];
     constexpr unsigned pixels = patch.box.pixels();
-    if constexpr (patch.turns) {
+    if constexpr (patch.turns && patch.order == PatchOrder::planes) {
+      const unsigned pixel = item / (patch.channels / patch.run) * 2;
+      return {item % (patch.channels / patch.run) * patch.run, pixel / width, pixel % width + nth};
+    } else if constexpr (patch.turns) {
       const unsigned pixel = item % (pixels / patch.run) * patch.run;
       return {item / (pixels / patch.run) * patch.chunk() + nth, pixel / width, pixel % width};
     } else if constexpr (patch.order == PatchOrder::planes) {
@@ -166,11 +169,24 @@ class PatchLoader {
   __forceinline__ void deposit_item(unsigned target, int round, const Held& held) const {
     const unsigned item = round * patch.threads + thread_;
     if (!patch.through_registers() || !exists(item)) return;
-    if constexpr (patch.turns) {
+    if constexpr (patch.turns && patch.order == PatchOrder::planes) {
+      deposit_pairs(target, spot_of(item, 0), held);
+    } else if constexpr (patch.turns) {
       deposit_turned(target, spot_of(item, 0), held);
     } else if constexpr (patch.through_registers()) {
       ptx::store_shared<1>(target + spot_of(item, 0).offset(),
                            {__byte_perm(held.at[0].at[0], held.at[1].at[0], 0x5410)});
+    }
+  }
+
+  // Planes `run` apart share banks, so every other thread starts with its second channel.
+  __forceinline__ void deposit_pairs(unsigned target, const Spot& spot, const Held& held) const {
+    const unsigned twist = patch.run == 1 ? 0 : spot.channel / patch.run % 2;
+#pragma unroll
+    for (unsigned channel = 0; channel < patch.run; ++channel) {
+      const unsigned halves = (channel ^ twist) % 2 == 0 ? 0x5410 : 0x7632;
+      ptx::store_shared<1>(target + spot.offset() + (channel ^ twist) * patch.plane_bytes,
+                           {__byte_perm(held.at[0].at[channel / 2], held.at[1].at[channel / 2], halves)});
     }
   }
 

@@ -5,6 +5,13 @@
 
 namespace convolt {
 
+/// For a block that loads once: afterwards each thread sees what all have copied and stored.
+__forceinline__ void await_copies() {
+  ptx::commit_copies();
+  ptx::wait_for_copies<0>();
+  ptx::sync_block();
+}
+
 /// Runs steps `first` to `end` through `stages` buffers, loading `stages - 1` steps ahead.
 ///
 /// `fetch(step, stage)` starts a step's loads. `deposit(stage)` finishes those that go through registers; it

@@ -47,6 +47,40 @@ __forceinline__ void store_global(char* target, const Words<words_in(bytes)>& wo
   }
 }
 
+/// One access to global memory by a pointer, or to shared memory by an address.
+template <int bytes>
+__forceinline__ Words<words_in(bytes)> load_bytes(const char* source) {
+  return load_global<bytes>(source);
+}
+
+template <int bytes>
+__forceinline__ Words<words_in(bytes)> load_bytes(unsigned source) {
+  if constexpr (bytes == 2) {
+    return {ptx::load_shared_half(source)};
+  } else {
+    return ptx::load_shared<bytes / 4>(source);
+  }
+}
+
+template <int bytes>
+__forceinline__ void store_bytes(unsigned target, const Words<words_in(bytes)>& words) {
+  if constexpr (bytes == 2) {
+    ptx::store_shared_half(target, words.at[0]);
+  } else {
+    ptx::store_shared(target, words);
+  }
+}
+
+template <Storage type, class Index>
+__forceinline__ const char* advance(const char* pointer, Index elements) {
+  return pointer + Offset{elements} * bytes_of(type);
+}
+
+template <Storage type, class Index>
+__forceinline__ unsigned advance(unsigned address, Index elements) {
+  return address + static_cast<unsigned>(elements) * bytes_of(type);
+}
+
 /// Element `i` of those packed in `words`.
 template <Storage type, int count>
 __forceinline__ float unpack(const Words<count>& words, int i) {

@@ -7,8 +7,6 @@
 namespace convolt {
 namespace {
 
-constexpr int sector_bytes = 32;
-
 /// What the length of every stretch of a box that is contiguous in the stored output is a multiple of.
 Offset stretch_unit(const Problem& problem, const Box& outputs) {
   Offset inner = 1;

@@ -44,6 +44,8 @@ double share_inside(const AxisConfig& axis, Offset length) {
                                (2.0 * axis.kernel * static_cast<double>(length)));
 }
 
+double memory_round_trips(double memory_bytes) { return 1.5 + std::min(memory_bytes / 1e7, 1.0); }
+
 int resident_blocks(const DeviceFacts& device, const Work& work) {
   if (work.shared_bytes > device.shared_bytes_per_block) return 0;
   return std::min({max_resident_blocks, device.threads_per_multiprocessor / work.threads,

@@ -37,6 +37,9 @@ double wgmma_clocks(Math math, double multiply_adds);
 /// The share of an axis's taps that fall inside the input, roughly.
 double share_inside(const AxisConfig& axis, Offset length);
 
+/// How many round trips a load from memory is worth. Queues make it longer when a launch moves a lot.
+double memory_round_trips(double memory_bytes);
+
 /// Blocks that a multiprocessor holds at once. Zero if a block does not fit.
 int resident_blocks(const DeviceFacts& device, const Work& work);
 

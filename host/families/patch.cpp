@@ -10,13 +10,13 @@ constexpr double largest_patch_bytes = 1 << 20;
 /// The longest access that is aligned in every box, and wholly inside or outside the input.
 int run_of(const Problem& problem, const PatchRequest& request, int stride) {
   const TensorConfig& x = problem.layer.x;
-  if (request.order == PatchOrder::chunks && x.channels_last())
+  if (request.order != PatchOrder::pixels && x.channels_last())
     return power_of_two_in(request.channel_multiple, x.vector);
   const int width = request.outputs.size[2];
   const Offset between_boxes = width < positions_along(problem, 2) ? Offset{width} * stride : 0;
   const Offset pixels = std::gcd(problem.args.in[2].value, between_boxes);
   if (request.order == PatchOrder::pixels) {
-    if (x.strides.pixel != request.channels) return 1;
+    if (x.strides.pixel != request.channels) return power_of_two_in(request.channel_multiple, x.vector);
     const int aligned = lesser(problem.x_alignment, chunk_bytes) / bytes_of(x.type);
     return power_of_two_in(std::gcd(pixels * request.channels, problem.args.x.batch), aligned);
   }
@@ -27,7 +27,8 @@ int run_of(const Problem& problem, const PatchRequest& request, int stride) {
 /// Lines start and end at multiples of this many pixels, so that they hold whole accesses.
 int pixels_in_access(const PatchConfig& patch, int elements) {
   if (patch.order == PatchOrder::pixels) return elements / std::gcd(elements, patch.channels);
-  return patch.order == PatchOrder::planes ? elements : patch.turns ? patch.run : 1;
+  if (patch.order == PatchOrder::planes) return patch.turns ? elements / patch.run : elements;
+  return patch.turns ? patch.run : 1;
 }
 
 /// Eight threads that copy successive chunks of successive pixels must reach different banks.
@@ -50,7 +51,7 @@ std::optional<PatchConfig> plan_patch(const Problem& problem, const PatchRequest
   const bool chunks = request.order == PatchOrder::chunks;
   PatchConfig patch{.order = request.order,
                     .type = problem.layer.x.type,
-                    .turns = chunks && !problem.layer.x.channels_last(),
+                    .turns = problem.layer.x.channels_last() ? request.order == PatchOrder::planes : chunks,
                     .box = request.outputs,
                     .channels = request.channels,
                     .threads = request.threads,
@@ -76,14 +77,16 @@ void add_patch_loads(Work& work, const Problem& problem, const PatchConfig& patc
   const int bytes = bytes_of(patch.type);
   const double warp_items = times * patch.rounds() * patch.threads / warp_size;
   const int accesses = patch.item_elements() / patch.run;
-  const int turning = patch.turns ? 6 * patch.run + patch.item_registers() : 0;
+  const int turning =
+      patch.turns ? (patch.order == PatchOrder::planes ? 2 : 6) * patch.run + patch.item_registers() : 0;
   work.instructions += warp_items * (14 + 4 * problem.layer.rank + 4 * accesses + turning);
 
   // Padding is not fetched, and a stretch of the input that ends inside a sector costs all of it.
   double elements = times * patch.box.samples * patch.channels;
   for (int a = 0; a < 3; ++a)
     elements *= static_cast<double>(lesser(patch.box.size[a], problem.args.in[a].value));
-  const bool by_pixel = patch.order == PatchOrder::chunks && !patch.turns;
+  const bool by_pixel = problem.layer.x.channels_last() &&
+                        (patch.order != PatchOrder::pixels || patch.channels < problem.layer.x.strides.pixel);
   const int stretch =
       bytes * (by_pixel ? patch.channels
                         : patch.box.size[2] * (patch.order == PatchOrder::pixels ? patch.channels : 1));

@@ -7,10 +7,10 @@
 namespace convolt {
 
 struct PatchRequest {
-  /// `planes` needs channels-first and `pixels` channels-last.
+  /// `pixels` needs channels-last, and `planes` needs channels-first or a 16-bit type.
   PatchOrder order = PatchOrder::chunks;
   Box outputs{};     ///< Such boxes tile the output from its corner.
-  int channels = 0;  ///< Whole chunks for `chunks`, and all of the input's for `pixels`.
+  int channels = 0;  ///< Whole chunks for `chunks`.
   /// Divides each PatchSource's first channel, and its count where that is below `channels`.
   int channel_multiple = 8;
   int threads = 0;

@@ -45,7 +45,6 @@ void Space::interleave_transposed() {
     const auto contiguous =
         std::ranges::find_if(axes, [&](const Axis& axis) { return axis.strides[t] == 1; });
     if (std::abs(axes.back().strides[t]) <= 1 || contiguous == axes.end()) continue;
-    constexpr int sector_bytes = 32;
     const int kept = power_of_two_in(axes.back().size, sector_bytes / bytes_of(tensors_[0].type));
     const Axis outer{axes.back().size / kept, 0, scaled(axes.back().strides, kept)};
     std::rotate(contiguous, contiguous + 1, axes.end() - 1);
