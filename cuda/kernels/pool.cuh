@@ -14,6 +14,8 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
   using Lanes = Team<config.teams>;
   constexpr int rank = config.layer.rank;
   constexpr int run = config.run;
+  constexpr Storage type = config.layer.x.type;
+  constexpr int bytes = run * config.vector * bytes_of(type);
   constexpr Fn join = config.rule.average ? Fn::sum_over : Fn::max_over;
 
   // Teams past the end repeat the first window, since they must reach the barriers.
@@ -31,11 +33,9 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
 
   take_turn();
   Floats<run> result = broadcast<run>(neutral<join>());
-  constexpr int unrolled = !config.rule.adaptive && config.layer.taps() <= 32 ? 32 : 4;
-#pragma unroll unrolled
-  for (Index tap = Lanes::lane(); tap < taps; tap += config.teams.lanes) {
+  const auto load = [&](Index tap) {
     Point<Index> in{};
-    bool inside = true;
+    bool inside = tap < taps;
     Index rest = tap;
     repeat<rank>([&](auto i) {
       constexpr int a = 2 - i;
@@ -43,12 +43,24 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
       in.at[a] = window.start.at[a] + nth * config.layer.axes[a].dilation;
       if constexpr (config.layer.axes[a].clipped) inside &= within(in.at[a], args.layer.in[a].value);
     });
-    Floats<run> values = broadcast<run>(neutral<join>());
-    if (inside)
-      values = x.template load<Along::channels, run>(
-          x.offset({sample, channel, pixel_of<rank>(in, args.layer.in)}));
+    Words<words_in(bytes)> words;
 #pragma unroll
-    for (int i = 0; i < run; ++i) result.at[i] = compute<join>(result.at[i], values.at[i]);
+    for (unsigned& word : words.at) word = config.rule.padding_word(type);
+    ptx::load_if<bytes>(inside, x.at(x.offset({sample, channel, pixel_of<rank>(in, args.layer.in)})), words);
+    return words;
+  };
+  constexpr int apart = config.teams.lanes * config.vector;
+#pragma unroll 1
+  for (Index first = Lanes::lane() * config.vector; first < taps; first += config.together * apart) {
+    Words<words_in(bytes)> loaded[config.together];
+#pragma unroll
+    for (int i = 0; i < config.together; ++i) loaded[i] = load(first + i * apart);
+#pragma unroll
+    for (const auto& words : loaded) {
+#pragma unroll
+      for (int e = 0; e < run * config.vector; ++e)
+        result.at[e % run] = compute<join>(result.at[e % run], unpack<type>(words, e));
+    }
   }
   Lanes::template join<join>(result);
 
