@@ -10,12 +10,14 @@ namespace convolt {
 using Proposer = void(const Problem&, const DeviceFacts&, Candidates&);
 Proposer propose_igemm;
 Proposer propose_pool;
+Proposer propose_stencil;
 Proposer propose_wgmma;
 
 std::span<const Family> families() {
   static constexpr Family table[] = {
       {.name = "igemm", .propose = propose_igemm, .fuses_pools = true},
       {.name = "pool", .propose = propose_pool},
+      {.name = "stencil", .propose = propose_stencil},
       {.name = "wgmma", .propose = propose_wgmma, .is_default = false},
   };
   return table;
