@@ -23,9 +23,15 @@ int count(const Graph& graph) {
   return found;
 }
 
+/// With a tolerance of zero, on small integers, whose sums are the same in any order.
 Result same_results(const Graph& before, const Graph& after, double tolerance = 1e-6) {
-  const Weights weights = seeded_weights(before, 1);
-  const HostTensor x = seeded_tensor(before[before.inputs[0].node].shape, 2);
+  Weights weights = seeded_weights(before, 1);
+  HostTensor x = seeded_tensor(before[before.inputs[0].node].shape, 2);
+  if (tolerance == 0) {
+    Dice dice;
+    x = dice.integers(x.shape);
+    for (auto& [name, weight] : weights) weight = dice.integers(weight.shape, 1);
+  }
   const std::vector<HostTensor> expected = evaluate(before, {&x, 1}, weights);
   const std::vector<HostTensor> actual = evaluate(after, {&x, 1}, weights);
   for (std::size_t i = 0; i < expected.size(); ++i) {
@@ -117,7 +123,7 @@ TEST(Rewrites, KeepTheResultsOfRandomGraphs) {
   Dice dice;
   for (int round = 0; round < Dice::cases(1000); ++round) {
     const Graph graph = random_graph(dice, 10);
-    ASSERT_TRUE(same_results(graph, rewrite(graph, round % 2 == 0 ? nchw : nhwc), 1e-5)) << "graph " << round;
+    ASSERT_TRUE(same_results(graph, rewrite(graph, round % 2 == 0 ? nchw : nhwc), 0)) << "graph " << round;
   }
 }
 
