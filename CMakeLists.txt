@@ -30,5 +30,6 @@ endif()
 
 if(CONVOLT_DEVELOP)
   enable_testing()
+  add_subdirectory(bench)
   add_subdirectory(tests)
 endif()

@@ -30,7 +30,7 @@ class GraphPlans {
 
   void add(const cudnn::Stage& stage, cudnnBackendHeurMode_t heuristic) try {
     const cudnn::Descriptor graph = operation_graph(stage.layer, stage.filter_layout, stage.handle.get());
-    for (const cudnn::Config& config : configs_of(stage.layer, graph, heuristic)) {
+    for (const cudnn::Config& config : configs_of(stage.layer, graph, heuristic, stage.handle.get())) {
       std::string name = stage.name("graph", config.name);
       if (std::ranges::count(entrants_, name, &Entrant::name) > 0) continue;
       entrants_.push_back({std::move(name), [stage, config, left = compile_time_left_] {

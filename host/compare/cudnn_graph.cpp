@@ -183,12 +183,14 @@ Descriptor variant_pack(const void* x, const void* w, void* y, void* workspace) 
       .finalize();
 }
 
-std::vector<Config> configs_of(const Layer& layer, const Descriptor& graph,
-                               cudnnBackendHeurMode_t heuristic) {
-  const Descriptor advice = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
-                                .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
-                                .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, heuristic)
-                                .finalize();
+std::vector<Config> configs_of(const Layer& layer, const Descriptor& graph, cudnnBackendHeurMode_t heuristic,
+                               const Target& target) {
+  Descriptor advice(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  advice.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+      .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, heuristic);
+  if (const auto* description = std::get_if<Descriptor>(&target))
+    advice.set(CUDNN_ATTR_ENGINEHEUR_DEVICEPROP, *description);
+  advice.finalize();
   std::vector<Config> configs;
   for (const Descriptor& config :
        advice.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
@@ -204,11 +206,19 @@ std::vector<Config> configs_of(const Layer& layer, const Descriptor& graph,
   return configs;
 }
 
+Descriptor execution_plan(const Config& config, const Target& target) {
+  Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
+  plan.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.descriptor);
+  if (const auto* description = std::get_if<Descriptor>(&target)) {
+    plan.set(CUDNN_ATTR_EXECUTION_PLAN_DEVICEPROP, *description);
+  } else {
+    plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, std::get<cudnnHandle_t>(target));
+  }
+  return plan.finalize();
+}
+
 Contender graph_contender(const Stage& stage, const Config& config) {
-  const Descriptor plan = Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                              .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.descriptor)
-                              .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, stage.handle.get())
-                              .finalize();
+  const Descriptor plan = execution_plan(config, stage.handle.get());
   stage.require_workspace(
       plan.get<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64).at(0));
   return [stage, plan](const Turn& turn) {

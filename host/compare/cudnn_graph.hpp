@@ -52,6 +52,9 @@ class Descriptor {
   std::shared_ptr<State> state_;
 };
 
+/// The GPU that plans are made for: a real one, or cuDNN's description of one, for which they cannot be run.
+using Target = std::variant<cudnnHandle_t, Descriptor>;
+
 /// With no handle it needs no GPU, and cuDNN still checks every shape. Throws MachineError if it objects.
 Descriptor operation_graph(const Layer& layer, Layout filter_layout, cudnnHandle_t handle = nullptr);
 
@@ -67,9 +70,11 @@ struct Config {
 
 /// What a heuristic proposes for a layer's graph, less those that compute in a narrower type than the
 /// layer's.
-std::vector<Config> configs_of(const Layer& layer, const Descriptor& graph, cudnnBackendHeurMode_t heuristic);
+std::vector<Config> configs_of(const Layer& layer, const Descriptor& graph, cudnnBackendHeurMode_t heuristic,
+                               const Target& target);
 
-/// Throws MachineError if cuDNN cannot make its plan.
+/// Both throw MachineError if cuDNN cannot make the plan.
+Descriptor execution_plan(const Config& config, const Target& target);
 Contender graph_contender(const Stage& stage, const Config& config);
 
 }  // namespace convolt::cudnn

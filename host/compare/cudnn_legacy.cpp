@@ -93,7 +93,7 @@ Contender conv_contender(const Stage& stage, int algorithm, cudnnMathType_t math
   return [=](const Turn& turn) {
     CONVOLT_CUDNN(cudnnConvolutionForward, stage.on(turn), &one, x.get(), turn.x, w.get(),
                   stage.filters[turn.copy], window.get(), which, stage.workspace.data(),
-                  stage.workspace.size(), &zero, y.get(), turn.y);
+                  bytes, &zero, y.get(), turn.y);
   };
 }
 

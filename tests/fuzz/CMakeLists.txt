@@ -11,7 +11,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS
   ${root}/host/shape/*.cpp ${root}/host/io/*.cpp ${root}/host/reference/*.cpp ${root}/host/import/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/image.cpp$")
 
-add_executable(fuzz readers.cpp protobuf.cpp ${sources})
+add_executable(fuzz readers.cpp protobuf.cpp ${root}/host/compare/csv.cpp ${root}/host/compare/suite.cpp ${sources})
 target_include_directories(fuzz PRIVATE ${root} ${root}/include)
 target_link_libraries(fuzz PRIVATE fmt::fmt)
 target_precompile_headers(fuzz PRIVATE <algorithm> <filesystem> <functional> <map> <variant> <fmt/format.h>)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "host/compare/suite.hpp"
 #include "host/import/onnx/model.hpp"
 #include "host/import/onnx/onnx.hpp"
 #include "host/io/npy.hpp"
@@ -65,6 +66,7 @@ const std::map<std::string, void (*)(std::string_view)> readers{
     {"npy", [](std::string_view bytes) { NpyArray(bytes).read(); }},
     {"onnx", read_onnx},
     {"safetensors", [](std::string_view bytes) { parse_safetensors(bytes); }},
+    {"suite", [](std::string_view text) { parse_suite(text); }},
 };
 
 std::string chosen_reader() {

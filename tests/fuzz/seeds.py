@@ -23,12 +23,20 @@ def safetensors(dtype: str, width: int) -> bytes:
     return struct.pack("<Q", len(header)) + header + bytes(range(6 * width))
 
 
+def suites() -> Iterable[bytes]:
+    header, *rows = (ROOT / "bench/layers.csv").read_bytes().splitlines(keepends=True)
+    for row in rows[::6]:
+        yield header + row
+    yield b'"Title"\r\n' + (header + rows[0]).replace(b",", b";")
+
+
 def main() -> None:
     seeds = {
         "layers": [*files("examples/*/*.txt"), *layer_lists()],
         "npy": files("tests/data/onnx/edge/conv-*/*.npy"),
         "onnx": files("tests/data/onnx/*/*/model.onnx") + files("../shared/onnx/backend/*/model.onnx"),
         "safetensors": [safetensors("F32", 4), safetensors("F8_E4M3", 1), safetensors("I64", 8)],
+        "suite": list(suites()),
     }
     for reader, contents in seeds.items():
         folder = Path(sys.argv[1], reader)

@@ -1,0 +1,235 @@
+"""Time whole networks in f16: convolt, tuned, beside PyTorch at its best.
+
+PyTorch gets folded batch norm, cudnn.benchmark, the faster of its memory formats and a CUDA graph. Both
+sides replay run after run on the same buffers. Needs torch, torchvision and onnx.
+"""
+
+import argparse
+import copy
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torchvision
+from torch import nn
+from torch.fx.experimental.optimization import fuse
+
+# Of the largest output, between convolt in f16 and PyTorch in f32.
+TOLERANCE = 0.05
+
+
+def digits() -> nn.Module:
+    features = [nn.Conv2d(1, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU(), nn.MaxPool2d(2)]
+    return nn.Sequential(*features, nn.Flatten(), nn.Linear(9216, 128), nn.ReLU(), nn.Linear(128, 10))
+
+
+def two_convolutions(inputs: int, outputs: int) -> nn.Module:
+    layers: list[nn.Module] = []
+    for channels in (inputs, outputs):
+        layers += [nn.Conv2d(channels, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers)
+
+
+class UNetLevel(nn.Module):
+    """One resolution of a U-Net, around all the coarser ones."""
+
+    def __init__(self, inputs: int, width: int, levels_below: int) -> None:
+        super().__init__()
+        self.down = two_convolutions(inputs, width)
+        below = UNetLevel(width, 2 * width, levels_below - 1) if levels_below > 1 else two_convolutions(width, 2 * width)
+        self.below = nn.Sequential(nn.MaxPool2d(2), below, nn.ConvTranspose2d(2 * width, width, 2, stride=2))
+        self.up = two_convolutions(2 * width, width)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        skip = self.down(x)
+        result: torch.Tensor = self.up(torch.cat([skip, self.below(skip)], 1))
+        return result
+
+
+def unet() -> nn.Module:
+    return nn.Sequential(UNetLevel(3, 64, 4), nn.Conv2d(64, 2, 1))
+
+
+def audio() -> nn.Module:
+    """M5 of Dai et al., "Very deep convolutional neural networks for raw waveforms"."""
+    layers: list[nn.Module] = []
+    for inputs, outputs, kernel, stride in ((1, 128, 80, 4), (128, 128, 3, 1), (128, 256, 3, 1), (256, 512, 3, 1)):
+        layers += [nn.Conv1d(inputs, outputs, kernel, stride), nn.BatchNorm1d(outputs), nn.ReLU(), nn.MaxPool1d(4)]
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(512, 10))
+
+
+@dataclass(frozen=True)
+class Network:
+    make: Callable[[], nn.Module]
+    sample: tuple[int, ...]
+    large_batch: int
+
+
+NETWORKS = {
+    "digits": Network(digits, (1, 28, 28), 1024),
+    "resnet50": Network(torchvision.models.resnet50, (3, 224, 224), 256),
+    "mobilenet_v2": Network(torchvision.models.mobilenet_v2, (3, 224, 224), 256),
+    # With the default layer scale of 1e-6, a wrong block would not show in the output.
+    "convnext_tiny": Network(lambda: torchvision.models.convnext_tiny(layer_scale=0.5), (3, 224, 224), 128),
+    "unet": Network(unet, (3, 256, 256), 16),
+    "audio": Network(audio, (1, 32000), 128),
+}
+
+
+def seeded(network: Network) -> nn.Module:
+    """Batch norms take their statistics from random input, so that values neither vanish nor overflow."""
+    torch.manual_seed(0)
+    model = network.make().eval()
+    for module in model.modules():
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+            module.momentum = 1.0
+            # A deep network with random weights at full gain is chaotic, and would magnify any rounding.
+            nn.init.constant_(module.weight, 0.5)
+            nn.init.constant_(module.bias, 0.5)
+            module.train()
+    model(torch.randn(4, *network.sample))
+    return model.eval()
+
+
+def replayed_us(model: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> float:
+    """The median time of one run in a CUDA graph, with as many runs to a graph as convolt's timer has."""
+
+    def recorded(repeats: int) -> float:
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            for _ in range(repeats):
+                model(x)
+        graph.replay()
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(11)]
+        for start, end in events:
+            start.record()
+            graph.replay()
+            end.record()
+        torch.cuda.synchronize()
+        return 1e3 * statistics.median(float(start.elapsed_time(end)) for start, end in events) / repeats
+
+    # cuDNN's search and the compiler's work cannot be captured, so they come first.
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            model(x)
+    torch.cuda.synchronize()
+    return recorded(max(1, min(64, int(2000 / recorded(1)))))
+
+
+def time_torch(model: nn.Module, shape: tuple[int, ...], compiles: bool) -> dict[str, float]:
+    torch.backends.cudnn.benchmark = True
+    folded = fuse(model).half().cuda()
+    runs = []
+    for layout in [torch.contiguous_format] + [torch.channels_last] * (len(shape) == 4):
+        laid_out = copy.deepcopy(folded).to(memory_format=layout)
+        x = torch.randn(shape, dtype=torch.half, device="cuda").contiguous(memory_format=layout)
+        torch.cuda.synchronize()
+        runs.append((replayed_us(laid_out, x), laid_out, x))
+    best_us, best_model, best_x = min(runs, key=lambda run: run[0])
+    times = {"torch_us": best_us}
+    if compiles:
+        torch.compiler.reset()
+        compiled = torch.compile(best_model, dynamic=False, options={"freezing": True})
+        times["compiled_us"] = replayed_us(compiled, best_x)
+    return times
+
+
+def convolt(program: Path, command: str, *words: str | Path) -> str:
+    arguments = [program, command, *words, "--dtype", "f16", "--device", "cuda"]
+    return subprocess.run(arguments, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def time_convolt(program: Path, model: nn.Module, shape: tuple[int, ...], folder: Path) -> dict[str, Any]:
+    """It is tuned and timed, and then run once more to see that it gives PyTorch's answer."""
+    x = torch.randn(2, *shape[1:])
+    onnx = folder / "model.onnx"
+    torch.onnx.export(model, (x,), onnx, dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "batch"}})
+    layout = ["--layout", "nhwc" if len(shape) == 4 else "nchw"]
+    sizes = ["--shape", ",".join(map(str, shape))]
+    results = json.loads(convolt(program, "bench", onnx, *sizes, *layout, "--against", "reference", "--json"))
+
+    # At the same batch, so that the kernels are those that were timed.
+    which = np.arange(shape[0]) % len(x)
+    np.save(folder / "x.npy", x.numpy()[which])
+    files = ["--input", folder / "x.npy", "--output", folder / "y.npy"]
+    convolt(program, "run", onnx, *layout, *files, "--batch", str(shape[0]))
+    expected = model(x).numpy()[which]
+    error = float(np.abs(np.load(folder / "y.npy") - expected).max() / np.abs(expected).max())
+    if not error <= TOLERANCE:
+        raise ValueError(f"convolt's output is off by {error:.3g} of the largest")
+    timed = {key: results["network"][key] for key in ("us", "default_us")}
+    return {**timed, "off_by": error, "device": results["device"], "simulated": results.get("simulated", False)}
+
+
+def measure(name: str, batch: int, options: argparse.Namespace) -> dict[str, Any]:
+    model = seeded(NETWORKS[name])
+    shape = (batch, *NETWORKS[name].sample)
+    row: dict[str, Any] = {"name": name, "batch": batch}
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            row |= time_convolt(options.convolt, model, shape, Path(folder))
+        if not row["simulated"]:
+            row |= time_torch(model, shape, options.compile)
+            torch.cuda.empty_cache()
+    except (subprocess.CalledProcessError, ValueError, RuntimeError) as error:
+        row["error"] = str(error)
+    return row
+
+
+def table(rows: list[dict[str, Any]]) -> str:
+    speed_ups = [row["torch_us"] / row["us"] for row in rows if "torch_us" in row]
+    mean = f"{statistics.geometric_mean(speed_ups):.2f}" if speed_ups else "-"
+    columns = ("us", "default_us", "torch_us", "compiled_us")
+    lines = [f"geometric mean of PyTorch's time over convolt's: {mean}"]
+    lines.append(f"{'network':14}{'batch':>6}" + "".join(f"{column:>13}" for column in columns))
+    for row in rows:
+        figures = "".join(f"{row[column]:13.1f}" if column in row else f"{'-':>13}" for column in columns)
+        remark = row.get("error", "the simulator's times" if row.get("simulated") else "")
+        lines.append(f"{row['name']:14}{row['batch']:6}{figures}  {remark}".rstrip())
+    return "\n".join(lines)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", default=list(NETWORKS), help=f"some of {', '.join(NETWORKS)}")
+    parser.add_argument("--results", type=Path, required=True, help="a JSON file; what it holds is not done again")
+    parser.add_argument("--convolt", type=Path, default=Path(__file__).resolve().parents[1] / "build/convolt")
+    parser.add_argument("--batch", type=int, help="by default 1 and each network's large one")
+    parser.add_argument("--budget", type=float, default=float("inf"), help="start nothing after so many seconds")
+    parser.add_argument("--compile", action="store_true", help="time torch.compile too, which takes minutes")
+    options = parser.parse_args()
+    if unknown := sorted(set(options.names) - set(NETWORKS)):
+        parser.error(f"unknown networks: {', '.join(unknown)}")
+    deadline = time.monotonic() + options.budget
+    torch.set_grad_enabled(False)
+
+    results = json.loads(options.results.read_text()) if options.results.exists() else {"cases": []}
+    wanted = [(name, options.batch or 1) for name in options.names]
+    wanted += [(name, NETWORKS[name].large_batch) for name in options.names if not options.batch]
+    left = [case for case in wanted if case not in [(row["name"], row["batch"]) for row in results["cases"]]]
+    while left:
+        row = measure(*left.pop(0), options)
+        results["cases"].append(row)
+        results |= {"torch": torch.__version__, "pending": len(left)}
+        results["device"] = row.get("device", results.get("device"))
+        results["simulated"] = any(case.get("simulated") for case in results["cases"])
+        draft = options.results.with_suffix(".draft")
+        draft.write_text(json.dumps(results, indent=1))
+        draft.replace(options.results)
+        if time.monotonic() > deadline:
+            break
+    print(table(results["cases"]))
+    return int(any("error" in row for row in results["cases"]))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
