@@ -51,6 +51,37 @@ TEST_F(RunCommand, PrintsTheTopClassesWithTheirLabels) {
   EXPECT_EQ(std::ranges::count(outcome.out, '\n'), 10);
 }
 
+TEST_F(RunCommand, TakesImagesAsOneBatchInTheModelsOwnOrder) {
+  const std::string png = source_path("tests/data/images/waves.png");
+  const std::string jpeg = source_path("tests/data/images/waves.jpg");
+  for (const auto& [layers, shape, order] :
+       {std::tuple{"Identity()", "1,3,8,10", nchw}, {"Activation('linear')", "1,8,10,3", nhwc}}) {
+    const Outcome outcome =
+        run_convolt({"run", "-", "--shape", shape, "--input", jpeg, png, "--output", output, "--resize", "13",
+                     "--mean", "0.1,0.2,0.3", "--std", "0.5", "--device", "cpu"},
+                    {}, layers);
+    ASSERT_EQ(outcome.status, 0) << outcome.err;
+    const HostTensor both = load_npy(output);
+    const HostTensor second = load_image(png, {.height = 8,
+                                               .width = 10,
+                                               .shorter_side = 13,
+                                               .mean = {0.1F, 0.2F, 0.3F},
+                                               .deviation = {0.5F},
+                                               .axis_order = order});
+    ASSERT_EQ(both.values.size(), 2 * second.values.size());
+    EXPECT_TRUE(std::equal(second.values.rbegin(), second.values.rend(), both.values.rbegin()));
+  }
+  const Outcome classes =
+      run_convolt({"run", "-", "--input", png, "--device", "cpu"}, {}, "AdaptiveAvgPool2d(1)");
+  EXPECT_TRUE(classes.out.starts_with(png + ":  ")) << classes.out << classes.err;
+}
+
+TEST_F(RunCommand, TakesAnOnnxModelWithItsOwnWeights) {
+  SKIP_WITHOUT_SHARED("digits/model.onnx");
+  EXPECT_TRUE(gives_logits(
+      run_convolt({"run", shared_path("digits/model.onnx"), "--input", input, "--output", output})));
+}
+
 TEST_F(RunCommand, AFailureLeavesTheOutputAsItWas) {
   write_file(output, "before");
   weights = folder / "absent.safetensors";

@@ -100,6 +100,30 @@ TEST_P(OnnxCases, Models) {
 
 INSTANTIATE_TEST_SUITE_P(On, OnnxCases, testing::ValuesIn(devices), testing::PrintToStringParamName());
 
+/// Empty if it has not been exported.
+fs::path exported(const std::string& name) {
+  const char* folder = std::getenv("CONVOLT_MODELS");
+  return folder && fs::exists(fs::path(folder) / name) ? fs::path(folder) / name : fs::path();
+}
+
+TEST(OnnxModels, PretrainedResNet18SeesThePhotographInHalfPrecision) {
+  const fs::path folder = exported("resnet18");
+  if (folder.empty()) GTEST_SKIP() << "scripts/test-models exports it";
+  const Case resnet = load_case(folder);
+  const Engine engine(plan(resnet.network, resnet.shapes, {.dtype = f16}), resnet.weights);
+  EXPECT_TRUE(test::is_close(run_guarded(engine, resnet.inputs)[0], load_npy(folder / "output_0.npy"), 2e-3));
+}
+
+TEST(OnnxModels, ResNet50TakesALaunchALayerAndATightArena) {
+  const fs::path folder = exported("resnet50");
+  if (folder.empty()) GTEST_SKIP() << "scripts/test-models exports it";
+  for (const std::int64_t batch : {1, 256}) {
+    const Plan resnet = plan(load_network(folder / "model.onnx"), {batch, 3, 224, 224}, {.dtype = f16});
+    EXPECT_LE(resnet.launches(), 56);
+    EXPECT_LE(resnet.arena().bytes, resnet.arena().peak_live_bytes * 21 / 20);
+  }
+}
+
 TEST(OnnxNetworks, FormulasOfTheirOwnLettersGiveTheRealShapes) {
   for_each_entry(test::source_path("tests/data/onnx/networks"), [](const fs::path& folder) {
     const Case loaded = load_case(folder);
