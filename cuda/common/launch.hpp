@@ -6,6 +6,7 @@
 namespace convolt {
 
 constexpr int warp_size = 32;
+constexpr int warpgroup_size = 4 * warp_size;
 
 /// The widest access that a thread can make.
 constexpr int chunk_bytes = 16;

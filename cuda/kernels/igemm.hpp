@@ -33,7 +33,10 @@ struct IgemmConfig {
   bool skips_taps;  ///< Each block works out which taps reach its outputs, and visits only those.
   bool splits;      ///< Blocks along y share a tile's depth.
   FusedPool pool;
-  CONVOLT_FIELDS(layer, tile, gather, skips_taps, splits, pool)
+  /// If above 1, the last axis is cut into so many bands of outputs, which stand for phases. A tile then
+  /// spans one band, and may skip taps along that axis too.
+  int bands;
+  CONVOLT_FIELDS(layer, tile, gather, skips_taps, splits, pool, bands)
 
   constexpr int chunk() const { return chunk_elements(layer.x.type); }
   constexpr int step_depth() const { return tile.depth_bytes / bytes_of(layer.x.type); }
@@ -41,7 +44,9 @@ struct IgemmConfig {
   constexpr int tap_depth() const { return skips_taps ? round_up(layer.channels, chunk()) : layer.channels; }
   constexpr int filter_depth() const { return round_up(layer.taps() * tap_depth(), chunk()); }
   constexpr int column_tiles() const { return ceil_div(layer.filters, tile.columns); }
-  constexpr int phase_count(int axis) const { return layer.transposed ? layer.axes[axis].stride : 1; }
+  constexpr int phase_count(int axis) const {
+    return layer.transposed ? layer.axes[axis].stride : axis == 2 ? greater(bands, 1) : 1;
+  }
   constexpr int phases() const { return phase_count(0) * phase_count(1) * phase_count(2); }
 
   constexpr int threads() const { return tile.threads(); }

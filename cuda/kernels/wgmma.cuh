@@ -49,8 +49,9 @@ class WgmmaBlock {
   static constexpr int consumer_warps = 4 * tile.consumers;
   static constexpr int consumer_threads = tile.consumers * warpgroup_size;
 
-  using Product =
-      WarpgroupProduct<config.layer.x.type, config.layer.math, tile.products, tile.columns, tile.depth_bytes>;
+  using Turns = TurnsOf<config.layer.math == Math::split ? tile.consumers : 1>;
+  using Product = WarpgroupProduct<config.layer.x.type, config.layer.math, tile.products, tile.columns,
+                                   tile.depth_bytes, Turns>;
   using FilterRing = Ring<RingShape{.stages = budget.filter_stages,
                                     .stage_bytes = config.filter_bytes(),
                                     .barriers_at = config.barriers_at(),
@@ -80,12 +81,14 @@ class WgmmaBlock {
   __forceinline__ void consume() const {
     StripRing strips;
     FilterRing filters;
+    Turns::open();
     for_each_tile<false>([&](const View& view) {
       if constexpr (budget.keeps_filters) filters = {};
       Product product;
       if (!view.is_empty()) multiply(view, strips, filters, product);
       store(view, product.sums);
     });
+    Turns::close();
     if constexpr (config.sharers > 1) ptx::arrive_at_cluster();
     if constexpr (config.cluster() > 1) ptx::wait_for_cluster();
   }
@@ -122,7 +125,7 @@ class WgmmaBlock {
       panel.store(sums);
     } else {
       // The sums overwrite the rings, which another consumer may still be reading.
-      ptx::sync_threads(1 + tile.consumers, consumer_threads);
+      ptx::sync_threads(common_barrier, consumer_threads);
       typename Panel<config>::Sums totals;
       join_in_cluster<consumer_threads>(sums, totals, ptx::shared_base());
       ptx::arrive_at_cluster();

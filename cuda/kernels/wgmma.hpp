@@ -5,8 +5,6 @@
 
 namespace convolt {
 
-constexpr int warpgroup_size = 4 * warp_size;
-
 /// How a strip of the input reaches shared memory.
 enum class Feed {
   tma,     ///< Channels-last: one im2col load. A row of the strip is a pixel.
@@ -56,10 +54,11 @@ struct WgmmaConfig {
   /// If above 1, the stride of a transposed layer's last axis, whose phases are then columns of one product.
   int fold;
   int store_run;    ///< Outputs that a thread stores together.
-  bool skips_taps;  ///< As for IgemmConfig.
+  bool skips_taps;  ///< As for IgemmConfig,
+  int bands;        ///< and so is this. Above 1 only with no halo.
   int sharers;  ///< Blocks of a cluster that work on successive rows, and each load a share of the filters.
   int parts;    ///< Blocks of a cluster that share a tile's depth. One of these two is 1.
-  CONVOLT_FIELDS(layer, tile, strip, budget, fold, store_run, skips_taps, sharers, parts)
+  CONVOLT_FIELDS(layer, tile, strip, budget, fold, store_run, skips_taps, bands, sharers, parts)
 
   /// An axis of the window as the product sees it. Folding leaves the taps of one phase, at stride 1.
   constexpr AxisConfig axis(int a) const {
@@ -70,10 +69,11 @@ struct WgmmaConfig {
   /// Folded, row `i` stands for outputs `i * fold - fold_shift()` and on.
   constexpr int fold_shift() const { return fold == 1 ? 0 : layer.axes[2].pad - axis(2).pad * fold; }
   constexpr int taps() const { return layer.taps() / fold; }
-  constexpr int phase_count(int a) const { return layer.transposed ? axis(a).stride : 1; }
+  constexpr int phase_count(int a) const { return layer.transposed ? axis(a).stride : a == 2 ? bands : 1; }
   constexpr int phases() const { return phase_count(0) * phase_count(1) * phase_count(2); }
   constexpr int input_stride(int a) const { return layer.transposed ? 1 : axis(a).stride; }
-  /// The lowest input that any tap reads for row 0, and how far beyond it the highest lies.
+  /// The lowest input that any tap reads for row 0, and how far beyond it the highest lies, in the first
+  /// band.
   constexpr int lowest(int a) const {
     return layer.transposed ? -floor_div(axis(a).extent() - 1 - axis(a).pad, axis(a).stride) : -axis(a).pad;
   }
@@ -145,8 +145,11 @@ struct WgmmaConfig {
 
   /// For a GemmView of the rows that a cluster works on.
   constexpr IgemmConfig product() const {
-    IgemmConfig product{
-        .layer = layer, .tile = {.rows = sharers * tile.rows()}, .skips_taps = skips_taps, .pool = no_pool};
+    IgemmConfig product{.layer = layer,
+                        .tile = {.rows = sharers * tile.rows()},
+                        .skips_taps = skips_taps,
+                        .pool = no_pool,
+                        .bands = bands};
     product.layer.axes[2] = axis(2);
     return product;
   }

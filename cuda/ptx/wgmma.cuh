@@ -83,6 +83,11 @@ __forceinline__ void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+/// Counts towards such a barrier without waiting for it.
+__forceinline__ void arrive_at_threads(int barrier, int threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
 namespace detail {
 
 // The "C" constraint pastes one of these arrays into an instruction's text.

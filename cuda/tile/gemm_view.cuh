@@ -47,6 +47,7 @@ class GemmView {
       origin_[a] = -config.layer.axes[a].pad;
       if constexpr (config.layer.transposed) keep_taps_of_phase<a>();
     });
+    if constexpr (banded) origin_[2] += phase_[2] * band_width() * config.layer.axes[2].stride;
     if constexpr (config.skips_taps && !config.layer.transposed) drop_taps_in_padding();
   }
 
@@ -114,8 +115,12 @@ class GemmView {
         point.at[a] = point.at[a] * config.phase_count(a) + phase_[a];
         valid &= point.at[a] < static_cast<Index>(args_.layer.out[a].value);
       });
+    } else if constexpr (banded) {
+      point.at[2] += phase_[2] * band_width();
+      valid &= point.at[2] < static_cast<Index>(args_.layer.out[2].value);
     }
-    return {valid, rest, pixel_of<rank>(point, config.layer.transposed ? args_.layer.out : args_.grid)};
+    return {valid, rest,
+            pixel_of<rank>(point, config.layer.transposed || banded ? args_.layer.out : args_.grid)};
   }
 
   /// The convolution's own output for a row, before any pool.
@@ -130,6 +135,9 @@ class GemmView {
   const TensorView<config.layer.x, Index> x;
 
  private:
+  static constexpr bool banded = config.bands > 1;
+  __forceinline__ int band_width() const { return static_cast<int>(args_.grid[2].value); }
+
   static constexpr int tap_step(int a) {
     const AxisConfig axis = config.layer.axes[a];
     return config.layer.transposed ? axis.stride / common_divisor(axis.stride, axis.dilation) : 1;
@@ -174,9 +182,11 @@ class GemmView {
     bool ordered = low_sample == high_sample;
     repeat<3>([&](auto a) {
       constexpr AxisConfig axis = config.layer.axes[a];
-      if (axis.clipped && axis.kernel > 1 && ordered) {
-        const Index before = greater(axis.pad - high.at[a] * axis.stride, 0);
-        const Index room = static_cast<Index>(args_.layer.in[a].value) + axis.pad - low.at[a] * axis.stride;
+      if (axis.clipped && axis.kernel > 1 && (ordered || (banded && a == 2))) {
+        const Index lowest = ordered ? low.at[a] : 0;
+        const Index highest = ordered ? high.at[a] : band_width() - 1;
+        const Index before = greater(-origin_[a] - highest * axis.stride, 0);
+        const Index room = static_cast<Index>(args_.layer.in[a].value) - origin_[a] - lowest * axis.stride;
         const Index end = lesser(ceil_div(greater(room, 0), axis.dilation), axis.kernel);
         first_tap_[a] = static_cast<int>(lesser(ceil_div(before, axis.dilation), end));
         taps_[a] = static_cast<int>(end) - first_tap_[a];

@@ -1,9 +1,9 @@
 // The way from a consumer's registers to the output.
 #pragma once
 
-#include "cuda/ptx/wgmma.cuh"
 #include "cuda/tile/plain_sum.cuh"
 #include "cuda/tile/strip_view.cuh"
+#include "cuda/tile/warpgroup_product.cuh"
 
 namespace convolt {
 
@@ -31,10 +31,13 @@ class Panel {
 
  private:
   static constexpr int column_run = config.column_run();
-  /// So many runs load their operands at once, as far as the sums leave registers for them.
-  static constexpr int together = config.store_run * config.layer.epilogue.operand_count > 8       ? 1
-                                  : config.store_run*(config.layer.epilogue.operand_count + 1) > 8 ? 2
-                                                                                                   : 4;
+  static constexpr int run_registers =
+      2 + config.layer.epilogue.operand_count * words_in(config.store_run * bytes_of(config.layer.y.type));
+  /// So many runs load their operands at once, in the registers that fragments had.
+  static constexpr int together = run_registers <= 4    ? 8
+                                  : run_registers <= 10 ? 4
+                                  : run_registers <= 20 ? 2
+                                                        : 1;
 
   struct Row {
     RowPlace<int> place;  ///< If folded, of phase 0, which may lie before the start of its line.
@@ -120,7 +123,7 @@ class Panel {
         staged(ptx::shared_base() + config.staging_at() + consumer * config.staging_bytes());
 #pragma unroll 1
     for (int piece = 0; piece < pieces; ++piece) {
-      ptx::sync_threads(1 + consumer, warpgroup_size);
+      ptx::sync_threads(own_barriers + consumer, warpgroup_size);
       repeat<pieces>([&](auto p) {
         if (piece != p) return;
         float part[m][width / 8][4];
@@ -131,7 +134,7 @@ class Panel {
         }
         staged.put(part, warp_index() % 4 * 16 * m, 0);
       });
-      ptx::sync_threads(1 + consumer, warpgroup_size);
+      ptx::sync_threads(own_barriers + consumer, warpgroup_size);
       const int first = first_column_ + piece * width;
       staged.flush(pointers_, args_, thread_index() % warpgroup_size, {first, config.layer.filters - first},
                    [&](int in_piece) { return view_.output(64 * m * consumer + in_piece); });
@@ -141,10 +144,7 @@ class Panel {
   /// See plain_sum.cuh. Registers cannot be indexed, so a sum is picked by comparing every index.
   __forceinline__ void repair(Sums& sums) const {
     constexpr int each = config.panel() / 2;
-    float probe = 0;
-#pragma unroll
-    for (int e = 0; e < m * each; ++e) probe = fmaf(sums[e / each][e % each], 0.0F, probe);
-    if (!isnan(probe)) return;
+    if (!any_non_finite(reinterpret_cast<const float (&)[m][each / 4][4]>(sums))) return;
 #pragma unroll 1
     for (int index = 0; index < m * each; ++index) {
       float sum = 0;

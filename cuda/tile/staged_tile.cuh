@@ -129,6 +129,10 @@ class StagedTile {
     constexpr unsigned pairs = lesser(line, 32U) / 8;
     const unsigned word = channels_last ? row * line + column : column * line + row;
     const unsigned pair = (channels_last ? row / (4 / pairs) : column / 2) % pairs;
+    if constexpr (!channels_last && line % 64 == 0) {
+      // The same, said so that the compiler sees the columns as constant offsets from a few addresses.
+      return base_ + 4 * (row ^ (pair * 8 + row / 32 % 2 * 4)) + 4 * line * column;
+    }
     return base_ + 4 * (word ^ (pair * 8 + word / 32 % 2 * 4));
   }
 

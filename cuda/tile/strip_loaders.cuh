@@ -47,10 +47,14 @@ class StripDeal {
  public:
   /// A slab of channels at one position.
   struct Source {
-    int offset;
+    const char* start;
+    unsigned channel_bytes;
     bool inside;
     int channels;  ///< That the input has from the slab's first on.
 
+    __forceinline__ const char* at(unsigned channel) const {
+      return ptx::stepped(start, channel_bytes, channel);
+    }
     __forceinline__ bool holds(int channel) const {
       return inside && (config.layer.channels % config.slab_channels() == 0 || channel < channels);
     }
@@ -76,7 +80,8 @@ class StripDeal {
     });
     const int channel = strip.slab * config.slab_channels();
     const int pixel = pixel_of<config.layer.rank>(point, layer_.in);
-    return {view.x().offset({inside ? sample : 0, channel, inside ? pixel : 0}), inside,
+    return {view.x().at(view.x().offset({inside ? sample : 0, channel, inside ? pixel : 0})),
+            static_cast<unsigned>(view.x().channel_stride()) * view.x().element_bytes, inside,
             config.layer.channels - channel};
   }
 
@@ -102,11 +107,9 @@ class StripLoader<config, Feed::pixels> {
       for (int turn = 0; turn < turns; ++turn) {
         auto source = deal_.source(view, strip, position(turn));
         source.inside &= is_due(turn);
-        const char* const start = view.x().at(source.offset);
 #pragma unroll
         for (int channel = 0; channel < config.slab_channels(); ++channel) {
-          chunks[turn][channel / 8].load(channel % 8,
-                                         start + Offset{view.x().channel_stride()} * (2 * channel),
+          chunks[turn][channel / 8].load(channel % 8, source.at(channel),
                                          source.holds(channel / channel_run * channel_run));
         }
       }
@@ -147,8 +150,7 @@ class StripLoader<config, Feed::planes> {
       for (int turn = 0; turn < config.slab_channels() / down; ++turn) {
         const int channel = turn * down + lane_index() / across;
         ptx::copy_async<run * bytes>(buffer + channel * config.plane_bytes() + position * bytes,
-                                     view.x().at(source.offset + channel * view.x().channel_stride()),
-                                     source.holds(channel));
+                                     source.at(channel), source.holds(channel));
       }
     });
     ptx::arrive_after_copies(full);

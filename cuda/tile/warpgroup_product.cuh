@@ -6,8 +6,36 @@
 
 namespace convolt {
 
+/// The named barriers of a block whose first warpgroups multiply. Each warpgroup has one of the first two
+/// kinds.
+constexpr int own_barriers = 1, turn_barriers = 5, common_barrier = 9;
+
+/// Warpgroups that ask for the tensor cores together get them interleaved, finish together, and leave them
+/// idle together. Asking in turn, one multiplies while the others do their own arithmetic.
+template <int warpgroups>
+struct TurnsOf {
+  /// Before the block's first product.
+  __forceinline__ static void open() {
+    if (own() == warpgroups - 1) pass();
+  }
+  /// After its last.
+  __forceinline__ static void close() {
+    if (own() == 0) take();
+  }
+  __forceinline__ static void take() {
+    if constexpr (warpgroups > 1) ptx::sync_threads(turn_barriers + own(), 2 * warpgroup_size);
+  }
+  __forceinline__ static void pass() {
+    if constexpr (warpgroups > 1)
+      ptx::arrive_at_threads(turn_barriers + (own() + 1) % warpgroups, 2 * warpgroup_size);
+  }
+
+ private:
+  __forceinline__ static int own() { return warp_index() / 4; }
+};
+
 /// `m` products of 64 rows by `n` columns, `depth_bytes` deep in each step.
-template <Storage type, Math math, int m, int n, int depth_bytes>
+template <Storage type, Math math, int m, int n, int depth_bytes, class Turns>
 class WarpgroupProduct {
  public:
   /// Element `e` of `sums[i]` is row `lane / 4 + e / 2 % 2 * 8` of the warp's fragment `i`, and column
@@ -68,8 +96,7 @@ class WarpgroupProduct {
     }
   }
 
-  // As in WarpProduct, a chain is short and starts with its small terms. Another warpgroup has the tensor
-  // cores while this one splits and adds.
+  // As in WarpProduct, a chain is short and starts with its small terms.
   template <class Load>
   __forceinline__ void add_split(const Load& load, ptx::MatrixDescriptor high) {
     const ptx::MatrixDescriptor low = high + n * depth_bytes;
@@ -84,6 +111,7 @@ class WarpgroupProduct {
         ptx::pin(each.low);
       }
       ptx::pin(chain_);
+      Turns::take();
       ptx::fence_wgmma();
 #pragma unroll
       for (int slice = 0; slice < slices; ++slice) {
@@ -94,6 +122,7 @@ class WarpgroupProduct {
       for (int slice = 0; slice < slices; ++slice)
         ptx::wgmma<form>(chain_, a[slice].high, high + slice * slice_bytes);
       ptx::commit_wgmma();
+      Turns::pass();
       ptx::wait_for_wgmma<0>();
       ptx::pin(chain_);
 #pragma unroll

@@ -70,7 +70,8 @@ std::optional<MapRecipe> input_map(const WgmmaLaunch& launch) {
     const int lower = config.lowest(a);
     const Offset upper =
         lower + (launch.args.positions[a].value - 1) * config.load_stride(a) - (layer.in[a].value - 1);
-    const int shift = config.in_halo(a) ? 0 : config.reach(a);
+    const Offset last_band = a == 2 ? (config.bands - 1) * launch.args.product.grid[a].value : 0;
+    const Offset shift = config.in_halo(a) ? 0 : config.reach(a) + last_band * config.input_stride(a);
     if (lesser(lower, upper) < -limit || greater(lower, upper) >= limit || shift >= 2 * limit - 1 ||
         config.load_stride(a) > 8) {
       return std::nullopt;
