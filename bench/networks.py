@@ -19,12 +19,13 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch._inductor.config
 import torchvision
 from torch import nn
 from torch.fx.experimental.optimization import fuse
 
 # Of the largest output, between convolt in f16 and PyTorch in f32.
-TOLERANCE = 0.05
+TOLERANCE = 0.02
 
 
 def digits() -> nn.Module:
@@ -45,7 +46,11 @@ class UNetLevel(nn.Module):
     def __init__(self, inputs: int, width: int, levels_below: int) -> None:
         super().__init__()
         self.down = two_convolutions(inputs, width)
-        below = UNetLevel(width, 2 * width, levels_below - 1) if levels_below > 1 else two_convolutions(width, 2 * width)
+        below = (
+            UNetLevel(width, 2 * width, levels_below - 1)
+            if levels_below > 1
+            else two_convolutions(width, 2 * width)
+        )
         self.below = nn.Sequential(nn.MaxPool2d(2), below, nn.ConvTranspose2d(2 * width, width, 2, stride=2))
         self.up = two_convolutions(2 * width, width)
 
@@ -62,8 +67,18 @@ def unet() -> nn.Module:
 def audio() -> nn.Module:
     """M5 of Dai et al., "Very deep convolutional neural networks for raw waveforms"."""
     layers: list[nn.Module] = []
-    for inputs, outputs, kernel, stride in ((1, 128, 80, 4), (128, 128, 3, 1), (128, 256, 3, 1), (256, 512, 3, 1)):
-        layers += [nn.Conv1d(inputs, outputs, kernel, stride), nn.BatchNorm1d(outputs), nn.ReLU(), nn.MaxPool1d(4)]
+    for inputs, outputs, kernel, stride in (
+        (1, 128, 80, 4),
+        (128, 128, 3, 1),
+        (128, 256, 3, 1),
+        (256, 512, 3, 1),
+    ):
+        layers += [
+            nn.Conv1d(inputs, outputs, kernel, stride),
+            nn.BatchNorm1d(outputs),
+            nn.ReLU(),
+            nn.MaxPool1d(4),
+        ]
     return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(512, 10))
 
 
@@ -138,7 +153,8 @@ def time_torch(model: nn.Module, shape: tuple[int, ...], compiles: bool) -> dict
     times = {"torch_us": best_us}
     if compiles:
         torch.compiler.reset()
-        compiled = torch.compile(best_model, dynamic=False, options={"freezing": True})
+        torch._inductor.config.freezing = True  # It may then treat the weights as constants.
+        compiled = torch.compile(best_model, dynamic=False)
         times["compiled_us"] = replayed_us(compiled, best_x)
     return times
 
@@ -167,7 +183,12 @@ def time_convolt(program: Path, model: nn.Module, shape: tuple[int, ...], folder
     if not error <= TOLERANCE:
         raise ValueError(f"convolt's output is off by {error:.3g} of the largest")
     timed = {key: results["network"][key] for key in ("us", "default_us")}
-    return {**timed, "off_by": error, "device": results["device"], "simulated": results.get("simulated", False)}
+    return {
+        **timed,
+        "off_by": error,
+        "device": results["device"],
+        "simulated": results.get("simulated", False),
+    }
 
 
 def measure(name: str, batch: int, options: argparse.Namespace) -> dict[str, Any]:
@@ -201,10 +222,14 @@ def table(rows: list[dict[str, Any]]) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(NETWORKS), help=f"some of {', '.join(NETWORKS)}")
-    parser.add_argument("--results", type=Path, required=True, help="a JSON file; what it holds is not done again")
+    parser.add_argument(
+        "--results", type=Path, required=True, help="a JSON file; what it holds is not done again"
+    )
     parser.add_argument("--convolt", type=Path, default=Path(__file__).resolve().parents[1] / "build/convolt")
     parser.add_argument("--batch", type=int, help="by default 1 and each network's large one")
-    parser.add_argument("--budget", type=float, default=float("inf"), help="start nothing after so many seconds")
+    parser.add_argument(
+        "--budget", type=float, default=float("inf"), help="start nothing after so many seconds"
+    )
     parser.add_argument("--compile", action="store_true", help="time torch.compile too, which takes minutes")
     options = parser.parse_args()
     if unknown := sorted(set(options.names) - set(NETWORKS)):

@@ -32,9 +32,9 @@ int bench_command(const Arguments& arguments) {
   if (ceilings.launch_us == 0) ceilings = measure_ceilings(campaign.rig());
   campaign.each_layer(
       [&](const Case& each, const Marshal& marshal, Row& row) {
-        row.floor_us = ceilings.floor_us(each.operation);
         if (campaign.rig().cudnn) row.cudnn_plan = plans[row.id];
         bench_case(campaign.rig(), each.operation, marshal, row);
+        row.floor_us = ceilings.floor_us(each.operation);
       },
       true);
   campaign.whole_network(bench_network);

@@ -82,8 +82,8 @@ Contender conv_contender(const Stage& stage, int algorithm, cudnnMathType_t math
     stage.require_workspace(static_cast<std::int64_t>(bytes));
     return [=](const Turn& turn) {
       CONVOLT_CUDNN(cudnnConvolutionBackwardData, stage.on(turn), &one, w.get(), stage.filters[turn.copy],
-                    x.get(), turn.x, window.get(), which, stage.workspace.data(), stage.workspace.size(),
-                    &zero, y.get(), turn.y);
+                    x.get(), turn.x, window.get(), which, stage.workspace.data(), bytes, &zero, y.get(),
+                    turn.y);
     };
   }
   const auto which = static_cast<cudnnConvolutionFwdAlgo_t>(algorithm);
@@ -92,8 +92,8 @@ Contender conv_contender(const Stage& stage, int algorithm, cudnnMathType_t math
   stage.require_workspace(static_cast<std::int64_t>(bytes));
   return [=](const Turn& turn) {
     CONVOLT_CUDNN(cudnnConvolutionForward, stage.on(turn), &one, x.get(), turn.x, w.get(),
-                  stage.filters[turn.copy], window.get(), which, stage.workspace.data(),
-                  bytes, &zero, y.get(), turn.y);
+                  stage.filters[turn.copy], window.get(), which, stage.workspace.data(), bytes, &zero,
+                  y.get(), turn.y);
   };
 }
 

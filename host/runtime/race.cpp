@@ -5,8 +5,6 @@
 namespace convolt {
 namespace {
 
-constexpr int samples_in_a_race = 3;
-
 /// A plain launch may be this much slower than a replay through the host's delay alone.
 constexpr double host_delay_us = 200;
 
@@ -39,7 +37,7 @@ std::vector<Lap> race(const Trial& trial, std::span<const Entrant> entrants, con
       const Workload workload = trial.workload(lap.run);
       lap.us = trial.timer().rough(workload);
       if (judging == Judging::leaders && lap.us > 2 * best + host_delay_us) return;
-      lap.us = trial.timer().time({&workload, 1}, lap.us, samples_in_a_race)[0];
+      lap.us = trial.timer().time({&workload, 1}, lap.us, Timer::quick)[0];
       // Judged after its repeats, so that what one run leaves behind for the next is tested too.
       if (judging == Judging::everyone || lap.us < best) lap.fault = trial.fault_of(lap.run, judge);
     });

@@ -8,10 +8,7 @@
 namespace convolt {
 namespace {
 
-// Starting a graph takes a few microseconds, which the repeats in a sample share.
-constexpr int max_repeats = 64;
-constexpr double sample_us = 2000;
-constexpr int min_samples = 3;
+// A slow workload gets fewer samples.
 constexpr double sampling_us = 50'000;
 
 Call sweep_call(std::int64_t bytes) {
@@ -80,7 +77,7 @@ Timer::Timer(int device)
 int Timer::copies_for(std::int64_t bytes) const {
   // More than one for each repeat of a sample would go unused.
   return static_cast<int>(
-      std::min<Offset>(max_repeats, 1 + ceil_div(2 * cache_bytes_, std::max<Offset>(1, bytes))));
+      std::min<Offset>(careful.repeats, 1 + ceil_div(2 * cache_bytes_, std::max<Offset>(1, bytes))));
 }
 
 void Timer::sweep(std::int64_t bytes) const {
@@ -107,11 +104,13 @@ std::function<void()> Timer::record(const Workload& workload, int repeats) const
   }
 }
 
-std::vector<double> Timer::time(std::span<const Workload> workloads, double rough_us, int samples) const {
+std::vector<double> Timer::time(std::span<const Workload> workloads, double rough_us,
+                                const Effort& effort) const {
   const SetupScope scope(device_);
   rough_us = std::max(rough_us, 1.0);
-  const int repeats = std::clamp(static_cast<int>(sample_us / rough_us), 1, max_repeats);
-  samples = std::min(samples, std::max(min_samples, static_cast<int>(sampling_us / (repeats * rough_us))));
+  const int repeats = std::clamp(static_cast<int>(effort.sample_us / rough_us), 1, effort.repeats);
+  const int samples =
+      std::clamp(static_cast<int>(sampling_us / (repeats * rough_us)), quick.samples, effort.samples);
 
   std::vector<std::function<void()>> replays;
   for (const Workload& workload : workloads) {

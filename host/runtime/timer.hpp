@@ -34,7 +34,15 @@ struct Workload {
 /// All times are microseconds for one repeat.
 class Timer {
  public:
-  static constexpr int usual_samples = 11;
+  /// Starting a graph takes a few microseconds, which the repeats in a sample share.
+  struct Effort {
+    int repeats;       ///< The most in a sample,
+    double sample_us;  ///< and how long they may take together.
+    int samples;
+  };
+  static constexpr Effort careful{64, 2000, 11};
+  /// Enough to rank by. cuDNN offers some two hundred plans for a layer.
+  static constexpr Effort quick{16, 800, 3};
 
   explicit Timer(int device);
 
@@ -45,7 +53,7 @@ class Timer {
   double rough(const Workload& workload) const;
   /// Medians. The workloads take turns, and repeat equally often, so drift and overhead fall on all alike.
   std::vector<double> time(std::span<const Workload> workloads, double rough_us,
-                           int samples = usual_samples) const;
+                           const Effort& effort = careful) const;
   double time(const Workload& workload) const { return time({&workload, 1}, rough(workload))[0]; }
 
   double empty_kernel() const;
