@@ -1,6 +1,11 @@
 #include <algorithm>
 #include <set>
+#include <sstream>
 
+#include "convolt/layers.hpp"
+#include "host/reference/evaluate.hpp"
+#include "host/runtime/engine.hpp"
+#include "host/shape/trace.hpp"
 #include "tests/support/random_layers.hpp"
 
 namespace convolt::test {
@@ -17,6 +22,19 @@ PlanOptions on_few_multiprocessors(int count) {
   PlanOptions options = on_device();
   options.device->multiprocessors = count;
   return options;
+}
+
+/// The cheapest candidate with `words` in its name.
+std::string candidate_with(const std::string& words, const Operation& operation,
+                           const PlanOptions& options = {}) {
+  for (const std::string& name : candidates_of("wgmma", operation, options)) {
+    if (name.find(words) != std::string::npos) return name;
+  }
+  return "wgmma " + words;
+}
+
+sim::Counters counters_of(const Operation& operation, const std::string& name) {
+  return count_run(make_program(operation, on_device(), name));
 }
 
 class WgmmaModes : public Wgmma, public testing::WithParamInterface<std::tuple<DType, Layout>> {};
@@ -45,6 +63,175 @@ INSTANTIATE_TEST_SUITE_P(Wgmma, WgmmaModes,
                            return std::string(to_string(std::get<0>(info.param))) + "_" +
                                   std::string(to_string(std::get<1>(info.param)));
                          });
+
+// A name reads "wgmma 128x64x32 tma halo 2 warpgroups 2+1 blocks 1 parts 4". Each loader must meet each way
+// to cut the window, to staff a block and to get filters.
+TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
+  std::set<std::string> seen;
+  for (const auto& [dtype, layout] : {std::pair{f16, nhwc}, {f16, nchw}, {f32, nchw}}) {
+    const Operation operation =
+        conv_operation({3, 48, 15, 18}, {96, 48, 3, 3}, {.padding = 1}, dtype, layout);
+    const Operation narrow = conv_operation({3, 16, 21, 22}, {16, 16, 3, 3}, {.padding = 1}, dtype, layout);
+    for (const auto& [layer, count] : {std::pair{operation, 2}, {operation, 132}, {narrow, 2}}) {
+      const PlanOptions options = on_few_multiprocessors(count);
+      for (const std::string& name : candidates_of("wgmma", layer, options)) {
+        std::istringstream stream(name);
+        const std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
+        bool is_new = Dice::cases(1) > 1;
+        for (const int word : {3, 5, 7})
+          is_new |= seen.insert(words[2] + " " + words[word] + " " + words[word + 1]).second;
+        is_new |= seen.insert(words[2] + " " + words[9]).second;
+        if (is_new) {
+          ASSERT_TRUE(is_exact(layer, name, options));
+        }
+      }
+    }
+  }
+  for (const std::string feed : {"tma", "pixels", "planes"}) {
+    for (const char* kind : {" halo 0", " halo 1", " halo 2", " warpgroups 1+1", " warpgroups 2+1",
+                             " warpgroups 3+1", " blocks 2", " streamed", " kept", " multicast", " parts"})
+      EXPECT_TRUE(seen.contains(feed + kind)) << feed << kind;
+  }
+}
+
+TEST_F(Wgmma, ReadsPointwiseLayersAtEachVectorWidth) {
+  for (const auto& [dtype, pixels] : {std::pair{f16, 72}, {bf16, 100}, {f16, 50}, {f32, 72}}) {
+    const Operation operation = conv_operation({3, 72, pixels}, {40, 72, 1}, {}, dtype, nchw);
+    EXPECT_TRUE(is_exact(operation, candidate_with("planes", operation)));
+  }
+}
+
+TEST_F(Wgmma, MultipliesLinearLayers) {
+  for (const DType dtype : {f16, f32}) {
+    const Operation operation{op::Conv{}, {70, 200}, {50, 200}, {70, 50}, dtype};
+    EXPECT_TRUE(is_exact(operation, candidate_with("tma", operation)));
+  }
+}
+
+TEST_F(Wgmma, SplitsASmallMapAcrossAClusterWithTheSameBitsEveryTime) {
+  const Operation operation = conv_operation({1, 512, 7, 7}, {64, 512, 3, 3}, {.padding = 1}, f32, nchw);
+  const std::string name = candidates_of("wgmma", operation).at(0);
+  ASSERT_NE(name.find("parts"), std::string::npos) << name;
+  EXPECT_TRUE(contains_non_finites(operation, name));
+  const Engine engine =
+      make_engine(make_program(operation, on_device(), name), {{"w", seeded_tensor(operation.w, 1)}});
+  const HostTensor x = seeded_tensor(operation.x, 2);
+  EXPECT_EQ(engine.run({&x, 1})[0].values, engine.run({&x, 1})[0].values);
+}
+
+TEST_F(Wgmma, FoldsThePhasesOfTransposedLayers) {
+  for (const Layout layout : {nchw, nhwc}) {
+    const Operation operations[] = {
+        conv_operation({2, 32, 5, 9}, {32, 3, 4, 4}, {.stride = 2, .padding = 1, .transposed = true}, f16,
+                       layout),
+        conv_operation({2, 24, 37}, {24, 20, 16}, {.stride = 8, .padding = 12, .transposed = true}, f32,
+                       layout),
+        conv_operation({1, 16, 3, 4, 8}, {16, 24, 2, 2, 4}, {.stride = {2, 2, 4}, .transposed = true}, bf16,
+                       layout),
+    };
+    for (const Operation& operation : operations) {
+      const std::string name = candidates_of("wgmma", operation).at(0);
+      EXPECT_TRUE(is_exact(operation, name));
+      EXPECT_TRUE(contains_non_finites(operation, name));
+    }
+  }
+}
+
+TEST_F(Wgmma, TransposedLayersMultiplyNoZeroAndFillTheirSectors) {
+  SKIP_ON_HARDWARE();
+  for (const Layout layout : {nchw, nhwc}) {
+    const Operation operation =
+        conv_operation({2, 32, 16, 16}, {32, 32, 2, 2}, {.stride = 2, .transposed = true}, f16, layout);
+    const sim::Counters counters = counters_of(operation, candidates_of("wgmma", operation).at(0));
+    EXPECT_EQ(counters.mma_multiply_adds, element_count(operation.y) * 32);
+    EXPECT_EQ(counters.partial_store_sectors, 0);
+  }
+}
+
+TEST_F(Wgmma, SkipsTapsThatFallWhollyInPaddingAlongBothAxes) {
+  for (const auto& [dtype, layout] : {std::pair{f16, nhwc}, {f32, nchw}}) {
+    const Operation ragged = conv_operation({2, 32, 19, 35}, {32, 32, 3, 3},
+                                            {.stride = {1, 2}, .padding = 20, .dilation = 20}, dtype, layout);
+    EXPECT_TRUE(is_exact(ragged, candidate_with("bands", ragged)));
+  }
+  SKIP_ON_HARDWARE();
+  // Each output has two taps of three along each axis.
+  const Operation operation =
+      conv_operation({1, 32, 64, 64}, {32, 32, 3, 3}, {.padding = 32, .dilation = 32}, f16, nhwc);
+  const std::string name = candidate_with("bands 2", operation);
+  ASSERT_TRUE(is_exact(operation, name));
+  EXPECT_EQ(counters_of(operation, name).mma_multiply_adds, element_count(operation.y) * 32 * 4);
+}
+
+TEST_F(Wgmma, ComputesOutputsThatNoTapReaches) {
+  const Operation operation = conv_operation({1, 32, 40}, {32, 32, 3}, {.padding = 300}, f16, nhwc);
+  EXPECT_TRUE(is_exact(operation, candidates_of("wgmma", operation).at(0)));
+}
+
+TEST_F(Wgmma, FetchesOnlyThePixelsThatAStrideUses) {
+  SKIP_ON_HARDWARE();
+  const Operation operation = conv_operation({2, 64, 16, 16}, {32, 64, 1, 1}, {.stride = 2}, f16, nhwc);
+  const sim::Counters counters = counters_of(operation, candidate_with("tma", operation));
+  EXPECT_EQ(counters.distinct_load_sectors * 32,
+            2 * (element_count(operation.x) / 4 + element_count(operation.w)));
+}
+
+TEST_F(Wgmma, AHaloLoadsEachPixelFewTimesWithNoBankConflict) {
+  SKIP_ON_HARDWARE();
+  for (const auto& [dtype, layout] : {std::pair{f16, nhwc}, {f16, nchw}, {f32, nchw}}) {
+    const Operation operation =
+        conv_operation({4, 32, 32, 32}, {32, 32, 3, 3}, {.padding = 1}, dtype, layout);
+    const PlanOptions options = on_few_multiprocessors(2);
+    const sim::Counters counters =
+        count_run(make_program(operation, options, candidate_with("halo 2", operation, options)));
+    // Nine taps would ask for the input nine times. A line that starts in padding straddles more sectors.
+    EXPECT_LT(counters.load_sectors * 32, 3 * element_count(operation.x) * element_bytes(dtype))
+        << to_string(operation);
+    EXPECT_EQ(counters.conflict_wavefronts, 0) << to_string(operation);
+    EXPECT_EQ(counters.partial_store_sectors, 0) << to_string(operation);
+  }
+}
+
+/// Three launches, with a bias, a residual and an activation among their epilogues.
+Graph residual_block() {
+  NetworkBuilder net;
+  const auto x = net.input("x");
+  const auto inner = net.apply(ReLU{}, net.apply(Conv{.out = 16, .kernel = 3, .stride = 2, .padding = 1}, x));
+  const auto back = net.apply(ConvTranspose{.out = 24, .kernel = 2, .stride = 2}, inner);
+  const auto sum = net.add(net.apply(Conv{.out = 24, .kernel = 1}, net.add(back, x)), x);
+  net.output("y", net.apply(ReLU{}, sum));
+  return trace(net.build(), {{2, 24, 10, 12}}).graph;
+}
+
+TEST_F(Wgmma, FusesEpilogues) {
+  for (const auto& [dtype, layout] : {std::pair{f16, nhwc}, {f16, nchw}, {f32, nchw}}) {
+    const PlanOptions options{.dtype = dtype, .layout = layout, .family = "wgmma"};
+    const Program program = make_program(residual_block(), on_device(options));
+    ASSERT_EQ(program.launches.size(), 3);
+    for (const Launch& launch : program.launches) EXPECT_EQ(launch.family(), "wgmma");
+    EXPECT_TRUE(matches_reference(residual_block(), options, dtype == f32 ? 1e-6 : 2e-3));
+  }
+}
+
+TEST_F(Wgmma, AReplayedGraphFollowsTheCallersPointers) {
+  const Graph graph = residual_block();
+  const Weights weights = seeded_weights(graph, 1);
+  const Chooser clustered = [](const Operation& operation) { return candidate_with("parts", operation); };
+  const Program program =
+      make_program(graph, on_device({.dtype = f32, .layout = nhwc, .family = "wgmma"}), clustered);
+  ASSERT_EQ(program.launches.at(0).call.maps.size(), 2);
+  ASSERT_GT(program.launches.at(0).call.kernel.cluster, 1);
+  const Engine engine = make_engine(program, weights);
+  Context context = engine.context();
+  std::vector<Tensor> held;
+  for (int seed = 0; seed < 3; ++seed) {
+    const HostTensor values = seeded_tensor(program.inputs[0].shape, seed);
+    const Tensor x = held.emplace_back(upload(values, f32, nhwc));
+    const Tensor y = held.emplace_back(program.outputs[0]);
+    context.run({x}, {y});
+    EXPECT_TRUE(is_close(download(y), evaluate(graph, {&values, 1}, weights, f32)[0], 1e-6));
+  }
+}
 
 }  // namespace
 }  // namespace convolt::test

@@ -5,6 +5,7 @@ import triton.language as tl
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.experimental.gluon.language.nvidia.hopper import cluster, mbarrier, tma
 
 
@@ -165,3 +166,44 @@ def convolution(
         [1],
         [40],
     )
+
+
+@gluon.jit
+def store_tile(y, values, layout: gl.constexpr):
+    rows = gl.arange(0, values.shape[0], gl.SliceLayout(1, layout))[:, None]
+    columns = gl.arange(0, values.shape[1], gl.SliceLayout(0, layout))[None, :]
+    gl.store(y + rows * values.shape[1] + columns, values)
+
+
+@gluon.jit
+def copy_strip(x, y, start: gl.constexpr, shifts: gl.constexpr, layout: gl.constexpr):
+    """One im2col load of any rank."""
+    tile, barrier = tile_of(x), new_barrier()
+    mbarrier.expect(barrier, x.nbytes_per_cta)
+    tma.async_load_im2col(x, start, shifts, barrier, tile)
+    mbarrier.wait(barrier, 0)
+    store_tile(y, tile.load(layout), layout)
+
+
+@gluon.jit
+def copy_behind_mbarrier(x, y, layout: gl.constexpr, other: gl.constexpr, shared: gl.constexpr):
+    """64 x 64 floats, of which only the mbarrier says that they have landed."""
+    rows = gl.arange(0, 64, gl.SliceLayout(1, layout))[:, None]
+    columns = gl.arange(0, 64, gl.SliceLayout(0, layout))[None, :]
+    tile, barrier = gl.allocate_shared_memory(gl.float32, [64, 64], shared), mbarrier.allocate_mbarrier()
+    mbarrier.init(barrier, count=128)
+    async_copy.async_load(tile, x + rows * 64 + columns, mask=rows < 50)
+    async_copy.mbarrier_arrive(barrier, increment_count=False)
+    mbarrier.wait(barrier, 0)
+    store_tile(y, tile.load(other), other)
+
+
+@gluon.jit
+def exchange_in_cluster(x, y, by_rows: gl.constexpr, by_columns: gl.constexpr):
+    """Two blocks load half of the rows each, and store half of the columns. Block 0 then signals both."""
+    barrier = new_barrier()
+    rows = gl.arange(0, 64, gl.SliceLayout(1, by_rows))[:, None]
+    columns = gl.arange(0, 64, gl.SliceLayout(0, by_rows))[None, :]
+    store_tile(y, gl.convert_layout(gl.load(x + rows * 64 + columns), by_columns), by_columns)
+    mbarrier.arrive(barrier, from_cta=0)
+    mbarrier.wait(barrier, 0)
