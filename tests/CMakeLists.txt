@@ -1,6 +1,7 @@
 find_package(GTest REQUIRED)
 
 add_subdirectory(sim)
+add_subdirectory(python)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(convolt_test_support STATIC ${support_sources})

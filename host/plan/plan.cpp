@@ -1,5 +1,7 @@
 #include "host/plan/plan.hpp"
 
+#include <algorithm>
+
 #include "host/shape/trace.hpp"
 
 namespace convolt {
@@ -21,6 +23,13 @@ Offset weight_bytes(const Program& program) {
   return bytes;
 }
 
+/// Letters may stand in the layers as well as in the shape.
+bool has_letters(const Summary& summary) {
+  return std::ranges::any_of(summary.inputs, [](const auto& input) { return !known(input.shape); }) ||
+         std::ranges::any_of(summary.layers,
+                             [](const auto& layer) { return !known(layer.output) || !layer.params.known(); });
+}
+
 }  // namespace
 
 Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose) {
@@ -38,6 +47,18 @@ Plan plan(const Network& network, const std::vector<Shape>& inputs, const PlanOp
 
 Plan plan(const Network& network, const Shape& input, const PlanOptions& options) {
   return plan(network, std::vector<Shape>{input}, options);
+}
+
+Summary summarize_with_arena(const Network& network, const std::vector<Sizes>& inputs,
+                             const PlanOptions& options) {
+  Summary summary = summarize(network, inputs, options.dtype);
+  if (has_letters(summary)) return summary;
+  std::vector<Shape> shapes(inputs.size());
+  std::ranges::transform(inputs, shapes.begin(), to_shape);
+  const Plan planned = plan(network, shapes, options);
+  summary.arena = planned.arena();
+  summary.weight_bytes = planned.summary().weight_bytes;
+  return summary;
 }
 
 const Summary& Plan::summary() const { return state_->summary; }

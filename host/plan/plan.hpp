@@ -14,4 +14,8 @@ struct Plan::State {
 
 Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose = {});
 
+/// All that can be told of a network: `summarize`, and its plan's memory where no letter is left.
+Summary summarize_with_arena(const Network& network, const std::vector<Sizes>& inputs,
+                             const PlanOptions& options);
+
 }  // namespace convolt

@@ -9,24 +9,10 @@ namespace {
 
 template <class Element>
 std::vector<Element> elements_of(const Tensor& tensor) {
-  const Scalar scalar = tensor.scalar();
-  std::string_view bytes = tensor.decoded.empty() ? tensor.bytes : tensor.decoded;
   std::optional<MappedFile> file;
-  try {
-    if (tensor.external) {
-      const auto& [path, offset, length] = *tensor.external;
-      bytes = file.emplace(path).bytes();
-      bytes.remove_prefix(std::min<std::size_t>(offset, bytes.size()));
-      const auto needed = static_cast<std::size_t>(element_count(tensor.shape)) * scalar_bytes(scalar);
-      bytes = bytes.substr(0, length ? static_cast<std::size_t>(*length) : needed);
-    }
-    require_bytes(tensor.shape, scalar, bytes.size());
-  } catch (const InputError& error) {
-    refuse("tensor '{}'{}: {}", tensor.name,
-           tensor.external ? fmt::format(", whose data is in {}", tensor.external->path) : "", error.what());
-  }
+  const std::string_view bytes = tensor.data(file);
   std::vector<Element> elements(element_count(tensor.shape));
-  convert(bytes, scalar, elements);
+  convert(bytes, tensor.scalar(), elements);
   return elements;
 }
 
@@ -52,6 +38,25 @@ Scalar Tensor::scalar() const {
   const std::optional<Scalar> scalar = scalar_of(data_type);
   if (!scalar) refuse("tensor '{}' has data type {}, which is not supported", name, data_type);
   return *scalar;
+}
+
+std::string_view Tensor::data(std::optional<MappedFile>& file) const {
+  const Scalar type = scalar();
+  std::string_view found = decoded.empty() ? bytes : decoded;
+  try {
+    if (external) {
+      const auto& [path, offset, length] = *external;
+      found = file.emplace(path).bytes();
+      found.remove_prefix(std::min<std::size_t>(offset, found.size()));
+      const auto needed = static_cast<std::size_t>(element_count(shape)) * scalar_bytes(type);
+      found = found.substr(0, length ? static_cast<std::size_t>(*length) : needed);
+    }
+    require_bytes(shape, type, found.size());
+  } catch (const InputError& error) {
+    refuse("tensor '{}'{}: {}", name, external ? fmt::format(", whose data is in {}", external->path) : "",
+           error.what());
+  }
+  return found;
 }
 
 HostTensor Tensor::floats() const { return {shape, elements_of<float>(*this)}; }

@@ -31,6 +31,8 @@ struct Tensor {
 
   /// Throws InputError for a type that we do not read.
   Scalar scalar() const;
+  /// The elements' bytes, wherever they are. External ones last as long as `file`.
+  std::string_view data(std::optional<MappedFile>& file) const;
   HostTensor floats() const;
   std::vector<std::int64_t> integers() const;
 };

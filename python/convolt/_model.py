@@ -1,0 +1,132 @@
+"""A whole network as a callable."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+from convolt import _arrays, _core
+from convolt._arrays import DType, Layout
+from convolt._core import InputError, MachineError
+
+Path = str | os.PathLike[str]
+Dialect = Literal["torch", "keras"]
+
+
+class _Recipe(NamedTuple):
+    """All that a model is made from. Nothing in it points at a file or a GPU, so it can go to any machine."""
+
+    name: str
+    data: bytes
+    external: dict[bytes, bytes]
+    dialect: Dialect | None
+    weights: dict[str, Any]
+    dtype: DType
+    layout: Layout | None
+    device: str
+
+
+class Model:
+    """A network with its weights, from `convolt.load`. It plans once for each input shape.
+
+    Threads may share it, and it pickles. No GPU is touched before the first call.
+    """
+
+    def __init__(self, recipe: _Recipe) -> None:
+        self._recipe = recipe
+        self._network = _core.parse_model(recipe.name, recipe.data, recipe.external, recipe.dialect)
+        self._options = _core.options(recipe.dtype, recipe.layout, None)
+        self._inputs = self._network.inputs
+        self._gpus = [] if recipe.device == "auto" else [_arrays.parse_device(recipe.device)]
+        self._runners: dict[int | None, _core.Runner] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type[Model], tuple[_Recipe]]:
+        return Model, (self._recipe,)
+
+    def __repr__(self) -> str:
+        return f"<convolt.Model {self._recipe.name!r} in {self._recipe.dtype} on {self._recipe.device}>"
+
+    @property
+    def inputs(self) -> list[str]:
+        """The inputs' names, in the order in which a call takes them."""
+        return list(self._inputs)
+
+    @property
+    def device(self) -> str:
+        """Where host arrays are computed on: 'cuda:N' or 'cpu'."""
+        return _arrays.device_name(self._gpu_for_host_arrays())
+
+    def __call__(self, *inputs: Any, out: Any = None, stream: object = None) -> Any:
+        """Gives the output, or a tuple if there are several. See docs/python.md for kinds of arrays."""
+        if len(inputs) != len(self._inputs):
+            raise InputError(f"the model takes {', '.join(self._inputs)}, and {len(inputs)} inputs are given")
+        given = None if out is None else list(out) if isinstance(out, (list, tuple)) else [out]
+        place = _arrays.place_of([*inputs, *(given or ())], stream)
+        if place.stream is not None:
+            outputs = self._run_in_place(place, place.stream, inputs, given)
+        elif given is None:
+            arrays = [_arrays.host_array(array) for array in inputs]
+            runner = self._runner(self._gpu_for_host_arrays())
+            outputs = [place.from_numpy(array) for array in runner.run_on_host_arrays(arrays)]
+        else:
+            raise InputError("out= is for tensors on a GPU")
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _run_in_place(
+        self, place: _arrays.Place, stream: int, inputs: Sequence[Any], outputs: list[Any] | None
+    ) -> list[Any]:
+        if self._recipe.device != "auto" and place.gpu not in self._gpus:
+            raise InputError(
+                f"the model is on {self.device}, and its input on {_arrays.device_name(place.gpu)}"
+            )
+        runner = self._runner(place.gpu)
+        input_specs, output_specs = runner.ports([tuple(array.shape) for array in inputs])
+        inputs = [place.fitted(array, spec) for array, spec in zip(inputs, input_specs, strict=True)]
+        if outputs is None:
+            outputs = [place.empty(spec) for spec in output_specs]
+        runner.run([*map(place.export, inputs)], [*map(place.export, outputs)], stream)
+        place.finish(outputs)
+        return outputs
+
+    def _gpu_for_host_arrays(self) -> int | None:
+        if not self._gpus:
+            try:
+                _core.device_name(0)
+                self._gpus = [0]
+            except MachineError as error:
+                import warnings
+
+                warnings.warn(f"convolt is running on the CPU, slowly: {error}", stacklevel=3)
+                self._gpus = [None]
+        return self._gpus[0]
+
+    def _runner(self, gpu: int | None) -> _core.Runner:
+        with self._lock:
+            if gpu not in self._runners:
+                self._runners[gpu] = _core.Runner(self._network, self._recipe.weights, self._options, gpu)
+            return self._runners[gpu]
+
+
+def load(
+    path: Path,
+    weights: Path | Mapping[str, Any] | None = None,
+    *,
+    dtype: DType = "f32",
+    layout: Layout | None = None,
+    device: str = "auto",
+    dialect: Dialect | None = None,
+) -> Model:
+    """Reads an `.onnx` file, or a layer list with weights: a safetensors file, or a state dict to copy.
+
+    `device` is 'cuda', 'cuda:N' or 'cpu'. With 'auto', tensors on a GPU run there, and host arrays run on the
+    first GPU, or with a warning on the CPU.
+    """
+    data, external = _core.read_model(path)
+    if isinstance(weights, (str, os.PathLike)):
+        arrays = _core.load_weights(weights)
+    else:
+        arrays = {name: _arrays.host_array(values).copy() for name, values in (weights or {}).items()}
+    return Model(_Recipe(os.fspath(path), data, external, dialect, arrays, dtype, layout, str(device)))

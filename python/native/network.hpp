@@ -1,0 +1,21 @@
+#pragma once
+
+#include <functional>
+
+#include "convolt/plan_options.hpp"
+#include "python/native/bindings.hpp"
+
+namespace convolt::python {
+
+/// A network with all that keeps it alive.
+struct Source {
+  Network network;
+  std::function<Weights()> own_weights;  ///< Of an ONNX model.
+  nb::object bytes;                      ///< What an ONNX model has views of.
+};
+
+using Name = std::optional<std::string>;
+
+PlanOptions plan_options(const std::string& dtype, const Name& layout, const Name& arch);
+
+}  // namespace convolt::python
