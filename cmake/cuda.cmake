@@ -26,4 +26,7 @@ add_library(convolt_cuda_headers INTERFACE)
 target_include_directories(convolt_cuda_headers SYSTEM INTERFACE ${CONVOLT_CUDA_INCLUDE})
 if(CONVOLT_CUDNN_INCLUDE)
   target_include_directories(convolt_cuda_headers SYSTEM INTERFACE ${CONVOLT_CUDNN_INCLUDE})
+elseif(CONVOLT_CLI)
+  message(FATAL_ERROR "The convolt command compares with cuDNN 9, and needs cudnn.h. Install it, or set "
+    "CONVOLT_CUDA_WHEELS as docs/cpp.md says, or build only the library with -DCONVOLT_CLI=OFF.")
 endif()

@@ -15,7 +15,6 @@ target_link_libraries(convolt_core
 # At -O2, GCC does not vectorise a loop whose length it does not know.
 set_source_files_properties(io/half.cpp io/scalar.cpp io/strided.cpp reference/map.cpp PROPERTIES COMPILE_OPTIONS -O3)
 
-add_subdirectory(compare)
 # The library as users get it: the same objects, with only the API in sight.
 set(exports ${PROJECT_SOURCE_DIR}/cmake/exports.map)
 add_library(convolt_shared SHARED $<TARGET_OBJECTS:convolt_core>)
@@ -29,5 +28,6 @@ target_link_libraries(convolt_shared PRIVATE ${convolt_fmt} Threads::Threads ${C
 target_link_options(convolt_shared PRIVATE LINKER:--version-script=${exports})
 
 if(CONVOLT_CLI)
+  add_subdirectory(compare)
   add_subdirectory(cli)
 endif()

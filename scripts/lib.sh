@@ -20,14 +20,14 @@ need_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# The Python packages of a requirements file, in .deps/venv.
+# The Python packages of a requirements file, in .deps/venv or in the environment named second.
 need_python() {
-  local stamp
-  stamp=.deps/venv/installed-$(sha256sum <"$1" | cut -c1-16)
+  local venv=${2:-.deps/venv} stamp
+  stamp=$venv/installed-$(sha256sum <"$1" | cut -c1-16)
   [[ -e $stamp ]] && return
   need_packages python3-venv python3-dev
-  [[ -x .deps/venv/bin/pip ]] || python3 -m venv .deps/venv
-  .deps/venv/bin/pip install --quiet --no-compile --requirement "$1" >&2
+  [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+  "$venv/bin/pip" install --quiet --no-compile --requirement "$1" >&2
   touch "$stamp"
 }
 

@@ -14,4 +14,12 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(convolt_sim PRIVATE -mprefer-vector-width=512)
 endif()
 
+# The linker takes the first definition of a function, and so idle.cpp's.
+add_library(convolt_idle SHARED EXCLUDE_FROM_ALL idle.cpp)
+set_target_properties(convolt_idle PROPERTIES
+  OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/idle)
+target_link_libraries(convolt_idle PRIVATE $<TARGET_OBJECTS:convolt_sim> convolt_cuda_headers fmt::fmt Threads::Threads)
+target_link_options(convolt_idle PRIVATE -Wl,-Bsymbolic,--allow-multiple-definition)
+add_dependencies(convolt_idle convolt_sim)
+
 add_subdirectory(tests)

@@ -63,7 +63,7 @@ class Graph:
 
 
 class Foreign:
-    """Another library's array on the GPU: it has only DLPack and a shape, and notes the streams asked of it."""
+    """Another library's array on the GPU: it has DLPack and a shape, and notes the streams asked of it."""
 
     def __init__(self, array):
         self._array = array

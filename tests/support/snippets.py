@@ -10,9 +10,10 @@ def snippets(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```$", text, re.DOTALL | re.MULTILINE)
 
 
-def run_python(code, names):
+def run_python(code):
     """A comment `# prints: TEXT` gives what its line must print."""
     printed = []
-    exec(code, names | {"print": lambda *values: printed.append(" ".join(map(str, values)))})
+    exec(code, {"__name__": "manual", "print": lambda *values: printed.append(" ".join(map(str, values)))})
     promised = re.findall(r"# prints: (.*)", code)
+    assert promised
     assert [line for line in printed if line in promised] == promised, printed

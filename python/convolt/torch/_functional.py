@@ -1,12 +1,11 @@
 """The functions of `torch.nn.functional`, with its arguments.
 
-A plain call finds its `Call` by its sizes and arguments, and goes straight to C++. Any call that PyTorch must
-see (compiled, traced, with gradients or under autocast) goes through the operators.
+An eager call on plain tensors goes straight to C++. A compiled or traced one goes through the operators.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -18,40 +17,25 @@ from torch.nn import Parameter
 from convolt._core import InputError
 from convolt._functions import PerAxis, divisor_of, padding_of, per_axis
 from convolt.torch import _operators
+from convolt.torch._calls import Call, WithoutGradients, find_call, prepare_conv, prepare_pool
 
 OutputSize = int | Sequence[int | None] | None
 
 _PLAIN = frozenset((Tensor, Parameter, type(None)))
+_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _NO_INDICES = "return_indices is not supported; use torch.nn.functional's pool for it"
-_KEPT_CALLS = 4096
-_calls: dict[Hashable, _operators.Call] = {}
 
 
-def _is_plain(x: Tensor, w: Tensor | None = None, bias: Tensor | None = None) -> bool:
+def _is_eager(x: Tensor, w: Tensor | None, bias: Tensor | None) -> bool:
     if is_compiling() or type(x) not in _PLAIN or type(w) not in _PLAIN or type(bias) not in _PLAIN:
         return False
-    if torch.is_grad_enabled() and any(
-        tensor is not None and tensor.requires_grad for tensor in (x, w, bias)
-    ):
-        return False
-    return not (x.is_meta or _len_torch_dispatch_stack() or _is_tracing() or _is_any_autocast_enabled())
+    return not (x.is_meta or _len_torch_dispatch_stack() or _is_tracing())
 
 
-def _known(key: Hashable) -> _operators.Call | None:
-    try:
-        return _calls.get(key)
-    except TypeError:  # An argument is a list.
-        return _calls.get(repr(key))
-
-
-def _remember(key: Hashable, call: _operators.Call) -> _operators.Call:
-    if len(_calls) >= _KEPT_CALLS:
-        _calls.clear()
-    try:
-        _calls[key] = call
-    except TypeError:
-        _calls[repr(key)] = call
-    return call
+def _run(call: Call, x: Tensor, w: Tensor | None, bias: Tensor | None) -> Tensor:
+    if torch.is_grad_enabled() and torch._C._any_requires_grad(x, w, bias):
+        return WithoutGradients.apply(call, x, w, bias)  # type: ignore[no-any-return, no-untyped-call]
+    return call.run(x, w, bias)
 
 
 def _each(name: str, value: Any, rank: int) -> list[int]:
@@ -61,34 +45,27 @@ def _each(name: str, value: Any, rank: int) -> list[int]:
     return values * rank if len(values) == 1 else values
 
 
-def _is_batched(x: Tensor, rank: int) -> bool:
+def _check_unbatched(x: Tensor, rank: int) -> None:
     if not isinstance(x, Tensor):
         raise InputError(f"the input must be a tensor, not a {type(x).__name__}")
-    if x.dim() not in (rank + 1, rank + 2):
+    if x.dim() != rank + 1:
         raise InputError(
             f"a {rank}D layer takes {rank + 2} axes, or {rank + 1} with no batch, not {list(x.shape)}"
         )
-    return x.dim() == rank + 2
 
 
-def _autocast(tensor: Any, device: str) -> Any:
-    eligible = tensor is not None and tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to(torch.get_autocast_dtype(device)) if eligible else tensor
+def _autocast(x: Tensor, *others: Any) -> list[Any]:
+    device = x.device.type
+    if device == "meta" or not torch.is_autocast_enabled(device):
+        return [x, *others]
+    dtype = torch.get_autocast_dtype(device)
+    return [t.to(dtype=dtype) if t is not None and t.dtype in _FLOATS else t for t in (x, *others)]
 
 
-def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, arguments: tuple[Any, ...]) -> Tensor:
-    """`arguments` are the rank, stride, padding, dilation, groups, output padding if transposed, and tf32."""
-    plain = _is_plain(x, w, bias)
-    if plain:
-        key = (x.shape, x.stride(), w.shape, w.stride(), arguments)
-        if call := _known(key):
-            return call.run(x, w, bias)
-
+def _conv_options(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     rank, stride, padding, dilation, groups, output_padding, tf32 = arguments
-    if not _is_batched(x, rank):
-        return _convolve(x.unsqueeze(0), w, bias, arguments).squeeze(0)
     pads, same = padding_of(padding)
-    options = (
+    return (
         _each("stride", stride, rank),
         _each("padding", pads, rank),
         _each("dilation", dilation, rank),
@@ -98,12 +75,21 @@ def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, arguments: tuple[Any, .
         _each("output_padding", output_padding or 0, rank),
         bool(tf32),
     )
-    if plain:
-        return _remember(key, _operators.prepare_conv(x, w, options)).run(x, w, bias)
-    device = x.device.type
-    if device != "meta" and torch.is_autocast_enabled(device):
-        x, w, bias = _autocast(x, device), _autocast(w, device), _autocast(bias, device)
-    return _operators.conv(x, w, bias, *options)
+
+
+def _prepare_conv(x: Tensor, w: Tensor, arguments: tuple[Any, ...]) -> Call:
+    return prepare_conv(x, w, _conv_options(arguments))
+
+
+def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, arguments: tuple[Any, ...]) -> Tensor:
+    if not isinstance(x, Tensor) or x.ndim != arguments[0] + 2:
+        _check_unbatched(x, arguments[0])
+        return _convolve(x.unsqueeze(0), w, bias, arguments).squeeze(0)
+    if _is_any_autocast_enabled():
+        x, w, bias = _autocast(x, w, bias)
+    if _is_eager(x, w, bias):
+        return _run(find_call(x, w, arguments, _prepare_conv), x, w, bias)
+    return _operators.conv(x, w, bias, *_conv_options(arguments))
 
 
 def _pool_options(x: Tensor, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -129,18 +115,17 @@ def _pool_options(x: Tensor, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     )
 
 
+def _prepare_pool(x: Tensor, w: None, arguments: tuple[Any, ...]) -> Call:
+    return prepare_pool(x, w, _pool_options(x, arguments))
+
+
 def _pool(x: Tensor, arguments: tuple[Any, ...]) -> Tensor:
-    plain = _is_plain(x)
-    if plain:
-        key = (x.shape, x.stride(), arguments)
-        if call := _known(key):
-            return call.run(x, None, None)
-    if not _is_batched(x, arguments[0]):
+    if not isinstance(x, Tensor) or x.ndim != arguments[0] + 2:
+        _check_unbatched(x, arguments[0])
         return _pool(x.unsqueeze(0), arguments).squeeze(0)
-    options = _pool_options(x, arguments)
-    if plain:
-        return _remember(key, _operators.prepare_pool(x, options)).run(x, None, None)
-    return _operators.pool(x, *options)
+    if _is_eager(x, None, None):
+        return _run(find_call(x, None, arguments, _prepare_pool), x, None, None)
+    return _operators.pool(x, *_pool_options(x, arguments))
 
 
 class _Functions:

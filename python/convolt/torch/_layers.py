@@ -62,8 +62,9 @@ def layer_text(kind: str, arguments: Mapping[str, Any]) -> str:
 def layer_class(module: nn.Module) -> type[nn.Module] | None:
     """The class that the planner knows the module by, if the module computes just what that class does."""
     own: Any = type(module).__mro__[1] if type(module) in SUBCLASSES else type(module)
-    for base in own.__mro__:
-        is_known = base is getattr(nn, base.__name__, None) and _core.is_layer_name(base.__name__)
+    bases: tuple[type[Any], ...] = own.__mro__
+    for base in bases:
+        is_known = _core.is_layer_name(base.__name__) and vars(nn).get(base.__name__) == base
         if is_known and issubclass(base, nn.Module) and base.forward is own.forward:
             return base
     return None

@@ -1,4 +1,4 @@
-"""The operators `convolt::conv` and `convolt::pool`, through which `torch.compile` and autograd see us.
+"""The operators `convolt::conv` and `convolt::pool`, through which compilers and tracers see us.
 
 Their tensors have a batch axis, and their lists a value for each spatial axis.
 """
@@ -7,90 +7,31 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _to_dlpack as to_dlpack
-from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
 from convolt import _core
-from convolt._arrays import NO_GRADIENTS
+from convolt.torch._calls import NO_TRAINING, find_call, output_format, prepare_conv, prepare_pool
 
 _CONV_SCHEMA = """(Tensor x, Tensor w, Tensor? bias, int[] stride, int[] padding, int[] dilation, int groups,
     bool same, bool transposed, int[] output_padding, bool tf32) -> Tensor"""
 _POOL_SCHEMA = """(Tensor x, bool is_max, SymInt[] kernel, SymInt[] stride, int[] padding, int[] dilation,
     bool ceil_mode, bool count_include_pad, int divisor, SymInt[] output_size) -> Tensor"""
 
-# torch.cuda.current_stream builds an object, which costs more than the rest of a call.
-_raw_stream: Callable[[int], int] = getattr(torch._C, "_cuda_getCurrentRawStream", lambda _: 0)
-
-
-def stream_of(x: Tensor) -> int | None:
-    """The current stream of x's GPU, or None for the CPU."""
-    if x.is_cuda:
-        return _raw_stream(x.get_device())
-    if not x.is_cpu:
-        raise _core.InputError(f"convolt runs on CUDA and on the CPU, not on {x.device}")
-    return None
-
-
-class Call(NamedTuple):
-    """What a call's sizes and arguments come down to."""
-
-    operation: _core.Operation
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-    def run(self, x: Tensor, w: Tensor | None, bias: Tensor | None) -> Tensor:
-        operation, shape, strides = self
-        stream = stream_of(x)
-        y = x.new_empty_strided(shape, strides)
-        operation.run(
-            to_dlpack(x),
-            None if w is None else to_dlpack(w),
-            None if bias is None else to_dlpack(bias),
-            to_dlpack(y),
-            stream,
-        )
-        return y
-
-
-def _memory_format(x: Tensor, w: Tensor | None) -> torch.memory_format:
-    """As in PyTorch, channels-last if the input or the weight is."""
-    own = suggest_memory_format(x)
-    return own if w is None or own != torch.contiguous_format else suggest_memory_format(w)
-
-
-def _prepare(operation: _core.Operation, x: Tensor, w: Tensor | None) -> Call:
-    shape = operation.output(_core.Spec(x.shape, "f32", "nchw"), () if w is None else w.shape).shape
-    strides = torch.empty(shape, device="meta", memory_format=_memory_format(x, w)).stride()
-    return Call(operation, shape, strides)
-
-
-def prepare_conv(x: Tensor, w: Tensor, options: Sequence[Any]) -> Call:
-    stride, padding, dilation, groups, same, transposed, output_padding, tf32 = options
-    operation = _core.convolution(
-        stride, padding, dilation, groups, same, transposed, output_padding, False, tf32
-    )
-    return _prepare(operation, x, w)
-
-
-def prepare_pool(x: Tensor, options: Sequence[Any]) -> Call:
-    return _prepare(_core.pooling(*options), x, None)
-
 
 def _conv(x: Tensor, w: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
-    return prepare_conv(x, w, options).run(x, w, bias)
+    return find_call(x, w, options, prepare_conv).run(x, w, bias)
 
 
 def _pool(x: Tensor, *options: Any) -> Tensor:
-    return prepare_pool(x, options).run(x, None, None)
+    return find_call(x, None, options, prepare_pool).run(x, None, None)
 
 
 def _shaped_like(shape: Sequence[int], x: Tensor, w: Tensor | None) -> Tensor:
-    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_memory_format(x, w))
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=output_format(x, w))
 
 
 def _fake_conv(x: Tensor, w: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
@@ -114,15 +55,20 @@ def _fake_pool(x: Tensor, *options: Any) -> Tensor:
 
 
 def _refuse_gradient(gradient: Tensor, shape: Sequence[int]) -> Tensor:
-    raise _core.InputError(f"{NO_GRADIENTS}; train with torch.nn's own layers")
+    raise _core.InputError(NO_TRAINING)
+
+
+_library: Any = torch.library.Library("convolt", "DEF")  # type: ignore[no-untyped-call]
 
 
 def _define(name: str, schema: str, run: Callable[..., Tensor], fake: Callable[..., Tensor]) -> Any:
-    operator = torch.library.custom_op(
-        f"convolt::{name}", run, mutates_args=(), schema=" ".join(schema.split())
+    """As `torch.library.custom_op`, whose checks would cost more than our call."""
+    _library.define(
+        name + " ".join(schema.split()), tags=[torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag]
     )
-    operator.register_fake(fake)
-    return operator
+    _library.impl(name, run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"convolt::{name}", fake, lib=_library)
+    return getattr(torch.ops.convolt, name).default
 
 
 # The refusal is itself an operator, so that compiling a backward pass works and only running one fails.

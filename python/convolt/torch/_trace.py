@@ -20,6 +20,11 @@ from convolt.torch._rules import Rules, Stored
 
 _EXPORT = "export the model to ONNX and plan that"
 
+
+def _element_count(x: Any) -> Any:
+    return math.prod(x.shape)
+
+
 # At inference, and in one type, these give their input.
 _UNCHANGING = {"contiguous", "clone", "detach", "to", "float", "half", "type_as", "stochastic_depth"}
 _QUESTIONS: dict[str, Callable[..., Any]] = {
@@ -27,7 +32,7 @@ _QUESTIONS: dict[str, Callable[..., Any]] = {
     "size": lambda x, dim=None: x.shape if dim is None else x.shape[dim],
     "dim": lambda x: len(x.shape),
     "ndim": lambda x: len(x.shape),
-    "numel": lambda x: math.prod(x.shape),
+    "numel": _element_count,
     "device": lambda x: None,
     "dtype": lambda x: None,
 }

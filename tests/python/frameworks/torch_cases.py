@@ -10,7 +10,11 @@ CASES = [
     ("conv2d", [(0, 3, 6, 6), (4, 3, 3, 3)], {"padding": "valid", "stride": [2]}),
     ("conv3d", [(1, 2, 4, 5, 4), (3, 2, 2, 3, 1)], {}),
     ("conv_transpose1d", [(2, 4, 5), (4, 3, 3)], {"stride": 3, "groups": 2}),
-    ("conv_transpose2d", [(1, 2, 4, 3), (2, 3, 3, 3), (3,)], {"stride": 2, "padding": 1, "output_padding": 1}),
+    (
+        "conv_transpose2d",
+        [(1, 2, 4, 3), (2, 3, 3, 3), (3,)],
+        {"stride": 2, "padding": 1, "output_padding": 1},
+    ),
     ("conv_transpose3d", [(2, 2, 3, 2), (2, 2, 2, 2, 2)], {"dilation": 2}),
     ("max_pool1d", [(2, 3, 9)], {"kernel_size": 2, "dilation": 2}),
     ("max_pool2d", [(2, 3, 8, 7)], {"kernel_size": 3, "stride": 2, "padding": 1, "ceil_mode": True}),

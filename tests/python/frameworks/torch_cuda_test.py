@@ -71,7 +71,10 @@ def test_an_accelerated_model_compiles(mode):
 
 def test_a_loaded_model_on_a_stream_and_in_a_graph():
     drawn = torch.from_numpy(np.load(DIGITS / "drawn.npy")).float()
-    model, graph = convolt.load(DIGITS / "net.txt", DIGITS / "weights.safetensors", dtype="f16"), torch.cuda.CUDAGraph()
+    model, graph = (
+        convolt.load(DIGITS / "net.txt", DIGITS / "weights.safetensors", dtype="f16"),
+        torch.cuda.CUDAGraph(),
+    )
     x = torch.zeros_like(drawn, device="cuda")
     with torch.cuda.graph(graph):
         y = model(x)

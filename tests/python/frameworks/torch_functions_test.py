@@ -23,7 +23,9 @@ def test_agrees_with_pytorch(name, shapes, options, dtype):
     tensors = [whole_numbers(*shape) for shape in shapes]
     expected = getattr(functional, name)(*tensors, **options).to(dtype)
     for _ in ("first", "remembered"):
-        assert_same(getattr(convolt.torch, name)(*(tensor.to(dtype) for tensor in tensors), **options), expected)
+        assert_same(
+            getattr(convolt.torch, name)(*(tensor.to(dtype) for tensor in tensors), **options), expected
+        )
 
 
 @each_case
@@ -34,7 +36,10 @@ def test_fake_tensors_get_the_real_shape_and_strides(name, shapes, options, arra
     with FakeTensorMode() as mode:
         fake = getattr(convolt.torch, name)(*map(mode.from_tensor, tensors), **options)
     assert (fake.shape, fake.stride()) == (real.shape, real.stride())
-    assert getattr(convolt.torch, name)(*(tensor.to("meta") for tensor in tensors), **options).shape == real.shape
+    assert (
+        getattr(convolt.torch, name)(*(tensor.to("meta") for tensor in tensors), **options).shape
+        == real.shape
+    )
 
 
 def test_positional_arguments_are_in_pytorchs_order():
@@ -65,7 +70,9 @@ def test_opcheck():
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_compiles_to_one_graph_for_all_sizes(backend):
     torch.compiler.reset()
-    compiled = torch.compile(lambda *t: block(convolt.torch, *t), backend=backend, fullgraph=True, dynamic=True)
+    compiled = torch.compile(
+        lambda *t: block(convolt.torch, *t), backend=backend, fullgraph=True, dynamic=True
+    )
     with torch._dynamo.config.patch(error_on_recompile=True):
         for x in (whole_numbers(2, 3, 12, 16), whole_numbers(5, 3, 20, 24)):
             assert_same(compiled(channels_last(x), W, B), block(functional, channels_last(x), W, B))
@@ -90,7 +97,10 @@ def test_autocast_and_inference_mode():
 def test_tf32_ignores_pytorchs_flag():
     x, w = torch.full((1, 1, 1), 1 + 2**-20), torch.ones(1, 1, 1)
     assert torch.backends.cudnn.allow_tf32
-    assert (convolt.torch.conv1d(x, w).item(), convolt.torch.conv1d(x, w, tf32=True).item()) == (1 + 2**-20, 1)
+    assert (convolt.torch.conv1d(x, w).item(), convolt.torch.conv1d(x, w, tf32=True).item()) == (
+        1 + 2**-20,
+        1,
+    )
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, torch.compile(backend="aot_eager")])

@@ -15,14 +15,16 @@ from torch_cases import assert_same, channels_last, whole_numbers
 
 import convolt
 from convolt import _arrays, _core
-from convolt.torch import _operators
+from convolt.torch import _calls
 
 pytestmark = pytest.mark.skipif(convolt.device_count() == 0, reason="needs a GPU or the simulated one")
 
 
 def over_gpu_memory(shape, strides, dtype):
     size = torch.empty_strided(shape, strides, dtype=dtype).untyped_storage().nbytes()
-    storage = torch._C._construct_storage_from_data_pointer(make("cuMemAlloc_v2", size), torch.device("cpu"), size)
+    storage = torch._C._construct_storage_from_data_pointer(
+        make("cuMemAlloc_v2", size), torch.device("cpu"), size
+    )
     call("cuMemsetD8_v2", storage.data_ptr(), 0, size)
     return torch.empty(0, dtype=dtype).set_(storage, 0, shape, strides)
 
@@ -44,9 +46,11 @@ def graph(monkeypatch):
     """Its stream stands as PyTorch's current one."""
     use_first_gpu()
     graph = Graph()
-    monkeypatch.setattr(_operators, "stream_of", lambda _: graph.stream)
+    monkeypatch.setattr(_calls, "stream_of", lambda _: graph.stream)
     monkeypatch.setattr(_arrays, "gpu_of", lambda _: 0)
-    monkeypatch.setattr(torch.cuda, "current_stream", lambda _: types.SimpleNamespace(cuda_stream=graph.stream))
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda _: types.SimpleNamespace(cuda_stream=graph.stream)
+    )
     return graph
 
 
@@ -62,7 +66,8 @@ def allocate_outputs(monkeypatch, expected):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "arrange"), [(torch.float32, torch.clone), (torch.float16, torch.clone), (torch.bfloat16, channels_last)]
+    ("dtype", "arrange"),
+    [(torch.float32, torch.clone), (torch.float16, torch.clone), (torch.bfloat16, channels_last)],
 )
 def test_a_convolution_in_a_graph_reads_the_weights_of_each_replay(graph, monkeypatch, dtype, arrange):
     host = [arrange(whole_numbers(*shape)).to(dtype) for shape in ((2, 3, 7, 6), (4, 3, 3, 3), (4,))]
@@ -90,7 +95,9 @@ def test_a_pool_reads_a_view_in_place(graph, monkeypatch):
 
 
 def test_a_model_runs_on_the_current_stream(graph, monkeypatch):
-    x, expected = (torch.from_numpy(np.load(DIGITS / f"{name}.npy")[:1]).float() for name in ("drawn", "drawn_logits"))
+    x, expected = (
+        torch.from_numpy(np.load(DIGITS / f"{name}.npy")[:1]).float() for name in ("drawn", "drawn_logits")
+    )
     model, x = convolt.load(DIGITS / "net.txt", DIGITS / "weights.safetensors"), upload(x)
     allocate_outputs(monkeypatch, expected)
     with graph.capture():

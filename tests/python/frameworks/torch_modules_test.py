@@ -1,5 +1,6 @@
 import copy
 import pickle
+import re
 
 import pytest
 import torch
@@ -28,16 +29,18 @@ def network():
 
 
 def operators_run(model):
+    """The output, and those of PyTorch's convolutions and pools that ran."""
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         y = model(X)
-    return y, {event.name for event in profile.events() if "conv" in event.name or "pool" in event.name}
+    return y, {event.name for event in profile.events() if re.search("::.*(conv|pool)", event.name)}
 
 
 @pytest.mark.parametrize("carry", [lambda m: m, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_accelerate_moves_every_convolution_and_pool(carry):
     model = carry(convolt.torch.accelerate(network()))
     y, names = operators_run(model)
-    assert names == {"convolt::conv", "convolt::pool"}
+    assert not names
+    assert len(operators_run(network())[1]) > 5
     torch.testing.assert_close(y, network()(X))
     assert list(model.state_dict()) == list(network().state_dict())
 

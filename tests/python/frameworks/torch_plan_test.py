@@ -66,7 +66,9 @@ def test_each_layer_of_a_real_model_has_pytorchs_shape(name):
     "function",
     [
         lambda m, x: m.pool(1 - x * 2),
-        lambda m, x: functional.conv2d(functional.pad(x, (1, 2), "reflect"), m.w, stride=2),
+        lambda m, x: functional.conv2d(
+            functional.pad(functional.pad(x, (1, 0)), (1, 2, 0, 1), "reflect"), m.w, stride=2
+        ),
         lambda m, x: torch.cat([x, functional.interpolate(x[..., ::2, 1:-2], size=x.shape[-2:])], dim=1),
         lambda m, x: torch.stack([x.chunk(3, 2)[2], x.split([6, 2], dim=2)[1]], -1).mean((1, 2)),
         lambda m, x: x.reshape(-1, x.shape[1] // 2, x.size(2) * 10).transpose(-1, 0)[:, None, 0].squeeze(),

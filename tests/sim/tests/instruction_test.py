@@ -1,4 +1,4 @@
-"""Instructions that plain C++ does not reliably produce, each on values worked out from the ISA's definition."""
+"""Instructions that plain C++ does not reliably produce, on values worked out from the ISA."""
 
 import numpy as np
 import pytest
@@ -51,7 +51,8 @@ CASES = [
         np.arange(64, dtype=np.uint16).reshape(8, 8).T.flatten().view(np.uint32),
     ),
     (
-        "{ .reg .b32 t; T: .branchtargets A, B; mov.b32 t, 5; brx.idx $1, T; A: add.s32 t, t, 2; B: mov.b32 $0, t; }",
+        "{ .reg .b32 t; T: .branchtargets A, B; mov.b32 t, 5; brx.idx $1, T; "
+        "A: add.s32 t, t, 2; B: mov.b32 $0, t; }",
         (LANES % 2, 0, 0),
         7 - LANES % 2 * 2,
     ),

@@ -1,4 +1,4 @@
-"""Runs code from a compiler that is proven on hardware, which a misreading of the ISA in the simulator would break.
+"""Runs code from a compiler that is proven on hardware, which a simulator that misread the ISA would break.
 
 Each test also checks that the PTX holds the instructions that it is meant to prove.
 """

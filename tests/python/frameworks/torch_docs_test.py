@@ -1,0 +1,7 @@
+import pytest
+from snippets import run_python, snippets
+
+
+def test_the_manual():
+    with pytest.warns(UserWarning, match=r"write Linear\(9216, 10\)"):
+        run_python("".join(code for code in snippets("python.md", "python") if "torch" in code))
