@@ -108,7 +108,7 @@ def test_each_fetched_dependency_is_found_where_its_release_has_it(tmp_path):
     ]
     for name, part in releases.items():
         (tmp_path / name / part).parent.mkdir(parents=True)
-        (tmp_path / name / part).symlink_to(Path("/usr/include", Path(part).name))
+        run("cp", "-r", Path("/usr/include", Path(part).name), tmp_path / name / part, folder=tmp_path)
     shutil.copytree("/usr/include/stb", tmp_path / "stb")
     run(
         "cmake",

@@ -21,18 +21,18 @@ from convolt.torch._rules import Rules, Stored
 _EXPORT = "export the model to ONNX and plan that"
 
 
-def _element_count(x: Any) -> Any:
-    return math.prod(x.shape)
+def _size(x: Traced, dim: int | None = None) -> object:
+    return x.shape if dim is None else x.shape[dim]
 
 
 # At inference, and in one type, these give their input.
 _UNCHANGING = {"contiguous", "clone", "detach", "to", "float", "half", "type_as", "stochastic_depth"}
 _QUESTIONS: dict[str, Callable[..., Any]] = {
     "shape": lambda x: x.shape,
-    "size": lambda x, dim=None: x.shape if dim is None else x.shape[dim],
+    "size": _size,
     "dim": lambda x: len(x.shape),
     "ndim": lambda x: len(x.shape),
-    "numel": _element_count,
+    "numel": lambda x: math.prod(x.shape),
     "device": lambda x: None,
     "dtype": lambda x: None,
 }
