@@ -15,12 +15,13 @@ from programs import (
     SIMULATOR,
     assert_the_command_reads_digits,
     assert_the_example_reads_digits,
+    cached,
     copy_digits,
     run,
 )
 from snippets import snippets
 
-# With these, pip's builds compile as the main one does, so ccache has most of their objects.
+# With this and the same compiler, pip's builds find most of their objects in ccache.
 LIKE_THE_MAIN_BUILD = "--config-settings=cmake.define.CMAKE_COMPILE_WARNING_AS_ERROR=ON"
 
 READ_DIGITS = """
@@ -40,8 +41,10 @@ def scratch(tmp_path_factory):
 @pytest.fixture(scope="module")
 def building(scratch):
     """The environment of a build."""
-    launcher = {"CMAKE_CXX_COMPILER_LAUNCHER": "ccache"} if shutil.which("ccache") else {}
-    return launcher | {"CCACHE_BASEDIR": str(scratch), "CCACHE_NOHASHDIR": "1", "TMPDIR": str(scratch)}
+    compiler = {"CXX": cached("CMAKE_CXX_COMPILER")}
+    if shutil.which("ccache"):
+        compiler["CMAKE_CXX_COMPILER_LAUNCHER"] = "ccache"
+    return compiler | {"CCACHE_BASEDIR": str(scratch), "CCACHE_NOHASHDIR": "1", "TMPDIR": str(scratch)}
 
 
 @pytest.fixture(scope="module")

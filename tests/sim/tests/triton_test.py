@@ -164,7 +164,9 @@ def blocked(run_length=1, order=(1, 0), **options):
 def test_long_im2col_strips_of_each_rank(sizes, dtype, swizzle):
     """The strip starts inside a line, covers padding and missing channels, and ends past the last image."""
     axes, channels, length = len(sizes), swizzle // BYTES[dtype], 512
-    lower, upper, steps, shifts = ([*values[-axes:]] for values in ([-1, -2, -3], [0, -1, 2], [1, 2, 1], [1, 2, 0]))
+    lower, upper, steps, shifts = (
+        [*values[-axes:]] for values in ([-1, -2, -3], [0, -1, 2], [1, 2, 1], [1, 2, 0])
+    )
     x = integers(2, *sizes, channels - 8)
     padded = np.pad(x, [(0, 0), *[(8, 8)] * axes, (0, 8)])
     walks = [
@@ -173,7 +175,9 @@ def test_long_im2col_strips_of_each_rank(sizes, dtype, swizzle):
     ]
     walked = padded[np.ix_(range(2), *walks)].reshape(-1, channels)[5:]
     y = blank((length, channels), dtype)
-    strip = Descriptor(Tensor(x, dtype), [length, channels], shared_layout(swizzle, dtype), (lower, upper), [1, *steps, 1])
+    strip = Descriptor(
+        Tensor(x, dtype), [length, channels], shared_layout(swizzle, dtype), (lower, upper), [1, *steps, 1]
+    )
     constants = {"start": (0, *lower[:-1], lower[-1] + 5, 0), "shifts": (*shifts,), "layout": blocked(4)}
     assert f"tensor.{axes + 2}d" in run(kernels.copy_strip, [strip, y], constants)
     np.testing.assert_array_equal(y.read(), np.pad(walked, [(0, length - len(walked)), (0, 0)]))
@@ -182,7 +186,9 @@ def test_long_im2col_strips_of_each_rank(sizes, dtype, swizzle):
 def test_copies_that_complete_on_an_mbarrier():
     x, y = integers(64, 64), blank((64, 64), "fp32")
     constants = {"layout": blocked(), "other": blocked(4), "shared": gl.SwizzledSharedLayout(1, 1, 1, [1, 0])}
-    assert "cp.async.mbarrier.arrive.noinc" in run(kernels.copy_behind_mbarrier, [Tensor(x, "fp32"), y], constants)
+    assert "cp.async.mbarrier.arrive.noinc" in run(
+        kernels.copy_behind_mbarrier, [Tensor(x, "fp32"), y], constants
+    )
     np.testing.assert_array_equal(y.read(), np.where(np.arange(64)[:, None] < 50, x, 0))
 
 
@@ -190,6 +196,11 @@ def test_memory_and_mbarriers_of_another_block():
     x, y = integers(64, 64), blank((64, 64), "fp32")
     constants = {"by_rows": blocked(4, cga_layout=[[1, 0]]), "by_columns": blocked(4, cga_layout=[[0, 1]])}
     ptx = run(kernels.exchange_in_cluster, [Tensor(x, "fp32"), y], constants, num_ctas=2)
-    wanted = ["mapa", r"ld\S*shared::cluster", r"mbarrier\.arrive\S*shared::cluster", r"cluster\.arrive\.relaxed"]
+    wanted = [
+        "mapa",
+        r"ld\S*shared::cluster",
+        r"mbarrier\.arrive\S*shared::cluster",
+        r"cluster\.arrive\.relaxed",
+    ]
     assert [pattern for pattern in wanted if not re.search(pattern, ptx)] == []
     np.testing.assert_array_equal(y.read(), x)
