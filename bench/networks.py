@@ -118,13 +118,15 @@ def seeded(network: Network) -> nn.Module:
 def replayed_us(model: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> float:
     """The median time of one run in a CUDA graph, with as many runs to a graph as convolt's timer has."""
 
+    cuda: Any = torch.cuda  # Its events and streams have no types.
+
     def recorded(repeats: int) -> float:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph):
             for _ in range(repeats):
                 model(x)
         graph.replay()
-        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(11)]
+        events = [[cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(11)]
         for start, end in events:
             start.record()
             graph.replay()
@@ -133,7 +135,7 @@ def replayed_us(model: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) 
         return 1e3 * statistics.median(float(start.elapsed_time(end)) for start, end in events) / repeats
 
     # cuDNN's search and the compiler's work cannot be captured, so they come first.
-    with torch.cuda.stream(torch.cuda.Stream()):
+    with cuda.stream(cuda.Stream()):
         for _ in range(3):
             model(x)
     torch.cuda.synchronize()
@@ -142,7 +144,7 @@ def replayed_us(model: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) 
 
 def time_torch(model: nn.Module, shape: tuple[int, ...], compiles: bool) -> dict[str, float]:
     torch.backends.cudnn.benchmark = True
-    folded = fuse(model).half().cuda()
+    folded: Any = fuse(model).half().cuda()
     runs = []
     for layout in [torch.contiguous_format] + [torch.channels_last] * (len(shape) == 4):
         laid_out = copy.deepcopy(folded).to(memory_format=layout)
@@ -176,7 +178,7 @@ def time_convolt(program: Path, model: nn.Module, shape: tuple[int, ...], folder
     # At the same batch, so that the kernels are those that were timed.
     which = np.arange(shape[0]) % len(x)
     np.save(folder / "x.npy", x.numpy()[which])
-    files = ["--input", folder / "x.npy", "--output", folder / "y.npy"]
+    files: list[str | Path] = ["--input", folder / "x.npy", "--output", folder / "y.npy"]
     convolt(program, "run", onnx, *layout, *files, "--batch", str(shape[0]))
     expected = model(x).numpy()[which]
     error = float(np.abs(np.load(folder / "y.npy") - expected).max() / np.abs(expected).max())

@@ -156,8 +156,9 @@ std::vector<Descriptor> Descriptor::parts(cudnnBackendAttributeName_t name, cudn
     parts.back().state_->needs.push_back(*this);
   }
   if (most > 0)
-    parts.erase(parts.begin() + get_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, raws.data()),
-                parts.end());
+    parts.erase(
+        parts.begin() + get_array(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, static_cast<void*>(raws.data())),
+        parts.end());
   return parts;
 }
 

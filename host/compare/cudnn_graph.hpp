@@ -12,12 +12,12 @@ class Descriptor {
 
   template <class Value>
   Descriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type, const Value& value) {
-    return set_array(name, type, 1, &value);
+    return set_array(name, type, 1, static_cast<const void*>(&value));
   }
   template <class Value>
   Descriptor& set(cudnnBackendAttributeName_t name, cudnnBackendAttributeType_t type,
                   const std::vector<Value>& values) {
-    return set_array(name, type, std::ssize(values), values.data());
+    return set_array(name, type, std::ssize(values), static_cast<const void*>(values.data()));
   }
   Descriptor& set(cudnnBackendAttributeName_t name, const Descriptor& part);
   Descriptor& finalize();
