@@ -31,6 +31,8 @@ constexpr auto round_up(A a, B b) {
   return ceil_div(a, b) * b;
 }
 
+constexpr int common_divisor(int a, int b) { return b == 0 ? a : common_divisor(b, a % b); }
+
 /// The largest power of two that divides `value`, up to the power of two `cap`.
 constexpr int power_of_two_in(Offset value, int cap) {
   const Offset bits = value | cap;

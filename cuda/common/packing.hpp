@@ -5,8 +5,9 @@
 
 namespace convolt {
 
-/// The axes of a filter. `flat` counts through depth, height, width and channel, the last fastest.
-enum class FilterAxis { group, filter, channel, depth, height, width, flat };
+/// The axes of a filter. `flat` counts through depth, height, width and channel, the last fastest, and `line`
+/// through the last two only.
+enum class FilterAxis { group, filter, channel, depth, height, width, flat, line };
 constexpr int filter_axes = 6;
 
 /// One axis of the packed array. Each step along it moves by `step` along `axis` of the filter.
@@ -15,6 +16,7 @@ struct Digit {
   Offset size;
   FilterAxis axis;
   int step = 1;
+  int channel_step = 0;  ///< Moved as well. Backwards along with `group`, it lays groups on a diagonal.
 };
 
 constexpr int max_digits = 12;

@@ -15,6 +15,14 @@ struct Box {
   constexpr int pixels() const { return lines() * size[2]; }
 };
 
+/// The boxes of a launch, and how blocks share them.
+struct BoxGrid {
+  Divisor counts[3];  ///< Along each axis.
+  int walkers;        ///< Blocks that take the same filters.
+  int turns;          ///< Boxes that each of them takes.
+  int longer_walks;   ///< The first so many take one more.
+};
+
 enum class PatchOrder {
   /// [chunk of channels][pixel][channel], from either layout. One chunk of eight successive pixels covers
   /// every bank, and is a matrix for ldmatrix or an unswizzled core matrix for wgmma.

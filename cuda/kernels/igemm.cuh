@@ -5,7 +5,6 @@
 #include "cuda/kernels/igemm.hpp"
 #include "cuda/tile/gemm_loaders.cuh"
 #include "cuda/tile/pipeline.cuh"
-#include "cuda/tile/plain_sum.cuh"
 #include "cuda/tile/split_sum.cuh"
 
 namespace convolt {
@@ -72,22 +71,13 @@ __forceinline__ void igemm(const Pointers& pointers, const IgemmArgs& args) {
                    StagedShape{tile.rows, tile.columns, tile.threads(), igemm_run(config), config.pool}>
       staged(shared);
   staged.put(product.sums, warp_row, warp_column);
-  if constexpr (config.layer.math == Math::split) {
-    if (ptx::sync_block_any(any_non_finite(product.sums))) {
-      staged.repair(thread_index(), [&](int row, int column) {
-        const RowPlace<Index> place = view.sum_place(row);
-        if (!place.valid || column >= columns.count) return 0.0F;
-        return plain_sum<config.layer>(
-            pointers, args.layer, Place<Index>{place.sample, columns.first + column, place.pixel},
-            [&](Index filter, int tap, int channel) {
-              return reinterpret_cast<const float*>(filter_at(filter))[tap * config.tap_depth() + channel];
-            });
+  constexpr bool repairs = config.layer.math == Math::split;
+  staged.template settle<repairs>(
+      pointers, args.layer, repairs && any_non_finite(product.sums), columns,
+      [&](int row) { return view.sum_place(row); },
+      [&](Index filter, int tap, int channel) {
+        return filter_at(filter) + Offset{tap * config.tap_depth() + channel} * bytes_of(type);
       });
-      ptx::sync_block();
-    }
-  } else {
-    ptx::sync_block();
-  }
   staged.flush(pointers, args.layer, thread_index(), columns, [&](int row) { return view.output(row); });
 }
 

@@ -22,21 +22,25 @@ __forceinline__ void pack_filter(const Pointers& pointers, const PackArgs& args)
   take_turn();
   if (element >= static_cast<Index>(args.count)) return;
 
-  Index at[filter_axes + 1] = {};
+  Index at[filter_axes + 2] = {};
+  const auto on = [&](FilterAxis axis) -> Index& { return at[static_cast<int>(axis)]; };
   Index rest = element;
   for (int i = 0; i < args.digit_count; ++i) {
-    const Index distance = peel(rest, args.digits[i].size) * args.digits[i].step;
+    const Index steps = peel(rest, args.digits[i].size);
 #pragma unroll
-    for (int axis = 0; axis <= filter_axes; ++axis)
-      at[axis] += axis == static_cast<int>(args.digits[i].axis) ? distance : 0;
+    for (int axis = 0; axis < filter_axes + 2; ++axis)
+      at[axis] += axis == static_cast<int>(args.digits[i].axis) ? steps * args.digits[i].step : 0;
+    on(FilterAxis::channel) += steps * args.digits[i].channel_step;
   }
-  const auto on = [&](FilterAxis axis) -> Index& { return at[static_cast<int>(axis)]; };
+  on(FilterAxis::line) += static_cast<Index>(args.line_start);
+  bool inside = on(FilterAxis::line) >= 0;
+  if (inside) on(FilterAxis::channel) += peel(on(FilterAxis::line), args.flat[0]);
+  on(FilterAxis::width) += on(FilterAxis::line);
   on(FilterAxis::channel) += peel(on(FilterAxis::flat), args.flat[0]);
   on(FilterAxis::width) += peel(on(FilterAxis::flat), args.flat[1]);
   on(FilterAxis::height) += peel(on(FilterAxis::flat), args.flat[2]);
   on(FilterAxis::depth) += on(FilterAxis::flat);
 
-  bool inside = true;
   Offset offset = 0;
 #pragma unroll
   for (int axis = 0; axis < filter_axes; ++axis) {

@@ -22,12 +22,14 @@ struct PackArgs {
     Divisor size;
     FilterAxis axis;
     int step;
+    int channel_step;
   };
 
   Offset count;
   Offset digit_count;
   Place digits[max_digits];  ///< The fastest first.
   Divisor flat[3];           ///< What `flat` counts through before depth: channels, width, height.
+  Offset line_start;
   Offset start[filter_axes];
   Offset sizes[filter_axes];
   Offset strides[filter_axes];

@@ -10,8 +10,6 @@
 
 namespace convolt {
 
-constexpr int common_divisor(int a, int b) { return b == 0 ? a : common_divisor(b, a % b); }
-
 template <IgemmConfig config>
 class GemmView {
  public:

@@ -132,27 +132,35 @@ class PatchLoader {
     return (!overhangs || item < patch.items()) && (!has_gaps || spot_of(item, 0).line < patch.box.lines());
   }
 
+  /// Where a spot lies in the input, and whether its pixel does.
+  __forceinline__ const char* find(const Source& source, const Spot& spot, bool& inside) const {
+    Corner<Index> at = source.corner;
+    int rest = static_cast<int>(spot.line);
+    repeat<2>([&](auto i) {
+      constexpr int a = 1 - i;
+      constexpr bool last = patch.box.samples == 1 && (a == 0 || patch.box.size[0] == 1);
+      if constexpr (patch.box.size[a] > 1) at.point.at[a] += last ? rest : peel(rest, patch.box.size[a]);
+    });
+    at.point.at[2] += static_cast<int>(spot.x) - patch.lead;
+    if constexpr (patch.box.samples > 1) {
+      at.sample += rest;
+      inside &= within(at.sample, args_.batch);
+    }
+    repeat<3, 3 - layer.rank>([&](auto a) { inside &= within(at.point.at[a], args_.in[a].value); });
+    return x_.at(x_.offset({at.sample, source.first_channel + static_cast<int>(spot.channel),
+                            pixel_of<layer.rank>(at.point, args_.in)}));
+  }
+
   __forceinline__ void fetch_item(const Source& source, unsigned target, int round, Held& held) const {
     const unsigned item = round * patch.threads + thread_;
 #pragma unroll
     for (int nth = 0; nth < accesses; ++nth) {
       const Spot spot = spot_of(item, nth);
-      Corner<Index> at = source.corner;
-      int rest = static_cast<int>(spot.line);
-      repeat<2>([&](auto i) {
-        constexpr int a = 1 - i;
-        constexpr bool last = patch.box.samples == 1 && (a == 0 || patch.box.size[0] == 1);
-        if constexpr (patch.box.size[a] > 1) at.point.at[a] += last ? rest : peel(rest, patch.box.size[a]);
-      });
-      at.point.at[2] += static_cast<int>(spot.x) - patch.lead;
-      bool inside = exists(item) & (static_cast<int>(spot.channel) < source.channel_count);
-      if constexpr (patch.box.samples > 1) {
-        at.sample += rest;
-        inside &= within(at.sample, args_.batch);
-      }
-      repeat<3, 3 - layer.rank>([&](auto a) { inside &= within(at.point.at[a], args_.in[a].value); });
-      const char* from = x_.at(x_.offset({at.sample, source.first_channel + static_cast<int>(spot.channel),
-                                          pixel_of<layer.rank>(at.point, args_.in)}));
+      bool inside = exists(item);
+      const char* from = find(source, patch.turns ? spot_of(item, 0) : spot, inside);
+      if constexpr (patch.turns) from += Offset{x_.channel_stride()} * (nth * bytes);
+      if (source.channel_count < patch.channels)
+        inside &= static_cast<int>(spot.channel) < source.channel_count;
       if constexpr (patch.through_registers()) {
         held.at[nth] = padding();
         if (inside) held.at[nth] = load_global<run_bytes>(from);

@@ -1,9 +1,20 @@
 #pragma once
 
 #include "cuda/ptx/memory.cuh"
-#include "cuda/ptx/warp.cuh"
+#include "cuda/tile/index.cuh"
 
 namespace convolt {
+
+/// Starts a block's copy of `bytes`. In the source they lie in pieces, `pitch` apart. All are whole chunks.
+template <int bytes, int threads, int piece = bytes, int pitch = piece>
+__forceinline__ void copy_chunks(unsigned target, const char* source) {
+#pragma unroll 16
+  for (int round = 0; round < bytes; round += threads * chunk_bytes) {
+    const unsigned at = round + thread_index() * chunk_bytes;
+    if (round + threads * chunk_bytes <= bytes || at < bytes)
+      ptx::copy_async<chunk_bytes>(target + at, source + (at + at / piece * (pitch - piece)), true);
+  }
+}
 
 /// For a block that loads once: afterwards each thread sees what all have copied and stored.
 __forceinline__ void await_copies() {

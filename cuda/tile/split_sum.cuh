@@ -6,19 +6,21 @@
 
 namespace convolt {
 
-/// Joins the `quads` groups of four sums that each of the block's `threads` holds with those of the other
-/// parts of `tile`. True in the one block that is left with the totals.
-/// Takes a counter a tile, and `parts * quads * threads` chunks of workspace.
-template <int threads, int quads>
+/// Joins the `quads` groups of four sums that each of the block's first `threads` holds with those of the
+/// other parts of `tile`. True in the threads, all of one block, that are left with the totals. Takes a
+/// counter a tile, and `parts * quads * threads` chunks of workspace.
+template <int threads, int quads, int block_threads = threads>
 __forceinline__ bool join_parts(const Pointers& pointers, int tile, int part, int parts, float (*sums)[4]) {
   char* const first =
       pointers.workspace + (Offset{tile} * parts * quads * threads + thread_index()) * chunk_bytes;
   const auto address = [&](int of_part, int quad) {
     return first + (of_part * quads + quad) * (threads * chunk_bytes);
   };
+  const bool holds_sums = threads == block_threads || thread_index() < threads;
 #pragma unroll
-  for (int quad = 0; quad < quads; ++quad)
-    store_global<chunk_bytes>(address(part, quad), pack<Storage::f32, 4>(sums[quad]));
+  for (int quad = 0; quad < quads; ++quad) {
+    if (holds_sums) store_global<chunk_bytes>(address(part, quad), pack<Storage::f32, 4>(sums[quad]));
+  }
 
   ptx::fence_device();
   ptx::sync_block();
@@ -27,7 +29,7 @@ __forceinline__ bool join_parts(const Pointers& pointers, int tile, int part, in
     last = ptx::count_around(pointers.counters + tile, parts - 1) == parts - 1;
     ptx::fence_device();
   }
-  if (!ptx::sync_block_any(last)) return false;
+  if (!ptx::sync_block_any(last) || !holds_sums) return false;
 
 #pragma unroll
   for (int e = 0; e < 4 * quads; ++e) sums[e / 4][e % 4] = 0;

@@ -4,6 +4,7 @@
 
 #include "cuda/common/staging.hpp"
 #include "cuda/tile/epilogue.cuh"
+#include "cuda/tile/plain_sum.cuh"
 
 namespace convolt {
 
@@ -21,6 +22,25 @@ struct ColumnRange {
   Index first;
   int count;
 };
+
+/// Activates the sums that `read(tap)` gives for each tap of a pool's window, and joins them.
+template <FusedPool pool, class Run, class Read>
+__forceinline__ auto pooled(const Run& output, const Read& read) {
+  constexpr Fn join = pool.average ? Fn::sum_over : Fn::max_over;
+  auto values = output.activate(read(0));
+#pragma unroll
+  for (int tap = 1; tap < pool.size(); ++tap) {
+    const auto more = output.activate(read(tap));
+#pragma unroll
+    for (unsigned i = 0; i < sizeof values / sizeof(float); ++i)
+      values.at[i] = compute<join>(values.at[i], more.at[i]);
+  }
+  if constexpr (pool.average) {
+#pragma unroll
+    for (float& value : values.at) value /= pool.size();
+  }
+  return values;
+}
 
 struct StagedShape {
   int rows;     ///< Pixels.
@@ -48,16 +68,40 @@ class StagedTile {
 #pragma unroll
     for (int i = 0; i < 2 * m; ++i) {
 #pragma unroll
-      for (int j = 0; j < n; ++j) {
-        const float* pair = sums[i / 2][j] + i % 2 * 2;
-        if constexpr (channels_last) {
-          store_shared_floats<2>(address(row + 8 * i, column + 8 * j), pair);
-        } else {
-          store_shared_floats<1>(address(row + 8 * i, column + 8 * j), pair);
-          store_shared_floats<1>(address(row + 8 * i, column + 8 * j + 1), pair + 1);
-        }
-      }
+      for (int j = 0; j < n; ++j) put_pair(row + 8 * i, column + 8 * j, sums[i / 2][j] + i % 2 * 2);
     }
+  }
+
+  /// Takes the sums of an even column and the next.
+  __forceinline__ void put_pair(int row, int column, const float* pair) const {
+    if constexpr (channels_last && shape.columns > 1) {
+      store_shared_floats<2>(address(row, column), pair);
+    } else {
+      store_shared_floats<1>(address(row, column), pair);
+      if (shape.columns % 2 == 0 || column + 1 < shape.columns)
+        store_shared_floats<1>(address(row, column + 1), pair + 1);
+    }
+  }
+
+  /// The block's barrier between the last `put` and `flush`. If it `repairs` and some thread is `suspicious`,
+  /// sums that are not finite are computed again. `locate(row)` gives the RowPlace of a sum, before any pool,
+  /// and `weight` the address of what plain_sum asks for.
+  template <bool repairs, class Locate, class Weight>
+  __forceinline__ void settle(const Pointers& pointers, const LayerArgs& args, bool suspicious,
+                              ColumnRange<Index> columns, const Locate& locate, const Weight& weight) const {
+    if constexpr (repairs) {
+      if (!ptx::sync_block_any(suspicious)) return;
+      repair(thread_index(), [&](int row, int column) {
+        const RowPlace<Index> place = locate(row);
+        if (!place.valid || column >= columns.count) return 0.0F;
+        return plain_sum<layer>(
+            pointers, args, Place<Index>{place.sample, columns.first + column, place.pixel},
+            [&](Index filter, int tap, int channel) {
+              return load_floats<layer.x.type, 1, 1>(weight(filter, tap, channel), 0).at[0];
+            });
+      });
+    }
+    ptx::sync_block();
   }
 
   /// Replaces each sum that is not finite by `again(row, column)`. Needs a barrier on either side.
@@ -84,7 +128,7 @@ class StagedTile {
     constexpr int runs_in_line = (channels_last ? shape.columns : rows) / shape.run;
     constexpr int runs = rows * shape.columns / shape.run;
     constexpr int rounds = ceil_div(runs, shape.threads);
-    constexpr int together = power_of_two_in(rounds, shape.together);
+    constexpr int together = ceil_div(rounds, ceil_div(rounds, shape.together));
 #pragma unroll 1
     for (int round = 0; round < rounds; round += together) {
       struct {
@@ -113,7 +157,8 @@ class StagedTile {
       }
 #pragma unroll
       for (const auto& item : items) {
-        if (item.valid) item.output.store(pointers, args, result(item.output, item.row, item.column));
+        const auto sums = [&](int tap) { return read(item.row * shape.pool.size() + tap, item.column); };
+        if (item.valid) item.output.store(pointers, args, pooled<shape.pool>(item.output, sums));
       }
     }
   }
@@ -126,8 +171,9 @@ class StagedTile {
   // the two 128-byte stretches that eight threads read when each takes two chunks.
   __forceinline__ unsigned address(unsigned row, unsigned column) const {
     constexpr unsigned line = staged_line(channels_last ? shape.columns : shape.rows);
-    constexpr unsigned pairs = lesser(line, 32U) / 8;
+    constexpr unsigned pairs = greater(lesser(line, 32U) / 8, 1U);
     const unsigned word = channels_last ? row * line + column : column * line + row;
+    if constexpr (line < 8) return base_ + 4 * word;
     const unsigned pair = (channels_last ? row / (4 / pairs) : column / 2) % pairs;
     if constexpr (!channels_last && line % 64 == 0) {
       // The same, said so that the compiler sees the columns as constant offsets from a few addresses.
@@ -148,23 +194,6 @@ class StagedTile {
     return sums;
   }
 
-  __forceinline__ Floats<shape.run> result(const Run& output, int row, int column) const {
-    constexpr int size = shape.pool.size();
-    constexpr Fn join = shape.pool.average ? Fn::sum_over : Fn::max_over;
-    Floats<shape.run> values = output.activate(read(row * size, column));
-#pragma unroll
-    for (int tap = 1; tap < size; ++tap) {
-      const Floats<shape.run> more = output.activate(read(row * size + tap, column));
-#pragma unroll
-      for (int i = 0; i < shape.run; ++i) values.at[i] = compute<join>(values.at[i], more.at[i]);
-    }
-    if constexpr (shape.pool.average) {
-#pragma unroll
-      for (float& value : values.at) value /= size;
-    }
-    return values;
-  }
-
   unsigned base_;
 };
 
@@ -176,6 +205,23 @@ __forceinline__ bool any_non_finite(const float (&sums)[m][n][4]) {
 #pragma unroll
   for (int e = 0; e < 4 * m * n; ++e) probe = fmaf(sums[e / 4 / n][e / 4 % n][e % 4], 0.0F, probe);
   return isnan(probe);
+}
+
+/// Replaces each of a thread's sums that is not finite by `again(row, column)`, which count through the
+/// thread's own `2 * m` rows and `2 * n` columns.
+template <int m, int n, class Again>
+__forceinline__ void repair_sums(float (&sums)[m][n][4], const Again& again) {
+  if (!any_non_finite(sums)) return;
+  // A register cannot be chosen at run time, so the sums pass through the first in turn.
+  const auto at = [&](int e) -> float& { return sums[e / 4 / n][e / 4 % n][e % 4]; };
+#pragma unroll 1
+  for (int e = 0; e < 4 * m * n; ++e) {
+    float sum = at(0);
+    if (!is_finite(sum)) sum = again(e / 4 / n * 2 + e / 2 % 2, e / 4 % n * 2 + e % 2);
+#pragma unroll
+    for (int i = 1; i < 4 * m * n; ++i) at(i - 1) = at(i);
+    at(4 * m * n - 1) = sum;
+  }
 }
 
 }  // namespace convolt

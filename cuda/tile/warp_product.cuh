@@ -28,20 +28,27 @@ __forceinline__ Words<4> load_row_fragment(unsigned tile, int row, int slice) {
                                SwizzledRows<row_bytes>::offset(row + lane % 16, 2 * slice + lane / 16));
 }
 
-/// The fragments of `8 * n` columns from `column` on, each column a row of the tile.
-template <int row_bytes, int n>
-__forceinline__ void load_column_fragments(unsigned tile, int column, int slice, Words<2> (&b)[n]) {
+/// The fragments of `8 * n` columns. `address(column, half)` gives the chunk with half of a column's slice.
+template <int n, class Address>
+__forceinline__ void load_column_fragments(const Address& address, Words<2> (&b)[n]) {
   const int lane = lane_index();
-  const auto address = [&](int row) {
-    return tile + SwizzledRows<row_bytes>::offset(column + row + lane % 8, 2 * slice + lane / 8 % 2);
-  };
 #pragma unroll
   for (int j = 0; j + 1 < n; j += 2) {
-    const Words<4> both = ptx::load_matrices<4>(address(8 * j + lane / 16 * 8));
+    const Words<4> both = ptx::load_matrices<4>(address(8 * j + lane / 16 * 8 + lane % 8, lane / 8 % 2));
     b[j] = {both.at[0], both.at[1]};
     b[j + 1] = {both.at[2], both.at[3]};
   }
-  if constexpr (n % 2 == 1) b[n - 1] = ptx::load_matrices<2>(address(8 * (n - 1)));
+  if constexpr (n % 2 == 1) b[n - 1] = ptx::load_matrices<2>(address(8 * (n - 1) + lane % 8, lane / 8 % 2));
+}
+
+/// Those from `column` on, each column a row of the tile.
+template <int row_bytes, int n>
+__forceinline__ void load_column_fragments(unsigned tile, int column, int slice, Words<2> (&b)[n]) {
+  load_column_fragments(
+      [&](int row, int half) {
+        return tile + SwizzledRows<row_bytes>::offset(column + row, 2 * slice + half);
+      },
+      b);
 }
 
 /// Tensor cores would truncate a float to tf32.

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cuda/common/patch.hpp"
+#include "host/families/cost.hpp"
 #include "host/families/problem.hpp"
 
 namespace convolt {
@@ -20,8 +21,24 @@ Box box_of_lines(const Problem& problem, int width, int strips, int stack = 1);
 /// Fills `counts`, for `box_corner`, and returns the number of boxes in the whole batch.
 Offset count_boxes(const Problem& problem, const Box& positions, Divisor (&counts)[3]);
 
+/// Shares the boxes out, where `column_blocks` blocks work on each. If they walk, there are as many blocks as
+/// the device holds at once. Sets `work.blocks` and returns the boxes that a block takes, on the busiest
+/// multiprocessor.
+double share_boxes(Work& work, const DeviceFacts& device, Offset boxes, Offset column_blocks, bool walks);
+
+BoxGrid box_grid(const Problem& problem, const Box& positions, Offset walkers);
+
+/// Adds what it costs a block that `bytes` of its traffic come in separate stretches of `length` bytes.
+void add_stretches(Work& work, double bytes, double length);
+
+/// The bytes in a stretch of the output that a box of so many channels fills.
+double stored_stretch(const Problem& problem, const Box& outputs, int channels);
+
 /// Whether the box is made of whole windows of the problem's fused pool.
 bool holds_whole_pools(const Problem& problem, const Box& outputs);
+
+/// What the pixels in every stretch of a box that is contiguous in a channels-first output are a multiple of.
+Offset stretch_unit(const Problem& problem, const Box& outputs);
 
 /// The successive pixels of a box that may be stored together in a channels-first output.
 int pixel_run(const Problem& problem, const Box& outputs);

@@ -29,8 +29,9 @@ struct Kernel {
 /// A filter as a dense array of `digits`, the outermost first.
 struct Packing {
   std::vector<Digit> digits;
-  int flat_channels = 1;  ///< What FilterAxis::flat counts for each tap. Channels past the last hold zero.
+  int flat_channels = 1;  ///< What `flat` and `line` count for each tap. Channels past the last hold zero.
   std::array<int, filter_axes> start{};
+  int line_start = 0;
   Storage type = Storage::f32;
   /// With `tf32` the values are rounded. With `split` the array comes twice: the tf32 parts, then the rests.
   Math math = Math::native;

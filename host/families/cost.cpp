@@ -53,6 +53,12 @@ int resident_blocks(const DeviceFacts& device, const Work& work) {
                    device.shared_bytes_per_multiprocessor / (work.shared_bytes + shared_bytes_reserved)});
 }
 
+int spare_shared_bytes(const DeviceFacts& device, const Work& work) {
+  const int share =
+      device.shared_bytes_per_multiprocessor / resident_blocks(device, work) - shared_bytes_reserved;
+  return std::min(share, device.shared_bytes_per_block) - work.shared_bytes;
+}
+
 double estimate(const DeviceFacts& device, const Work& work) {
   const int resident = resident_blocks(device, work);
   if (resident == 0 || work.blocks > std::numeric_limits<int>::max())

@@ -43,6 +43,9 @@ double memory_round_trips(double memory_bytes);
 /// Blocks that a multiprocessor holds at once. Zero if a block does not fit.
 int resident_blocks(const DeviceFacts& device, const Work& work);
 
+/// How much more shared memory a block could take with as many resident.
+int spare_shared_bytes(const DeviceFacts& device, const Work& work);
+
 /// In microseconds. Infinite if a block does not fit or the grid is too large.
 double estimate(const DeviceFacts& device, const Work& work);
 

@@ -9,6 +9,9 @@ namespace convolt {
 
 using Proposer = void(const Problem&, const DeviceFacts&, Candidates&);
 Proposer propose_igemm;
+Proposer propose_grouped;
+Proposer propose_stem;
+Proposer propose_linear;
 Proposer propose_pool;
 Proposer propose_stencil;
 Proposer propose_wgmma;
@@ -16,6 +19,9 @@ Proposer propose_wgmma;
 std::span<const Family> families() {
   static constexpr Family table[] = {
       {.name = "igemm", .propose = propose_igemm, .fuses_pools = true},
+      {.name = "grouped", .propose = propose_grouped, .fuses_pools = true},
+      {.name = "stem", .propose = propose_stem, .fuses_pools = true},
+      {.name = "linear", .propose = propose_linear},
       {.name = "pool", .propose = propose_pool},
       {.name = "stencil", .propose = propose_stencil},
       {.name = "wgmma", .propose = propose_wgmma, .is_default = false},

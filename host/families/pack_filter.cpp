@@ -37,9 +37,11 @@ Offset packed_bytes(const Packing& packing) { return packed_elements(packing) * 
 Call pack_call(const Packing& packing, const op::Conv& conv, const View& w) {
   const View filter = by_filter_axes(conv, w);
   PackArgs args{.count = packed_elements(packing),
-                .flat = {packing.flat_channels, filter.shape[5], filter.shape[4]}};
+                .flat = {packing.flat_channels, filter.shape[5], filter.shape[4]},
+                .line_start = packing.line_start};
   for (auto digit = packing.digits.rbegin(); digit != packing.digits.rend(); ++digit) {
-    if (digit->size > 1) args.digits[args.digit_count++] = {digit->size, digit->axis, digit->step};
+    if (digit->size > 1)
+      args.digits[args.digit_count++] = {digit->size, digit->axis, digit->step, digit->channel_step};
   }
   std::ranges::copy(packing.start, args.start);
   std::ranges::copy(filter.shape, args.sizes);
@@ -62,7 +64,7 @@ bool is_packed(const Packing& packing, const op::Conv& conv, const View& w) {
     return fits;
   };
   return std::all_of(packing.digits.rbegin(), packing.digits.rend(), [&](const Digit& digit) {
-    if (digit.step != 1) return false;
+    if (digit.step != 1 || digit.channel_step != 0 || digit.axis == FilterAxis::line) return false;
     if (digit.axis != FilterAxis::flat) return comes_next(digit.axis, digit.size);
     const Offset before = stride;
     return comes_next(FilterAxis::channel, packing.flat_channels) &&

@@ -34,8 +34,10 @@ int pixels_in_access(const PatchConfig& patch, int elements) {
 /// Eight threads that copy successive chunks of successive pixels must reach different banks.
 int chunk_plane_bytes(const PatchConfig& patch) {
   const int planes = patch.planes();
-  const int twos = power_of_two_in(planes, 8);
-  const int wanted = patch.turns || planes == 1 ? 0 : twos == 8 ? 1 : 8 / twos * (planes / twos) % 8;
+  const int wanted = patch.turns || planes == 1   ? 0
+                     : planes == 2 || planes == 4 ? 8 / planes
+                     : planes % 2 == 1            ? planes % 8
+                                                  : 1;
   const int pixels = patch.phases * patch.phase_pixels();
   return (pixels + (wanted - pixels % 8 + 8) % 8) * chunk_bytes;
 }
@@ -93,9 +95,21 @@ void add_patch_loads(Work& work, const Problem& problem, const PatchConfig& patc
   const bool whole = by_pixel ? patch.channels >= problem.layer.x.strides.pixel || stretch % 32 == 0
                               : patch.box.size[2] >= problem.args.in[2].value;
   work.l2_bytes += elements * bytes * (whole ? 1 : 1 + 16.0 / stretch);
+  const bool whole_lines = !by_pixel && whole;
+  const bool whole_pixels = by_pixel && patch.channels >= problem.layer.x.strides.pixel;
+  add_stretches(work, elements * bytes,
+                stretch * (whole_lines    ? patch.box.size[1]
+                           : whole_pixels ? patch.box.size[2]
+                                          : 1));
   const double stored = times * patch.bytes() / 128;
   work.shared_wavefronts +=
       greater(stored, warp_items) + (patch.through_registers() ? warp_items * accesses * 2 : 0);
+}
+
+double first_wait(const PatchConfig& patch, int filter_bytes) {
+  constexpr double bytes_in_a_trip = 24 << 10;
+  const int batches = patch.through_registers() ? ceil_div(patch.rounds(), patch.rounds_together()) : 1;
+  return batches + (patch.bytes() + filter_bytes / 2.0) / bytes_in_a_trip;
 }
 
 }  // namespace convolt

@@ -22,7 +22,10 @@ std::optional<PatchConfig> plan_patch(const Problem& problem, const PatchRequest
 std::optional<PatchConfig> plan_patch(const Problem& problem, const PatchRequest& request,
                                       const AxisConfig (&axes)[3]);
 
-/// Adds the instructions, L2 bytes and wavefronts of loading a patch `times` times.
+/// Adds the instructions, L2 bytes and wavefronts of loading a patch `times` times. `work` has its blocks.
 void add_patch_loads(Work& work, const Problem& problem, const PatchConfig& patch, double times = 1);
+
+/// The round trips that a block waits for its first patch and so many bytes of filters.
+double first_wait(const PatchConfig& patch, int filter_bytes);
 
 }  // namespace convolt
