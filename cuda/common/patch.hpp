@@ -83,15 +83,25 @@ struct PatchConfig {
   constexpr int item_elements() const {
     return turns ? run * (order == PatchOrder::planes ? 2 : chunk()) : greater(run, 4 / bytes_of(type));
   }
-  constexpr int items() const {
-    const int pixels = order == PatchOrder::chunks && !turns ? phases * phase_pixels() : box.pixels();
-    return pixels * channels / item_elements();
+  /// Whether the input is channels-first.
+  constexpr bool loads_planes() const { return turns != (order == PatchOrder::planes); }
+  constexpr int line_items() const {
+    return box.size[2] * (loads_planes() ? channels / planes() : channels) / item_elements();
   }
+  /// Lines that are loaded one after another: in channels-first, those of every plane.
+  constexpr int loaded_lines() const { return box.lines() * (loads_planes() ? planes() : 1); }
+  constexpr int items() const { return loaded_lines() * line_items(); }
+  /// An asynchronous copy takes a line in this many passes, in each of which a thread keeps its place.
+  constexpr int passes() const { return ceil_div(line_items(), threads); }
+  constexpr int pass_items() const {
+    return passes() == 1 ? line_items() : round_up(ceil_div(line_items(), passes()), 8);
+  }
+  constexpr int lines_together() const { return threads / pass_items(); }
   constexpr int rounds() const { return ceil_div(items(), threads); }
   constexpr int item_registers() const {
     return through_registers() ? item_elements() / run * ceil_div(run * bytes_of(type), 4) : 0;
   }
-  /// Rounds that `PatchLoader::load` keeps in flight.
+  /// Rounds that `PatchLoader::load` keeps in flight through registers.
   constexpr int rounds_together() const {
     const int most = through_registers() ? greater(48 / item_registers(), 1) : 4;
     return ceil_div(rounds(), ceil_div(rounds(), most));

@@ -15,6 +15,9 @@ constexpr int staged_bytes(bool channels_last, int rows, int columns) {
   return 4 * (channels_last ? rows * staged_line(columns) : columns * staged_line(rows));
 }
 
+/// Of a channels-first tile that is padded rather than swizzled. Four pairs of lines cover every bank.
+constexpr int padded_line(int rows) { return round_up(rows + 12, 16) - 12; }
+
 /// A pool with windows that tile a convolution's output, applied before that output is stored.
 struct FusedPool {
   int window[3];

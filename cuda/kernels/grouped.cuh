@@ -27,16 +27,18 @@ class StripProduct {
   /// Adds one step.
   __forceinline__ void add(unsigned patch, unsigned block_filters) {
     // Enough unrolling to overlap loads with products, and little enough to compile quickly.
-    constexpr int unrolled =
-        greater(96 / (height.kernel * m * n * (config.layer.math == Math::split ? 3 : 1)), 1);
+    constexpr int unrolled = config.layer.math == Math::split ? 1 : greater(96 / (lines * m * n), 1);
 #pragma unroll
     for (int bundle = 0; bundle < config.warp_bundles(); ++bundle) {
 #pragma unroll 1
-      for (int z = 0; z < config.window[0].kernel; ++z) {
-        const unsigned input = patch + input_ + bundle * config.chunks() * config.patch.plane_bytes +
-                               config.patch.line_offset(0, z * config.window[0].dilation, 0);
-        const unsigned filters = block_filters + filters_ + bundle * config.filter_bytes() +
-                                 z * height.kernel * line_chunks * chunk_pitch;
+      for (int line = 0; line < config.window[0].kernel * height.kernel; line += lines) {
+        int z = line;
+        const int y = peel(z, height.kernel);
+        const unsigned input =
+            patch + input_ + bundle * config.chunks() * config.patch.plane_bytes +
+            config.patch.line_offset(0, z * config.window[0].dilation, y * height.dilation);
+        const unsigned filters =
+            block_filters + filters_ + bundle * config.filter_bytes() + line * line_chunks * chunk_pitch;
 #pragma unroll unrolled
         for (int chunk = 0; chunk < line_chunks - 1; chunk += 2) add_chunks<2>(bundle, input, filters, chunk);
         if constexpr (line_chunks % 2 == 1) add_chunks<1>(bundle, input, filters, line_chunks - 1);
@@ -82,6 +84,7 @@ class StripProduct {
   static constexpr int m = config.tile.stack;
   static constexpr int n = config.warp_columns() / 8;
   static constexpr AxisConfig height = config.window[1];
+  static constexpr int lines = config.lines_together();
   static constexpr int stacked_axis = config.layer.rank < 2 ? 2 : 1;
   static constexpr int stacked_step = config.layer.rank < 2 ? config.strip_width() : 1;
   /// The depth of one line of the window, which runs over its taps and then their channels.
@@ -121,7 +124,8 @@ class StripProduct {
            config.patch.pixel_offset(config.patch.lead + chunk * config.window[2].dilation);
   }
 
-  /// Adds `count` chunks of each line of the window. A lone chunk is half a slice, whose other half is zero.
+  /// Adds `count` chunks of `lines` lines of the window. A lone chunk is half a slice, whose other half is
+  /// zero.
   template <int count>
   __forceinline__ void add_chunks(int bundle, unsigned input, unsigned filters, int chunk) {
     input += chunk_offset(chunk);
@@ -133,8 +137,8 @@ class StripProduct {
     constexpr int stack_pitch = config.layer.rank < 2
                                     ? config.patch.pixel_offset(stacked_step * config.window[2].stride)
                                     : height.stride * config.patch.line_bytes;
-    Words<4> seen[height.kernel][m];
-    products_[bundle].template add<height.kernel>([&](int y, Fragments<m, n>& fragments) {
+    Words<4> seen[lines][m];
+    products_[bundle].template add<lines, config.chain()>([&](int y, Fragments<m, n>& fragments) {
 #pragma unroll
       for (int i = 0; i < m; ++i) {
         if (y >= earlier && i + lower < m) {
@@ -198,9 +202,13 @@ __forceinline__ void store_strips(const Pointers& pointers, const LayerArgs& arg
                                   ColumnRange<Index> columns, unsigned staging) {
   repeat<3>([&](auto a) { corner.point.at[a] *= config.phase_count(a); });
   const OutputBox<config.layer, config.outputs(), config.pool> outputs(args, corner);
-  const StagedTile<config.layer, StagedShape{config.outputs().pixels(), config.staged_columns(),
-                                             config.threads(), config.run, config.pool}>
-      staged(staging);
+  constexpr StagedShape shape{.rows = config.outputs().pixels(),
+                              .columns = config.staged_columns(),
+                              .threads = config.threads(),
+                              .run = config.run,
+                              .pool = config.pool,
+                              .padded = !config.layer.y.channels_last()};
+  const StagedTile<config.layer, shape> staged(staging);
   product.for_each_pair([&](const Corner<int>& output, int filter, const float* pair) {
     if (config.staged_columns() == config.tile.bundles * config.tile.filters ||
         filter < config.staged_columns())

@@ -56,6 +56,16 @@ struct GroupedConfig {
   constexpr int warp_bundles() const { return greater(tile.bundles / tile.column_warps, 1); }
   constexpr int warp_columns() const { return tile.bundles * columns() / tile.column_warps / warp_bundles(); }
 
+  /// Lines of the window that are unrolled together, and so share fragments of the input. Wide tiles of split
+  /// products have no registers for that, and time enough to read them again.
+  constexpr int lines_together() const {
+    return window[1].kernel > 8 || (layer.math == Math::split && warp_columns() > 16) ? 1 : window[1].kernel;
+  }
+  /// Of split products, as for WarpProduct::add.
+  constexpr int chain() const {
+    return layer.math == Math::split && lines_together() <= 3 ? lines_together() : 1;
+  }
+
   /// Whether a sum that is not finite may be wrong: see plain_sum.cuh.
   constexpr bool repairs() const { return layer.math == Math::split || tile.merged > 1 || layer.transposed; }
   constexpr int staged_columns() const {
@@ -68,7 +78,10 @@ struct GroupedConfig {
   constexpr int stage_bytes() const { return block_filter_bytes() + patch.bytes(); }
   /// Sums are staged where the patch was, and over the filters too unless those are needed again.
   constexpr int sum_bytes() const {
-    return round_up(staged_bytes(layer.y.channels_last(), outputs().pixels(), staged_columns()), 128);
+    const int rows = outputs().pixels();
+    return round_up(layer.y.channels_last() ? staged_bytes(true, rows, staged_columns())
+                                            : 4 * staged_columns() * padded_line(rows),
+                    128);
   }
   constexpr int walk_pitch() const { return greater(patch.bytes(), sum_bytes()); }
 

@@ -50,14 +50,18 @@ class PatchLoader {
 
   /// All of it, with a bounded number of registers.
   __forceinline__ void load(const Source& source, unsigned target) const {
-    constexpr int together = patch.rounds_together();
+    if constexpr (patch.through_registers()) {
+      constexpr int together = patch.rounds_together();
 #pragma unroll 1
-    for (int round = 0; round < patch.rounds(); round += together) {
-      Held held[together];
+      for (int round = 0; round < patch.rounds(); round += together) {
+        Held held[together];
 #pragma unroll
-      for (int i = 0; i < together; ++i) fetch_item(source, target, round + i, held[i]);
+        for (int i = 0; i < together; ++i) fetch_item(source, round + i, held[i]);
 #pragma unroll
-      for (int i = 0; i < together; ++i) deposit_item(target, round + i, held[i]);
+        for (int i = 0; i < together; ++i) deposit_item(target, round + i, held[i]);
+      }
+    } else {
+      copy_lines(source, target);
     }
   }
 
@@ -65,9 +69,9 @@ class PatchLoader {
   __forceinline__ void fetch(const Source& source, unsigned target) {
     if constexpr (patch.through_registers()) {
 #pragma unroll
-      for (int round = 0; round < patch.rounds(); ++round) fetch_item(source, target, round, held_[round]);
+      for (int round = 0; round < patch.rounds(); ++round) fetch_item(source, round, held_[round]);
     } else {
-      load(source, target);
+      copy_lines(source, target);
     }
   }
 
@@ -99,37 +103,37 @@ class PatchLoader {
     }
   };
 
-  /// Where access `nth` of an item starts. Neighbouring items are neighbours in global memory.
-  __forceinline__ static Spot spot_of(unsigned item, unsigned nth) {
-    constexpr unsigned width = patch.box.size[2];
-    constexpr unsigned pixels = patch.box.pixels();
+  /// Where access `nth` of an item of a loaded line starts. Neighbouring items are neighbours in global
+  /// memory.
+  __forceinline__ static Spot spot_of(unsigned line, unsigned item, unsigned nth) {
+    constexpr unsigned lines = patch.box.lines();
+    const unsigned element = item * patch.item_elements() + nth;
     if constexpr (patch.turns && patch.order == PatchOrder::planes) {
-      const unsigned pixel = item / (patch.channels / patch.run) * 2;
-      return {item % (patch.channels / patch.run) * patch.run, pixel / width, pixel % width + nth};
+      constexpr unsigned in_pixel = patch.channels / patch.run;
+      return {item % in_pixel * patch.run, line, item / in_pixel * 2 + nth};
     } else if constexpr (patch.turns) {
-      const unsigned pixel = item % (pixels / patch.run) * patch.run;
-      return {item / (pixels / patch.run) * patch.chunk() + nth, pixel / width, pixel % width};
+      return {line / lines * patch.chunk() + nth, line % lines, item * patch.run};
     } else if constexpr (patch.order == PatchOrder::planes) {
-      const unsigned element = item * patch.item_elements();
-      return {element / pixels, element % pixels / width, element % width + nth};
-    } else if constexpr (patch.order == PatchOrder::pixels) {
-      constexpr unsigned in_line = width * patch.channels / patch.item_elements();
-      const unsigned element = item % in_line * patch.item_elements() + nth;
-      return {element % patch.channels, item / in_line, element / patch.channels};
+      return {patch.channels == 1 ? 0 : line / lines, patch.channels == 1 ? line : line % lines, element};
     } else {
       // Taking pixels in the order that they are stored in keeps the stores free of conflicts.
-      constexpr unsigned in_pixel = patch.channels / patch.item_elements();
-      const unsigned phase = patch.phases == 1 ? 0 : item / in_pixel / patch.phase_pixels();
-      const unsigned slot = item / in_pixel - phase * patch.phase_pixels();
-      return {item % in_pixel * patch.item_elements() + nth, slot / (width / patch.phases),
-              slot % (width / patch.phases) * patch.phases + phase};
+      constexpr unsigned in_phase = patch.box.size[2] / patch.phases;
+      const unsigned slot = element / patch.channels;
+      return {element % patch.channels, line,
+              patch.phases == 1 ? slot : slot % in_phase * patch.phases + slot / in_phase};
     }
   }
 
+  __forceinline__ static Spot spot_of(unsigned item, unsigned nth) {
+    return spot_of(item / patch.line_items(), item % patch.line_items(), nth);
+  }
+
   __forceinline__ static bool exists(unsigned item) {
-    constexpr bool has_gaps = !patch.turns && patch.phases * patch.phase_pixels() != patch.box.pixels();
-    constexpr bool overhangs = patch.items() % (patch.threads * patch.rounds_together()) != 0;
-    return (!overhangs || item < patch.items()) && (!has_gaps || spot_of(item, 0).line < patch.box.lines());
+    return patch.items() % (patch.threads * patch.rounds_together()) == 0 || item < patch.items();
+  }
+
+  __forceinline__ static bool has_channel(const Source& source, const Spot& spot) {
+    return source.channel_count >= patch.channels || static_cast<int>(spot.channel) < source.channel_count;
   }
 
   /// Where a spot lies in the input, and whether its pixel does.
@@ -151,20 +155,20 @@ class PatchLoader {
                             pixel_of<layer.rank>(at.point, args_.in)}));
   }
 
-  __forceinline__ void fetch_item(const Source& source, unsigned target, int round, Held& held) const {
-    const unsigned item = round * patch.threads + thread_;
-#pragma unroll
-    for (int nth = 0; nth < accesses; ++nth) {
-      const Spot spot = spot_of(item, nth);
-      bool inside = exists(item);
-      const char* from = find(source, patch.turns ? spot_of(item, 0) : spot, inside);
-      if constexpr (patch.turns) from += Offset{x_.channel_stride()} * (nth * bytes);
-      if (source.channel_count < patch.channels)
-        inside &= static_cast<int>(spot.channel) < source.channel_count;
-      if constexpr (patch.through_registers()) {
-        held.at[nth] = padding();
-        if (inside) held.at[nth] = load_global<run_bytes>(from);
-      } else if (exists(item)) {
+  // A thread keeps its place in the line, so that little is left to work out for each copy.
+  __forceinline__ void copy_lines(const Source& source, unsigned target) const {
+    constexpr int together = patch.lines_together();
+    const unsigned first_line = together == 1 ? 0 : thread_ / patch.pass_items();
+    if (thread_ >= together * patch.pass_items()) return;
+#pragma unroll 1
+    for (unsigned item = thread_ - first_line * patch.pass_items(); item < patch.line_items();
+         item += patch.pass_items()) {
+#pragma unroll 8
+      for (int line = 0; line < patch.loaded_lines(); line += together) {
+        if (line + together > patch.loaded_lines() && line + first_line >= patch.loaded_lines()) break;
+        const Spot spot = spot_of(line + first_line, item, 0);
+        bool inside = has_channel(source, spot);
+        const char* from = find(source, spot, inside);
         if (patch.fill == 0 || inside) {
           ptx::copy_async<run_bytes>(target + spot.offset(), from, inside);
         } else {
@@ -174,14 +178,28 @@ class PatchLoader {
     }
   }
 
+  __forceinline__ void fetch_item(const Source& source, int round, Held& held) const {
+    const unsigned item = round * patch.threads + thread_;
+#pragma unroll
+    for (int nth = 0; nth < accesses; ++nth) {
+      const Spot spot = spot_of(item, nth);
+      bool inside = exists(item) & has_channel(source, spot);
+      constexpr bool across_planes = patch.turns && patch.loads_planes();
+      const char* from = find(source, across_planes ? spot_of(item, 0) : spot, inside);
+      if constexpr (across_planes) from += Offset{x_.channel_stride()} * (nth * bytes);
+      held.at[nth] = padding();
+      if (inside) held.at[nth] = load_global<run_bytes>(from);
+    }
+  }
+
   __forceinline__ void deposit_item(unsigned target, int round, const Held& held) const {
     const unsigned item = round * patch.threads + thread_;
-    if (!patch.through_registers() || !exists(item)) return;
+    if (!exists(item)) return;
     if constexpr (patch.turns && patch.order == PatchOrder::planes) {
       deposit_pairs(target, spot_of(item, 0), held);
     } else if constexpr (patch.turns) {
       deposit_turned(target, spot_of(item, 0), held);
-    } else if constexpr (patch.through_registers()) {
+    } else {
       ptx::store_shared<1>(target + spot_of(item, 0).offset(),
                            {__byte_perm(held.at[0].at[0], held.at[1].at[0], 0x5410)});
     }

@@ -51,6 +51,8 @@ struct StagedShape {
   int run;
   FusedPool pool;    ///< Each window is that many successive rows.
   int together = 4;  ///< At most so many runs load their operands at once, which takes registers.
+  /// For channels-first: lines have `padded_line`, so that rows at any distance are a constant offset apart.
+  bool padded = false;
 };
 
 template <LayerConfig layer, StagedShape shape>
@@ -126,7 +128,10 @@ class StagedTile {
                              ColumnRange<Index> columns, const Locate& locate) const {
     constexpr int rows = shape.rows / shape.pool.size();
     constexpr int runs_in_line = (channels_last ? shape.columns : rows) / shape.run;
-    constexpr int runs = rows * shape.columns / shape.run;
+    // Eight threads that each read two chunks of padded lines cover every bank if they take two lines in
+    // turn.
+    constexpr int woven = shape.padded && shape.run == 8 ? 2 : 1;
+    constexpr int runs = rows * round_up(shape.columns, woven) / shape.run;
     constexpr int rounds = ceil_div(runs, shape.threads);
     constexpr int together = ceil_div(rounds, ceil_div(rounds, shape.together));
 #pragma unroll 1
@@ -141,8 +146,9 @@ class StagedTile {
       for (int i = 0; i < together; ++i) {
         const unsigned index = (round + i) * shape.threads + thread;
         // Said this way, the compiler sees that a thread keeps its place in the line.
-        const int minor = (shape.threads % runs_in_line == 0 ? thread : index) % runs_in_line * shape.run;
-        const int major = static_cast<int>(index / runs_in_line);
+        const int minor =
+            (shape.threads % (woven * runs_in_line) == 0 ? thread : index) / woven % runs_in_line * shape.run;
+        const int major = static_cast<int>(index / (woven * runs_in_line) * woven + index % woven);
         auto& item = items[i];
         item.row = channels_last ? major : minor;
         item.column = channels_last ? minor : major;
@@ -170,6 +176,7 @@ class StagedTile {
   // Chunks are exchanged in pairs between the four lines that a fragment touches, and within a pair between
   // the two 128-byte stretches that eight threads read when each takes two chunks.
   __forceinline__ unsigned address(unsigned row, unsigned column) const {
+    if constexpr (shape.padded) return base_ + 4 * (column * padded_line(shape.rows) + row);
     constexpr unsigned line = staged_line(channels_last ? shape.columns : shape.rows);
     constexpr unsigned pairs = greater(lesser(line, 32U) / 8, 1U);
     const unsigned word = channels_last ? row * line + column : column * line + row;

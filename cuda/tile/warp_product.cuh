@@ -87,10 +87,10 @@ struct WarpProduct {
   float sums[m][n][4] = {};
 
   /// Adds `slices` slices. `load(slice, fragments)` fetches one. With Math::split a sum that is not finite
-  /// may be the wrong kind of non-finite: see plain_sum.cuh.
-  template <int slices, class Load>
+  /// may be the wrong kind of non-finite: see plain_sum.cuh. `chain` slices of those, at most 3, are added at
+  /// a time.
+  template <int slices, int chain = math == Math::split && slices % 2 == 0 ? 2 : 1, class Load>
   __forceinline__ void add(const Load& load) {
-    constexpr int chain = math == Math::split && slices % 2 == 0 ? 2 : 1;
 #pragma unroll
     for (int slice = 0; slice < slices; slice += chain) {
       Fragments<m, n> fragments[chain];

@@ -48,8 +48,11 @@ double memory_round_trips(double memory_bytes) { return 1.5 + std::min(memory_by
 
 int resident_blocks(const DeviceFacts& device, const Work& work) {
   if (work.shared_bytes > device.shared_bytes_per_block) return 0;
+  // Each scheduler has a quarter of the registers.
+  const int warps_in_scheduler =
+      registers_per_multiprocessor / schedulers / warp_size / round_up(work.registers, 8);
   return std::min({max_resident_blocks, device.threads_per_multiprocessor / work.threads,
-                   registers_per_multiprocessor / (work.threads * round_up(work.registers, 8)),
+                   warps_in_scheduler * schedulers / ceil_div(work.threads, warp_size),
                    device.shared_bytes_per_multiprocessor / (work.shared_bytes + shared_bytes_reserved)});
 }
 

@@ -18,8 +18,7 @@ constexpr int most_threads = 448;
 bool serves(const Problem& problem) {
   const LayerConfig& layer = problem.layer;
   if (!problem.operation.conv() || layer.rank == 0 || layer.channels < 2) return false;
-  // The window's lines are unrolled.
-  if (layer.axes[1].kernel > 16 || layer.taps() > 1024) return false;
+  if (layer.taps() > 1024) return false;
   if (layer.transposed) {
     return std::ranges::all_of(
                layer.axes, [](const AxisConfig& axis) { return axis.dilation == 1 && axis.stride <= 16; }) &&
@@ -71,7 +70,12 @@ std::vector<GroupedTile> channel_tilings(const GroupedConfig& config) {
   }
   for (const int columns : {32, 64, most_columns}) {
     const int width = even_share(filters, greater(columns / config.phases(), 1), filter_unit);
-    for (const int chunks : {2, 4, 8}) add(1, even_share(channels, chunks * chunk, chunk), width);
+    for (const int chunks : {2, 4, 8}) {
+      const int step = even_share(channels, chunks * chunk, chunk);
+      add(1, step, width);
+      // An even number of tiles can be shared by two warps.
+      if (width > 32) add(1, step, round_up(width, 16));
+    }
   }
   return tilings;
 }
@@ -117,8 +121,9 @@ int output_run(const Problem& problem, const GroupedConfig& config) {
 int lines_read(const GroupedConfig& config) {
   const AxisConfig& height = config.window[1];
   const int common = std::gcd(height.stride, height.dilation);
-  return height.kernel * config.tile.stack - greater(height.kernel - height.stride / common, 0) *
-                                                 greater(config.tile.stack - height.dilation / common, 0);
+  const int shared = config.lines_together() == 1 ? 0 : greater(height.kernel - height.stride / common, 0);
+  return height.kernel * config.tile.stack -
+         shared * greater(config.tile.stack - height.dilation / common, 0);
 }
 
 /// It errs high, since it caps the compiler.
@@ -126,9 +131,9 @@ int registers_of(const GroupedConfig& config) {
   const int m = config.tile.stack;
   const int n = config.warp_columns() / 8;
   const bool split = config.layer.math == Math::split;
-  const int chain = split && config.window[1].kernel % 2 == 0 ? 2 : 1;
   const int sums = 4 * m * n * config.warp_bundles();
-  const int fragments = (4 * m + 2 * n) * chain * (split ? 3 : 1) + (split ? 4 * n : 0);
+  const int fragments =
+      split ? 8 * (m + config.chain()) + 4 * n * config.chain() + 4 * m * n + 8 : 4 * m + 4 * n;
   const PatchConfig& patch = config.patch;
   const int loading = patch.rounds_together() * (patch.item_registers() + 4);
   const int storing = 4 * config.run * (1 + config.layer.epilogue.operand_count);
@@ -156,8 +161,8 @@ Work work_of(const Problem& problem, const DeviceFacts& device, const GroupedCon
   const double output_bytes = stored * bytes_of(config.layer.y.type);
   const double filter_bytes = 1.0 * config.steps() * config.block_filter_bytes();
   add_stretches(work, output_bytes, stored_stretch(problem, outputs, config.staged_columns()));
-  work.instructions += warps * (120 + 30 * config.steps()) + sums * 3 + stored / warp_size / config.run * 35 +
-                       filter_bytes / 256;
+  work.instructions += config.threads() * 4.0 + warps * (90 + 30 * config.steps()) + sums * 2.5 +
+                       stored / warp_size / config.run * 35 + filter_bytes / 256;
   work.l2_bytes += filter_bytes + turns * stored_bytes(problem, outputs, config.staged_columns());
   // Barriers keep a block's loading and storing from overlapping its own products.
   const double apart = work.instructions / 2000;
@@ -172,7 +177,8 @@ Work work_of(const Problem& problem, const DeviceFacts& device, const GroupedCon
   const double fragment_registers = 4.0 * lines_read(config) + 2.0 * n * config.window[1].kernel;
   work.tensor_clocks =
       mma_clocks(device, config.layer.math, products * 256 * chunk_elements(config.layer.x.type));
-  work.instructions += products * (split ? 7 : 1) + slices * (4 + fragment_registers * (split ? 3.25 : 0.25));
+  work.instructions += products * (split ? 3 + 4.0 / config.chain() : 1) +
+                       slices * (4 + fragment_registers * (split ? 3.25 : 0.25));
   work.shared_wavefronts +=
       2 * sums + (filter_bytes + output_bytes) / 128 + lines * line_chunks / 2 * fragment_registers;
   return work;

@@ -81,7 +81,13 @@ void add_patch_loads(Work& work, const Problem& problem, const PatchConfig& patc
   const int accesses = patch.item_elements() / patch.run;
   const int turning =
       patch.turns ? (patch.order == PatchOrder::planes ? 2 : 6) * patch.run + patch.item_registers() : 0;
-  work.instructions += warp_items * (14 + 4 * problem.layer.rank + 4 * accesses + turning);
+  const double passes =
+      times * patch.passes() * ceil_div(patch.pass_items() * patch.lines_together(), warp_size);
+  const int per_line = patch.loaded_lines() == patch.box.size[1] ? 9 : 18;
+  work.instructions +=
+      patch.through_registers()
+          ? warp_items * (14 + 4 * problem.layer.rank + 4 * accesses + turning)
+          : passes * (24 + per_line * ceil_div(patch.loaded_lines(), patch.lines_together()));
 
   // Padding is not fetched, and a stretch of the input that ends inside a sector costs all of it.
   double elements = times * patch.box.samples * patch.channels;

@@ -8,19 +8,15 @@
 
 namespace convolt {
 
-/// The registers that each thread can have, where a multiprocessor runs so many. Each of its four schedulers
-/// has a quarter.
-constexpr int register_limit(int threads) {
-  return lesser(65536 / round_up(threads, 4 * warp_size) / 8 * 8, 255);
-}
-
 /// Keeps the cheapest few of the configs that it is offered.
 template <class Config>
 class Shortlist {
  public:
   void offer(const DeviceFacts& device, const Work& work, const Config& config) {
     // The compiler needs some slack, where it cannot be given more by running fewer blocks.
-    if (work.registers + 16 > register_limit(work.threads)) return;
+    Work roomy = work;
+    roomy.registers += 16;
+    if (roomy.registers > 255 || resident_blocks(device, roomy) == 0) return;
     const double cost = estimate(device, work);
     if (std::isinf(cost) || (entries_.size() == length && cost >= entries_.front().cost)) return;
     if (entries_.size() == length) {
@@ -38,10 +34,7 @@ class Shortlist {
     for (const Entry& entry : entries_) {
       candidates.push_back({name(entry.config), entry.cost, [entry, build] {
                               Call call = build(entry.config, entry.work);
-                              int& blocks = call.kernel.min_blocks = entry.resident;
-                              while (blocks > 1 &&
-                                     register_limit(blocks * entry.work.threads) < entry.work.registers)
-                                --blocks;
+                              call.kernel.min_blocks = entry.resident;
                               return call;
                             }});
     }
