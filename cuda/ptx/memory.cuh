@@ -83,14 +83,6 @@ CONVOLT_LOAD_IF("shared", unsigned, "r")
 CONVOLT_LOAD_IF("global", const char*, "l")
 #undef CONVOLT_LOAD_IF
 
-/// `count` steps of `bytes` on from `start`, in one instruction, where the compiler takes two to four.
-__forceinline__ const char* stepped(const char* start, unsigned bytes, unsigned count) {
-  const char* address;
-  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(bytes), "r"(count), "l"(start));
-  __builtin_assume(__isGlobal(address));
-  return address;
-}
-
 /// Starts a copy of `bytes` to shared memory, or of zeros if not `valid`; `source` is then not read.
 template <int bytes>
 __forceinline__ void copy_async(unsigned target, const void* source, bool valid) {

@@ -52,8 +52,9 @@ class StripDeal {
     bool inside;
     int channels;  ///< That the input has from the slab's first on.
 
+    /// Unsigned, an address takes two instructions and not four.
     __forceinline__ const char* at(unsigned channel) const {
-      return ptx::stepped(start, channel_bytes, channel);
+      return start + static_cast<unsigned long long>(channel_bytes) * channel;
     }
     __forceinline__ bool holds(int channel) const {
       return inside && (config.layer.channels % config.slab_channels() == 0 || channel < channels);

@@ -115,7 +115,7 @@ bool fit_registers(WgmmaConfig& config) {
   const int slices = tile.depth_bytes / 32;
   const int products =
       config.layer.math == Math::split ? tile.columns / 2 + 8 * slices : 4 * slices * tile.products;
-  const int needed = tile.products * (tile.columns / 2 + 2) + greater(products, 32) + 32;
+  const int needed = tile.products * (tile.columns / 2 + 4) + greater(products, 32) + 32;
   budget.producer_registers = config.strip.feed == Feed::pixels   ? 104
                               : config.strip.feed == Feed::planes ? 56
                                                                   : 40;

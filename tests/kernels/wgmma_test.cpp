@@ -192,14 +192,16 @@ TEST_F(Wgmma, AHaloLoadsEachPixelFewTimesWithNoBankConflict) {
   }
 }
 
-/// Three launches, with a bias, a residual and an activation among their epilogues.
+/// Three launches, with a bias, a residual and an activation among their epilogues. The last reads and writes
+/// slices of the output.
 Graph residual_block() {
   NetworkBuilder net;
   const auto x = net.input("x");
   const auto inner = net.apply(ReLU{}, net.apply(Conv{.out = 16, .kernel = 3, .stride = 2, .padding = 1}, x));
   const auto back = net.apply(ConvTranspose{.out = 24, .kernel = 2, .stride = 2}, inner);
-  const auto sum = net.add(net.apply(Conv{.out = 24, .kernel = 1}, net.add(back, x)), x);
-  net.output("y", net.apply(ReLU{}, sum));
+  const auto middle = net.add(back, x);
+  const auto last = net.apply(ReLU{}, net.add(net.apply(Conv{.out = 24, .kernel = 1}, middle), x));
+  net.output("y", net.concatenate({last, middle}));
   return trace(net.build(), {{2, 24, 10, 12}}).graph;
 }
 

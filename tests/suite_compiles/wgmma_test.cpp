@@ -29,7 +29,7 @@ std::optional<std::filesystem::path> binary_utilities() {
   std::error_code absent;
   for (const auto& python :
        std::filesystem::directory_iterator(test::source_path(".deps/venv/lib"), absent)) {
-    const std::filesystem::path folder = python.path() / "site-packages/nvidia/cu13/bin";
+    std::filesystem::path folder = python.path() / "site-packages/nvidia/cu13/bin";
     if (std::filesystem::exists(folder / "cuobjdump")) return folder;
   }
   return std::nullopt;
@@ -66,6 +66,7 @@ TEST(WgmmaSuite, CompilesWithNoSpillAndNoWarning) {
                         kernel);
   }
   std::vector<Kernel> batch;
+  batch.reserve(kernels.size());
   for (const auto& [kind, kernel] : kernels) batch.push_back(kernel);
   auto kind = kernels.begin();
   for (const Binary& binary : compile(batch, 90)) {

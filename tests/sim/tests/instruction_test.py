@@ -43,7 +43,11 @@ CASES = [
         (0, np.where(LANES < 16, 0xFFFF, 0xFFFF0000), LANES == 3),
         LANES < 16,
     ),
-    ("shfl.sync.up.b32 $0, $1, 3, 0x1800, -1;", (LANES, 0, 0), np.where(LANES % 8 < 3, LANES, LANES - 3)),
+    (
+        "shfl.sync.up.b32 $0, $1, 3, 0x1800, -1;",
+        (LANES, 0, 0),
+        np.where(LANES % 8 < 3, LANES, LANES - 3),
+    ),
     ("shfl.sync.idx.b32 $0, $1, $2, 0x1c1f, -1;", (LANES, 6, 0), LANES // 4 * 4 + 2),
     (
         "movmatrix.sync.aligned.m8n8.trans.b16 $0, $1;",

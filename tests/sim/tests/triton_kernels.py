@@ -11,7 +11,14 @@ from triton.experimental.gluon.language.nvidia.hopper import cluster, mbarrier, 
 
 @triton.jit
 def matmul(
-    a, b, c, m: tl.constexpr, n: tl.constexpr, k: tl.constexpr, step: tl.constexpr, k_major: tl.constexpr
+    a,
+    b,
+    c,
+    m: tl.constexpr,
+    n: tl.constexpr,
+    k: tl.constexpr,
+    step: tl.constexpr,
+    k_major: tl.constexpr,
 ):
     """One block, loading by pointer. Both inputs are K-major or both are MN-major."""
     rows, columns = tl.arange(0, m)[:, None], tl.arange(0, n)[None, :]
@@ -29,7 +36,10 @@ def instruction(a, b, c, d, text: tl.constexpr):
     """One warp runs `text` on registers $1, $2 and $3, and leaves its result in $0."""
     lanes = tl.arange(0, 32)
     inputs = [tl.load(a + lanes), tl.load(b + lanes), tl.load(c + lanes)]
-    tl.store(d + lanes, tl.inline_asm_elementwise(text, "=r,r,r,r", inputs, tl.int32, is_pure=False, pack=1))
+    tl.store(
+        d + lanes,
+        tl.inline_asm_elementwise(text, "=r,r,r,r", inputs, tl.int32, is_pure=False, pack=1),
+    )
 
 
 @gluon.jit
@@ -78,7 +88,9 @@ def tma_matmul(
         y = right.permute((1, 0)) if k_major else right
         if a_in_registers:
             sums = hopper.warpgroup_mma(
-                x.load(gl.DotOperandLayout(0, layout, 32 // a.dtype.primitive_bitwidth)), y, sums
+                x.load(gl.DotOperandLayout(0, layout, 32 // a.dtype.primitive_bitwidth)),
+                y,
+                sums,
             )
         else:
             sums = hopper.warpgroup_mma(x, y, sums)
@@ -118,7 +130,10 @@ def load_taps(
     for tap in range(height * width):
         mbarrier.wait(empty, tap % 2 ^ 1)
         mbarrier.expect(full, x.nbytes_per_cta + w.nbytes_per_cta)
-        offsets = [(tap // width * dilation).to(gl.int16), (tap % width * dilation).to(gl.int16)]
+        offsets = [
+            (tap // width * dilation).to(gl.int16),
+            (tap % width * dilation).to(gl.int16),
+        ]
         tma.async_load_im2col(x, [image, top, side, 0], offsets, full, left)
         tma.async_load(w, [0, tap * w.block_type.shape[1]], full, right)
 
@@ -161,7 +176,23 @@ def convolution(
     gl.warp_specialize(
         [
             (multiply_taps, (y, left, right, full, empty, height * width, layout)),
-            (load_taps, (x, w, left, right, full, empty, image, top, side, height, width, dilation)),
+            (
+                load_taps,
+                (
+                    x,
+                    w,
+                    left,
+                    right,
+                    full,
+                    empty,
+                    image,
+                    top,
+                    side,
+                    height,
+                    width,
+                    dilation,
+                ),
+            ),
         ],
         [1],
         [40],
@@ -190,7 +221,10 @@ def copy_behind_mbarrier(x, y, layout: gl.constexpr, other: gl.constexpr, shared
     """64 x 64 floats, of which only the mbarrier says that they have landed."""
     rows = gl.arange(0, 64, gl.SliceLayout(1, layout))[:, None]
     columns = gl.arange(0, 64, gl.SliceLayout(0, layout))[None, :]
-    tile, barrier = gl.allocate_shared_memory(gl.float32, [64, 64], shared), mbarrier.allocate_mbarrier()
+    tile, barrier = (
+        gl.allocate_shared_memory(gl.float32, [64, 64], shared),
+        mbarrier.allocate_mbarrier(),
+    )
     mbarrier.init(barrier, count=128)
     async_copy.async_load(tile, x + rows * 64 + columns, mask=rows < 50)
     async_copy.mbarrier_arrive(barrier, increment_count=False)

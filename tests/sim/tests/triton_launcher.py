@@ -39,7 +39,11 @@ class Tensor:
         )
         if dtype == "bf16":
             self.host = (self.host.view(np.uint32) >> 16).astype(np.uint16)
-        self.dtype, self.address, self.size = dtype, ctypes.c_uint64(), ctypes.c_size_t(self.host.nbytes)
+        self.dtype, self.address, self.size = (
+            dtype,
+            ctypes.c_uint64(),
+            ctypes.c_size_t(self.host.nbytes),
+        )
         call("cuMemAlloc_v2", ctypes.byref(self.address), self.size)
         call("cuMemcpyHtoD_v2", self.address, self.host.ctypes, self.size)
 
@@ -68,14 +72,20 @@ class Descriptor:
         room = ctypes.create_string_buffer(256)
         encoded = (ctypes.c_char * 128).from_buffer(room, -ctypes.addressof(room) % 128)
         shape = (
-            [*(array_of(ctypes.c_int, corner) for corner in self.corners), *reversed(box)]
+            [
+                *(array_of(ctypes.c_int, corner) for corner in self.corners),
+                *reversed(box),
+            ]
             if self.corners
             else [array_of(ctypes.c_uint32, box)]
         )
         call(
             "cuTensorMapEncodeIm2col" if self.corners else "cuTensorMapEncodeTiled",
             *(encoded, host.itemsize // 2, host.ndim, self.tensor.address),
-            *(array_of(ctypes.c_uint64, host.shape), array_of(ctypes.c_uint64, host.strides[:-1])),
+            *(
+                array_of(ctypes.c_uint64, host.shape),
+                array_of(ctypes.c_uint64, host.strides[:-1]),
+            ),
             *(*shape, array_of(ctypes.c_uint32, self.steps), 0, meta["swizzle"], 0, 0),
         )
         return [
