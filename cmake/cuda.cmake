@@ -3,6 +3,7 @@
 find_path(convolt_wheels nvidia/cu13/include/cuda.h NO_CACHE NO_DEFAULT_PATH
   PATHS ${CONVOLT_CUDA_WHEELS} ${PROJECT_SOURCE_DIR}/.deps/cuda ${CMAKE_PREFIX_PATH})
 if(convolt_wheels)
+  get_filename_component(convolt_wheels ${convolt_wheels} ABSOLUTE)
   set(convolt_cuda_roots ${convolt_wheels}/nvidia/cu13 ${convolt_wheels}/nvidia/cudnn)
   # dlopen looks along its caller's run path.
   list(TRANSFORM convolt_cuda_roots APPEND /lib OUTPUT_VARIABLE convolt_cuda_libraries)

@@ -39,6 +39,7 @@ void bind_errors(nb::module_& module) {
 nb::handle input_error() { return errors.input; }
 
 nb::str to_python(std::string_view text) {
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed.
   return nb::steal<nb::str>(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
 }
 

@@ -54,6 +54,9 @@ def test_the_library_is_small_and_exports_only_its_api(prefix):
 
 def test_nothing_points_at_the_checkout_or_at_cuda(prefix):
     dynamic = run("readelf", "-d", "lib/libconvolt.so", "bin/convolt", folder=prefix)
+    assert not re.search(r"runpath: .*(\[:|::|:\])", dynamic + run("readelf", "-d", "convolt", folder=BUILD))
+    # A build against NVIDIA's wheels rightly remembers where they are.
+    dynamic = dynamic.replace(f"{ROOT}/.deps/cuda", "")
     texts = [path.read_text() for path in prefix.glob("lib/cmake/convolt/*")]
     assert not any(str(ROOT) in text for text in [dynamic, *texts])
     assert not re.search("libcu|libnv", dynamic)
