@@ -41,7 +41,8 @@ Offset count_boxes(const Problem& problem, const Box& positions, Divisor (&count
 
 double share_boxes(Work& work, const DeviceFacts& device, Offset boxes, Offset column_blocks, bool walks) {
   const Offset room = Offset{device.multiprocessors} * resident_blocks(device, work) / column_blocks;
-  const Offset walkers = walks && boxes < Offset{1} << 30 ? std::clamp<Offset>(room, 1, boxes) : boxes;
+  const Offset walkers =
+      walks && boxes < Offset{1} << 30 ? std::clamp<Offset>(room, 1, ceil_div(boxes, 2)) : boxes;
   work.blocks = walkers * column_blocks;
   return static_cast<double>(ceil_div(boxes * column_blocks, device.multiprocessors)) /
          static_cast<double>(ceil_div(work.blocks, device.multiprocessors));

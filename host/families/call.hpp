@@ -35,6 +35,7 @@ struct Packing {
   Storage type = Storage::f32;
   /// With `tf32` the values are rounded. With `split` the array comes twice: the tf32 parts, then the rests.
   Math math = Math::native;
+  bool channels_as_depth = false;  ///< The filter's channel and depth axes change places.
 };
 
 /// A tensor map among a kernel's arguments. It holds a pointer, so it is encoded anew for each launch.

@@ -11,6 +11,7 @@ using Proposer = void(const Problem&, const DeviceFacts&, Candidates&);
 Proposer propose_igemm;
 Proposer propose_grouped;
 Proposer propose_stem;
+Proposer propose_patchify;
 Proposer propose_linear;
 Proposer propose_pool;
 Proposer propose_stencil;
@@ -21,6 +22,7 @@ std::span<const Family> families() {
       {.name = "igemm", .propose = propose_igemm, .fuses_pools = true},
       {.name = "grouped", .propose = propose_grouped, .fuses_pools = true},
       {.name = "stem", .propose = propose_stem, .fuses_pools = true},
+      {.name = "patchify", .propose = propose_patchify},
       {.name = "linear", .propose = propose_linear},
       {.name = "pool", .propose = propose_pool},
       {.name = "stencil", .propose = propose_stencil},

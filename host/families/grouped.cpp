@@ -165,9 +165,9 @@ Work work_of(const Problem& problem, const DeviceFacts& device, const GroupedCon
                        stored / warp_size / config.run * 35 + filter_bytes / 256;
   work.l2_bytes += filter_bytes + turns * stored_bytes(problem, outputs, config.staged_columns());
   // Barriers keep a block's loading and storing from overlapping its own products.
-  const double apart = work.instructions / 2000;
+  const double apart = work.instructions / 4000;
   work.round_trips =
-      first_wait(config.patch, config.block_filter_bytes()) + config.steps() * (turns + 3) / 4 + apart;
+      first_wait(config.patch, config.block_filter_bytes()) + (config.steps() * turns - 1) / 2 + apart;
 
   const bool split = config.layer.math == Math::split;
   const int line_chunks = config.window[2].kernel * config.chunks();

@@ -9,7 +9,7 @@ namespace convolt {
 namespace {
 
 /// A filter as [group, filter, channel, depth, height, width].
-View by_filter_axes(const op::Conv& conv, const View& w) {
+View by_filter_axes(const Packing& packing, const op::Conv& conv, const View& w) {
   const Offset in_group = w.shape[0] / conv.groups;
   View view{{conv.groups, in_group, w.shape[1], 1, 1, 1},
             {in_group * w.strides[0], w.strides[0], w.strides[1], 0, 0, 0},
@@ -17,10 +17,12 @@ View by_filter_axes(const op::Conv& conv, const View& w) {
             w.alignment};
   std::copy_backward(w.shape.begin() + 2, w.shape.end(), view.shape.end());
   std::copy_backward(w.strides.begin() + 2, w.strides.end(), view.strides.end());
-  if (conv.transposed) {
-    std::swap(view.shape[1], view.shape[2]);
-    std::swap(view.strides[1], view.strides[2]);
-  }
+  const auto swap_axes = [&](int a, int b) {
+    std::swap(view.shape[a], view.shape[b]);
+    std::swap(view.strides[a], view.strides[b]);
+  };
+  if (conv.transposed) swap_axes(1, 2);
+  if (packing.channels_as_depth) swap_axes(2, 3);
   return view;
 }
 
@@ -35,7 +37,7 @@ Offset packed_elements(const Packing& packing) {
 Offset packed_bytes(const Packing& packing) { return packed_elements(packing) * bytes_of(packing.type); }
 
 Call pack_call(const Packing& packing, const op::Conv& conv, const View& w) {
-  const View filter = by_filter_axes(conv, w);
+  const View filter = by_filter_axes(packing, conv, w);
   PackArgs args{.count = packed_elements(packing),
                 .flat = {packing.flat_channels, filter.shape[5], filter.shape[4]},
                 .line_start = packing.line_start};
@@ -55,7 +57,7 @@ bool is_packed(const Packing& packing, const op::Conv& conv, const View& w) {
       packing.start != decltype(packing.start){} || packed_elements(packing) != element_count(w.shape)) {
     return false;
   }
-  const View filter = by_filter_axes(conv, w);
+  const View filter = by_filter_axes(packing, conv, w);
   Offset stride = 1;
   const auto comes_next = [&](FilterAxis axis, Offset size) {
     const auto a = static_cast<int>(axis);

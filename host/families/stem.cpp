@@ -118,7 +118,7 @@ Work work_of(const Problem& problem, const DeviceFacts& device, const StemConfig
                        slices * (3 + gathers * 1.25 + cells * config.reads() + multiplying);
   work.l2_bytes += config.filter_bytes();
   work.shared_wavefronts += config.filter_bytes() / 128.0 + slices * (1 + gathers * conflicts + 2 * n);
-  work.round_trips = first_wait(config.patch, config.filter_bytes()) + (turns + 1) / 2;
+  work.round_trips = first_wait(config.patch, config.filter_bytes()) + turns / 4;
   return work;
 }
 

@@ -1,0 +1,69 @@
+// A stem whose windows tile each line, as in a vision transformer, is deep and wide: a matrix product. Seen
+// as the channels of a wider pixel, a window's line is something that the implicit GEMM copies in whole
+// chunks.
+#include <memory>
+#include <numeric>
+
+#include "host/families/family.hpp"
+
+namespace convolt {
+
+void propose_igemm(const Problem& problem, const DeviceFacts& device, Candidates& candidates);
+
+namespace {
+
+/// Elements in the line of a window that lie together.
+int line_elements(const LayerConfig& layer) {
+  return layer.axes[2].kernel * (layer.x.channels_last() ? layer.channels : 1);
+}
+
+bool serves(const Problem& problem) {
+  const LayerConfig& layer = problem.layer;
+  const AxisConfig& width = layer.axes[2];
+  if (!problem.operation.conv() || layer.transposed || layer.groups > 1 || layer.channels > 4) return false;
+  if (width.stride != width.kernel || width.dilation > 1 || width.pad != 0 || width.clipped ||
+      problem.args.in[2].value % width.kernel != 0 ||
+      line_elements(layer) * bytes_of(layer.x.type) < chunk_bytes) {
+    return false;
+  }
+  if (layer.x.channels_last()) return layer.x.strides.pixel == layer.channels;
+  return layer.rank < 3 && problem.args.x.channel == problem.input_pixels();
+}
+
+/// In channels-first, the planes become the depth of a window in three dimensions.
+Problem with_wide_pixels(Problem problem) {
+  LayerConfig& layer = problem.layer;
+  if (!layer.x.channels_last()) {
+    layer.rank = 3;
+    layer.axes[0].kernel = layer.channels;
+    problem.args.in[0] = layer.channels;
+  }
+  layer.channels = line_elements(layer);
+  problem.args.in[2] = problem.args.in[2].value / layer.axes[2].kernel;
+  layer.axes[2].kernel = layer.axes[2].stride = 1;
+  problem.args.x = {problem.args.x.batch, 1, layer.channels};
+  layer.x.strides = {layer.x.strides.batch, 1, layer.channels};
+  layer.x.vector = power_of_two_in(std::gcd(layer.channels, problem.args.x.batch),
+                                   lesser(problem.x_alignment, chunk_bytes) / bytes_of(layer.x.type));
+  return problem;
+}
+
+}  // namespace
+
+void propose_patchify(const Problem& problem, const DeviceFacts& device, Candidates& candidates) {
+  if (!serves(problem)) return;
+  const auto product = std::make_shared<const Problem>(with_wide_pixels(problem));
+  const std::size_t first = candidates.size();
+  propose_igemm(*product, device, candidates);
+  for (Candidate& candidate : std::span(candidates).subspan(first)) {
+    candidate.build = [&layer = problem.layer, product, build = std::move(candidate.build)] {
+      Call call = build();
+      // The depth keeps its order, and only its names change back.
+      call.packing->flat_channels = layer.x.channels_last() ? layer.channels : 1;
+      call.packing->channels_as_depth = !layer.x.channels_last();
+      return call;
+    };
+  }
+}
+
+}  // namespace convolt

@@ -1,0 +1,82 @@
+#include "tests/support/family_checks.hpp"
+
+namespace convolt::test {
+namespace {
+
+Operation stem(const Shape& x, std::int64_t filters, std::int64_t kernel, std::int64_t stride, DType dtype,
+               Layout layout) {
+  Shape w(x.size(), kernel);
+  w[0] = filters;
+  w[1] = x[1];
+  return conv_operation(x, w, {.stride = stride, .padding = kernel == stride ? 0 : kernel / 2}, dtype,
+                        layout);
+}
+
+TEST(Stem, EqualsTheReferenceOnRandomConvolutions) {
+  Dice dice;
+  for (int i = 0; i < Dice::cases(18); ++i) {
+    const ConvDraw draw{.channels = dice.between(1, 4),
+                        .filters = dice.pick({1, 3, 12, 20, 32, 64, 96, 130})};
+    const Operation operation =
+        random_conv(dice, draw, std::array{f16, bf16, f32}[i % 3], i % 2 == 0 ? nchw : nhwc);
+    ASSERT_TRUE(random_candidate_is_right(dice, "stem", operation));
+  }
+}
+
+// A padding of 3 starts each window in the middle of a word.
+TEST(Stem, ReadsPairsAsItWalksOverBoxes) {
+  for (const Layout layout : {nchw, nhwc}) {
+    Operation operation = stem({3, 3, 54, 64}, 64, 7, 2, f16, layout);
+    operation.y_layout = nhwc;
+    EXPECT_TRUE(named_candidate_is_right("stem", "pairs walks", operation, on_part_of_device(1000)));
+  }
+}
+
+TEST(Stem, FusesEpiloguesAndPools) {
+  EXPECT_TRUE(runs_fused_with_residual("Conv2d(4, 4, 3, padding=1)", {2, 4, 9, 12}, {.family = "stem"}));
+  EXPECT_TRUE(runs_fused("Conv2d(1, 32, 3)\nReLU()\nMaxPool2d(2)", {2, 1, 14, 18},
+                         {.dtype = f16, .output_layout = nhwc, .family = "stem"}));
+  EXPECT_TRUE(
+      runs_fused("Conv1d(1, 20, 3, padding=1)\nReLU()\nAvgPool1d(2)", {2, 1, 200}, {.family = "stem"}));
+}
+
+// docs/kernels/stem.md explains the conflicts.
+TEST(Stem, IsTheDefaultForSuiteLayersAndMovesLittle) {
+  SKIP_ON_HARDWARE();
+  const std::pair<Operation, Traffic> cases[] = {
+      {stem({2, 1, 4096}, 64, 3, 1, f32, nchw), {{}, 1.1, 0, 0.05}},
+      {stem({1, 3, 224, 224}, 64, 7, 2, f16, nchw), {{}, 1.5, 0, 0.05}},
+      {stem({1, 3, 224, 224}, 64, 3, 1, f16, nhwc), {{}, 1.1, 0, 0.05}},
+      {stem({1, 3, 224, 224}, 64, 7, 2, f16, nhwc), {{}, 1.5, 0, 0.12}},
+      {stem({1, 3, 224, 224}, 96, 4, 4, f16, nchw), {{}, 1.3, 0, 0.35}},
+  };
+  for (const auto& [operation, most] : cases) {
+    const Traffic traffic = traffic_of(operation, 32);
+    SCOPED_TRACE(to_string(operation) + ", by " + traffic.candidate);
+    EXPECT_TRUE(traffic.candidate.starts_with("stem"));
+    EXPECT_TRUE(traffic.is_within(most));
+  }
+}
+
+TEST(Patchify, EqualsTheReference) {
+  Dice dice;
+  for (int i = 0; i < Dice::cases(4); ++i) {
+    const std::int64_t kernel = dice.pick({8, 9, 14, 16});
+    Shape x{dice.between(1, 3), dice.between(1, 4), kernel * dice.between(2, 4) + dice.between(0, 1),
+            kernel * dice.between(2, 5)};
+    if (dice.chance(0.3)) x.erase(x.begin() + 2);
+    const Operation operation =
+        stem(x, dice.pick({20, 72}), kernel, kernel, i % 4 < 2 ? f16 : f32, i % 2 == 0 ? nchw : nhwc);
+    ASSERT_TRUE(random_candidate_is_right(dice, "patchify", operation));
+  }
+}
+
+TEST(Patchify, IsTheDefaultForAVisionTransformer) {
+  for (const Layout layout : {nchw, nhwc}) {
+    const std::string name = candidate_names(stem({32, 3, 224, 224}, 768, 16, 16, f16, layout), {}).front();
+    EXPECT_TRUE(name.starts_with("patchify")) << name;
+  }
+}
+
+}  // namespace
+}  // namespace convolt::test
