@@ -165,16 +165,16 @@ __forceinline__ void stencil_of_patch(const Pointers& pointers, const StencilArg
   Index block = block_index();
   const int slab = static_cast<int>(peel(block, config.slabs()));
   const Corner<Index> corner = box_corner<rank, config.box>(block, args.blocks.axes);
-  constexpr AxisConfig axes[3] = {config.layer.axes[0], config.layer.axes[1], config.layer.axes[2]};
-  const PatchSource<Index> source{window_corner(corner, axes), slab * patch.channels,
+  constexpr LayerConfig layer = config.layer;
+  const PatchSource<Index> source{window_corner(corner, layer.axes), slab * patch.channels,
                                   config.layer.groups - slab * patch.channels};
   const unsigned shared = ptx::shared_base();
   const unsigned filter = shared + patch.bytes();
 
   take_turn();
   if constexpr (!config.pools) {
-    fetch_chunks<config.threads()>(filter, pointers.w + Offset{slab} * config.slab_filter_bytes(),
-                                   config.slab_filter_bytes());
+    copy_chunks<config.slab_filter_bytes(), config.threads()>(
+        filter, pointers.w + Offset{slab} * config.slab_filter_bytes());
   }
   PatchLoader<config.layer, patch>(pointers, args.layer).load(source, shared);
   await_copies();

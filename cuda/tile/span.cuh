@@ -6,7 +6,7 @@
 
 namespace convolt {
 
-/// Starts a copy of `bytes`, which are whole aligned chunks, to shared memory.
+/// As copy_chunks, for a number of bytes that only the launch knows.
 template <int threads>
 __forceinline__ void fetch_chunks(unsigned target, const char* source, int bytes) {
 #pragma unroll 1

@@ -276,36 +276,40 @@ class StencilTile {
     });
   }
 
+  /// `first` is where the row starts.
+  template <class Address, class Step>
+  __forceinline__ void add_row(int z, int y, Address first, Step step, const Point<Index>& start,
+                               const Weights& weights) {
+    if (is_padding<0>(z) || is_padding<1>(y)) return;
+    const bool inside = may_read<0>(start, z) & may_read<1>(start, y);
+    // A branch saves clearing a register for each load, but would keep loads from memory from overlapping.
+    constexpr bool branches = config.source == StencilSource::span && !config.pools && width >= 7;
+    if (branches && !inside) return;
+    const auto read = [&](const auto& take) { read_row(first, step, start, branches || inside, take); };
+    if constexpr (config.pools) {
+      pool_row(z, y, read);
+    } else {
+      convolve_row(z, y, weights, read);
+    }
+  }
+
   template <class Address, class Step>
   __forceinline__ void add_window(const Lattice<Address, Step>& input, const Point<Index>& start,
                                   Address filter) {
-    constexpr TileAxis depth = config.tile[0];
-    constexpr TileAxis height = config.tile[1];
-    Weights weights;
     Step corner = input.origin;
 #pragma unroll
     for (int a = 3 - config.layer.rank; a < 3; ++a) corner += static_cast<Step>(start.at[a]) * input.steps[a];
-
-#pragma unroll
-    for (int line = 0; line < depth.lines() * height.lines(); ++line) {
+    Weights weights;
+    // The compiler would refuse to unroll a loop this large, not seeing how much of it folds away.
+    repeat<config.tile[0].lines() * config.tile[1].lines()>([&](int line) {
+      constexpr TileAxis depth = config.tile[0];
+      constexpr TileAxis height = config.tile[1];
       const int z = line / height.lines();
       const int y = line % height.lines();
       if constexpr (!config.pools) load_weights(filter, z, y, weights);
-      if (is_padding<0>(z) || is_padding<1>(y)) continue;
       const Step first = corner + z * depth.spacing * input.steps[0] + y * height.spacing * input.steps[1];
-      const bool inside = may_read<0>(start, z) & may_read<1>(start, y);
-      // A branch saves clearing a register for each load, but would keep loads from memory from overlapping.
-      constexpr bool branches = config.source == StencilSource::span && !config.pools && width >= 7;
-      if (branches && !inside) continue;
-      const auto read = [&](const auto& take) {
-        read_row(advance<type>(input.base, first), input.steps[2], start, branches || inside, take);
-      };
-      if constexpr (config.pools) {
-        pool_row(z, y, read);
-      } else {
-        convolve_row(z, y, weights, read);
-      }
-    }
+      add_row(z, y, advance<type>(input.base, first), input.steps[2], start, weights);
+    });
   }
 
   const LayerArgs& args_;

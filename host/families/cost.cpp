@@ -11,6 +11,7 @@ namespace {
 constexpr double launch_us = 1.1;
 constexpr double l2_bytes_per_clock = 32;  // For one multiprocessor.
 constexpr double attainable_bandwidth = 0.88;
+constexpr double clocks_between_blocks = 1;  // One unit hands out the blocks of the whole GPU.
 constexpr int schedulers = 4;
 constexpr double clocks_between_issues = 3;  // Of one warp, whose instructions mostly depend on each other.
 constexpr int registers_per_multiprocessor = 65536;
@@ -71,17 +72,20 @@ double estimate(const DeviceFacts& device, const Work& work) {
   const double warps = static_cast<double>(work.threads) / warp_size;
   const double busy = overlapped({work.tensor_clocks, work.instructions / schedulers, work.shared_wavefronts,
                                   work.l2_bytes / l2_bytes_per_clock});
+  const double warp_clocks = work.instructions / warps * clocks_between_issues;
   // What a block takes when nothing else is there to fill its waits.
-  const double alone = work.round_trips * round_trip_clocks +
-                       std::max({busy, work.tensor_clocks * schedulers / std::min<double>(warps, schedulers),
-                                 work.instructions / warps * clocks_between_issues});
+  const double alone =
+      work.round_trips * round_trip_clocks +
+      std::max({busy, work.tensor_clocks * schedulers / std::min<double>(warps, schedulers), warp_clocks});
   const double waves = std::max(1.0, static_cast<double>(in_turn) / resident);
-  const double memory_us = work.memory_bytes / (device.memory_bytes_per_us * attainable_bandwidth);
+  const double memory_us = work.memory_bytes / (device.memory_bytes_per_us * attainable_bandwidth) +
+                           (work.loads_first ? warp_clocks / 2 / device.clocks_per_us : 0);
   const double busy_us = static_cast<double>(in_turn) * busy / device.clocks_per_us;
   const double alone_us = waves * alone / device.clocks_per_us;
+  const double start_us = static_cast<double>(work.blocks) * clocks_between_blocks / device.clocks_per_us;
   return launch_us +
-         overlapped(
-             {work.specialised ? std::max(busy_us, alone_us) : overlapped({busy_us, alone_us}), memory_us});
+         overlapped({work.specialised ? std::max(busy_us, alone_us) : overlapped({busy_us, alone_us}),
+                     start_us, memory_us});
 }
 
 }  // namespace convolt

@@ -26,6 +26,9 @@ struct Work {
   double round_trips = 1;        ///< To the L2 cache, that it must wait for one after another.
   /// Some warps only load and others only compute, so a block alone keeps its units as busy as several would.
   bool specialised = false;
+  /// A block computes only once all its loads are in, so memory has little to do while the last blocks
+  /// finish.
+  bool loads_first = false;
 };
 
 /// Clocks that a multiprocessor needs for so many multiply-adds through `mma.sync`.
@@ -39,6 +42,12 @@ double share_inside(const AxisConfig& axis, Offset length);
 
 /// How many round trips a load from memory is worth. Queues make it longer when a launch moves a lot.
 double memory_round_trips(double memory_bytes);
+
+/// What stores weigh among `Work::l2_bytes`, given the bytes that they write and those of the sectors that
+/// they touch. The L2 cache must read a sector to change a part of it.
+constexpr double store_cost(double written, double touched) {
+  return written + 3 * greater(touched - written, 0.0);
+}
 
 /// Blocks that a multiprocessor holds at once. Zero if a block does not fit.
 int resident_blocks(const DeviceFacts& device, const Work& work);

@@ -50,7 +50,28 @@ Work work_of(const Problem& problem, const PoolConfig& config, const PoolArgs& a
                                    loads * (4 + 5 * config.layer.rank + 3 * elements)),
           .l2_bytes = needed + greater(teams.threads * loads * sectors - needed, 0.0) / 3,
           .shared_wavefronts = warps * (loads * greater(1.0, sectors / 4) + joins / 2),
-          .round_trips = memory_round_trips(problem.traffic_bytes) * rounds + (teams.span_warps() ? 0.2 : 0)};
+          .round_trips = memory_round_trips(problem.traffic_bytes) * rounds + (teams.span_warps() ? 0.2 : 0),
+          .loads_first = true};
+}
+
+void propose_teams(const Problem& problem, const DeviceFacts& device, PoolConfig config, PoolArgs args,
+                   Candidates& candidates) {
+  const bool channels_last = config.layer.x.channels_last();
+  args.runs = element_count(problem.operation.y) / config.run;
+  const double loads = taps_of(problem, config) / config.vector;
+
+  for (int lanes = 1; lanes == 1 || (lanes <= 1024 && lanes <= loads && loads > 4); lanes *= 2) {
+    // Across channels a team's neighbours fill a cache line, or at least a sector.
+    const int across = channels_last && lanes > 1 ? power_of_two_over(config.layer.groups / config.run) : 1;
+    const int in_line = 128 / (config.run * bytes_of(config.layer.x.type));
+    const int spacing = lesser(lesser(across, in_line), greater(256 / lanes, 2));
+    if (lanes * spacing > 1024) break;
+    config.teams = {greater(128, lanes * spacing), lanes, spacing};
+    config.together = lesser(power_of_two_over(static_cast<int>(lesser(std::ceil(loads / lanes), 64.0))), 8);
+    const Work work = work_of(problem, config, args);
+    candidates.push_back({fmt::format("run {} lanes {}", config.run, lanes), estimate(device, work),
+                          [=] { return make_call("pool", "Pool", config, args, work.blocks); }});
+  }
 }
 
 }  // namespace
@@ -71,20 +92,12 @@ void propose_pool(const Problem& problem, const DeviceFacts& device, Candidates&
     if (!channels_last) config.vector = config.layer.x.vector;
   }
   config.run = channels_last ? config.layer.x.vector : 1;
-  args.runs = element_count(problem.operation.y) / config.run;
-  const double loads = taps_of(problem, config) / config.vector;
-
-  for (int lanes = 1; lanes == 1 || (lanes <= 1024 && lanes <= loads && loads > 4); lanes *= 2) {
-    // Across channels a team's neighbours fill a cache line, or at least a sector.
-    const int across = channels_last && lanes > 1 ? power_of_two_over(config.layer.groups / config.run) : 1;
-    const int in_line = 128 / (config.run * bytes_of(config.layer.x.type));
-    const int spacing = lesser(lesser(across, in_line), greater(256 / lanes, 2));
-    if (lanes * spacing > 1024) break;
-    config.teams = {greater(128, lanes * spacing), lanes, spacing};
-    config.together = lesser(power_of_two_over(static_cast<int>(lesser(std::ceil(loads / lanes), 64.0))), 8);
-    const Work work = work_of(problem, config, args);
-    candidates.push_back({fmt::format("lanes {}", lanes), estimate(device, work),
-                          [=] { return make_call("pool", "Pool", config, args, work.blocks); }});
+  propose_teams(problem, device, config, args, candidates);
+  // Narrow runs make more teams, for when a few large windows would leave multiprocessors idle.
+  const int narrow = 4 / bytes_of(config.layer.x.type);
+  if (config.run > narrow && taps_of(problem, config) > 16) {
+    config.run = narrow;
+    propose_teams(problem, device, config, args, candidates);
   }
 }
 

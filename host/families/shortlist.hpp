@@ -12,14 +12,16 @@ namespace convolt {
 template <class Config>
 class Shortlist {
  public:
+  explicit Shortlist(std::size_t length = 16) : length_(length) {}
+
   void offer(const DeviceFacts& device, const Work& work, const Config& config) {
     // The compiler needs some slack, where it cannot be given more by running fewer blocks.
     Work roomy = work;
     roomy.registers += 16;
     if (roomy.registers > 255 || resident_blocks(device, roomy) == 0) return;
     const double cost = estimate(device, work);
-    if (std::isinf(cost) || (entries_.size() == length && cost >= entries_.front().cost)) return;
-    if (entries_.size() == length) {
+    if (std::isinf(cost) || (entries_.size() == length_ && cost >= entries_.front().cost)) return;
+    if (entries_.size() == length_) {
       std::ranges::pop_heap(entries_, {}, &Entry::cost);
       entries_.pop_back();
     }
@@ -41,8 +43,6 @@ class Shortlist {
   }
 
  private:
-  static constexpr std::size_t length = 16;
-
   struct Entry {
     double cost;
     Work work;
@@ -50,6 +50,7 @@ class Shortlist {
     int resident;
   };
 
+  std::size_t length_;
   std::vector<Entry> entries_;
 };
 

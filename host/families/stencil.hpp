@@ -1,6 +1,8 @@
-// What the two halves of the stencil family share: stencil.cpp lays out launches, and stencil_work.cpp says
-// what they ask of the GPU.
+// What the parts of the stencil family share. stencil_tiles.cpp lists what a thread may compute, stencil.cpp
+// groups threads into blocks, and stencil_work.cpp says what a launch asks of the GPU.
 #pragma once
+
+#include <functional>
 
 #include "cuda/kernels/stencil.hpp"
 #include "host/families/cost.hpp"
@@ -29,6 +31,9 @@ struct StencilLaunch {
     return output_at() + (config.gathers ? output_bytes + sector_bytes : 0);
   }
 };
+
+/// Calls `use` with each tile worth trying, as a launch whose one block has a whole plane.
+void for_stencil_tiles(const Problem& problem, const std::function<void(const StencilLaunch&)>& use);
 
 /// The multiply-adds or joins in the unrolled part of a tile.
 int unrolled_operations(const StencilConfig& config);

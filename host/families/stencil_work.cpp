@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cmath>
+#include <utility>
 
 #include "host/families/patch.hpp"
 #include "host/families/stencil.hpp"
@@ -101,9 +103,7 @@ double wavefronts(const LaneBytes& offsets, int bytes) {
     }
     total += std::ranges::max(depth);
   }
-  // A conflict also holds up the accesses that queue behind it.
-  const int least = warp_size / together;
-  return least + 2.5 * (total - least);
+  return total;
 }
 
 /// The pieces of global memory, of that size, that one access touches.
@@ -160,12 +160,13 @@ int stencil_registers(const StencilConfig& config) {
     return lesser((tile.outputs - 1) * tile.slide + 1, tile.taps);
   };
   const int lines = (held(config.tile[0]) - 1) * config.tile[1].taps + held(config.tile[1]);
-  const int weights = config.pools ? 0 : lines * config.tile[2].taps * config.run;
+  const int taps = lines == 1 ? lesser(held(config.tile[2]) + 16, config.tile[2].taps) : config.tile[2].taps;
+  const int weights = config.pools ? 0 : lines * taps * config.run;
   const int words =
       pass.loads * ceil_div(config.in_vector * config.in_run() * bytes_of(config.layer.x.type), 4);
   const int in_flight =
       config.source == StencilSource::global ? lesser(words, config.pools ? 64 : 40) : lesser(words, 12);
-  return (config.layer.wide ? 40 : 28) + outputs_of(config) + weights + row + in_flight;
+  return (config.layer.wide ? 64 : 36) + outputs_of(config) + weights + row + in_flight;
 }
 
 Work stencil_work(const Problem& problem, const StencilLaunch& launch) {
@@ -201,23 +202,26 @@ Work stencil_work(const Problem& problem, const StencilLaunch& launch) {
   const double per_write = config.gathers ? wavefronts(writes, store_bytes) : pieces<line_bytes>(writes);
   const double per_weight = config.slab == 1 ? 2 : greater(config.run * in_bytes / 4, 1);
 
+  const auto lost = [](double taken, int bytes) { return taken - greater(bytes / 4, 1); };
+  const double conflicts = (in_place ? 0 : passes * pass.loads * lost(per_read, load_bytes)) +
+                           (config.gathers ? stores * lost(per_write, store_bytes) : 0);
+
   Work work{.blocks = launch.blocks,
             .threads = config.threads(),
             .shared_bytes = static_cast<int>(launch.shared_bytes()),
             .registers = stencil_registers(config),
             .memory_bytes = problem.traffic_bytes,
-            .instructions = warp_tiles * instructions,
+            // A warp sits out its conflicts, and so does every access that queues behind it.
+            .instructions = warp_tiles * (instructions + 8 * conflicts),
             .shared_wavefronts = warp_tiles * (passes * (pass.loads * per_read + weight_loads * per_weight) +
                                                stores * per_write),
-            .round_trips = memory_round_trips(problem.traffic_bytes) + (in_place ? 0 : 0.2)};
+            .round_trips = memory_round_trips(problem.traffic_bytes) + (in_place ? 0 : 0.2),
+            .loads_first = true};
 
-  // Stores pass through the L1 cache, and the L2 must read a sector to change a part of it.
   const auto blocks = static_cast<double>(launch.blocks);
-  const double written = static_cast<double>(element_count(problem.operation.y)) * out_bytes;
-  const double sent =
-      config.gathers ? 1
-                     : greater(pieces<sector_bytes>(writes) * sector_bytes / warp_size / store_bytes, 1.0);
-  work.l2_bytes = written / blocks * (3 * sent - 2);
+  const double written = static_cast<double>(element_count(problem.operation.y)) * out_bytes / blocks;
+  const double spread = pieces<sector_bytes>(writes) * sector_bytes / warp_size / store_bytes;
+  work.l2_bytes = config.gathers ? written : store_cost(written, written * spread);
   if (in_place) {
     // Of the sectors that a block asks for again, the L1 cache is taken to have lost a third.
     const double fetched =
