@@ -41,4 +41,15 @@ CONVOLT_MMA(mma_bf16, "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32")
 CONVOLT_MMA(mma_tf32, "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32")
 #undef CONVOLT_MMA
 
+// The same at half the depth, for 16-bit types.
+#define CONVOLT_HALF_MMA(name, instruction)                                          \
+  __forceinline__ void name(float (&sum)[4], const Words<2>& a, const Words<1>& b) { \
+    asm volatile(instruction " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"  \
+                 : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])            \
+                 : "r"(a.at[0]), "r"(a.at[1]), "r"(b.at[0]));                        \
+  }
+CONVOLT_HALF_MMA(mma_f16, "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32")
+CONVOLT_HALF_MMA(mma_bf16, "mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32")
+#undef CONVOLT_HALF_MMA
+
 }  // namespace convolt::ptx

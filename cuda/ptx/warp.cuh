@@ -6,6 +6,13 @@ namespace convolt::ptx {
 __forceinline__ void sync_block() { asm volatile("bar.sync 0;" ::: "memory"); }
 __forceinline__ void sync_warp() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
 
+/// Read afresh, so that what follows from it is worked out again and holds no register until then.
+__forceinline__ int block_index_again() {
+  int index;
+  asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(index));
+  return index;
+}
+
 /// A block barrier that also tells whether any thread passed true.
 __forceinline__ bool sync_block_any(bool vote) { return __syncthreads_or(vote) != 0; }
 

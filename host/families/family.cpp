@@ -15,6 +15,7 @@ Proposer propose_patchify;
 Proposer propose_linear;
 Proposer propose_pool;
 Proposer propose_stencil;
+Proposer propose_toeplitz;
 Proposer propose_wgmma;
 
 std::span<const Family> families() {
@@ -26,6 +27,7 @@ std::span<const Family> families() {
       {.name = "linear", .propose = propose_linear},
       {.name = "pool", .propose = propose_pool},
       {.name = "stencil", .propose = propose_stencil},
+      {.name = "toeplitz", .propose = propose_toeplitz},
       {.name = "wgmma", .propose = propose_wgmma, .is_default = false},
   };
   return table;
