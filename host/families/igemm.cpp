@@ -79,8 +79,10 @@ int registers_of(const IgemmConfig& config) {
   const int chunks = tile.rows * tile.depth_bytes / chunk_bytes / tile.threads();
   const int rows = config.gather == Gather::channels ? chunks : 1;
   const int per_row = (2 + config.layer.rank) * (config.layer.wide ? 2 : 1);
-  return 40 + sums_per_thread(tile) + fragments * (config.layer.math == Math::split ? 3 : 1) +
-         rows * per_row + (loads_through_registers(config) ? chunks * (config.chunk() + 2) : 0);
+  // Splitting keeps three pieces of each fragment, and the remainders on the way to them.
+  const int operands = config.layer.math == Math::split ? 3 * fragments + 32 : fragments;
+  return 40 + sums_per_thread(tile) + operands + rows * per_row +
+         (loads_through_registers(config) ? chunks * (config.chunk() + 2) : 0);
 }
 
 bool loaders_fit(const IgemmConfig& config) {
