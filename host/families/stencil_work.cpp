@@ -165,7 +165,7 @@ int stencil_registers(const StencilConfig& config) {
   const int words =
       pass.loads * ceil_div(config.in_vector * config.in_run() * bytes_of(config.layer.x.type), 4);
   const int in_flight =
-      config.source == StencilSource::global ? lesser(words, config.pools ? 64 : 40) : lesser(words, 12);
+      config.source == StencilSource::global ? lesser(words, config.pools ? 64 : 40) : lesser(words, 20);
   return (config.layer.wide ? 64 : 36) + outputs_of(config) + weights + row + in_flight;
 }
 

@@ -84,7 +84,7 @@ Traffic traffic_of(const Operation& operation, int share) {
   const Program program = make_program(operation, on_part_of_device(share));
   const sim::Counters counters = count_run(program);
   const auto ratio = [](auto part, auto whole) {
-    return static_cast<double>(part) / static_cast<double>(whole);
+    return part == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
   };
   const std::int64_t elements =
       element_count(operation.x) + element_count(operation.y) + element_count(operation.w) / share;

@@ -145,6 +145,27 @@ Result matches_reference(const Graph& graph, const PlanOptions& options, double 
   return testing::AssertionSuccess();
 }
 
+Result fuses_an_epilogue(const Operation& operation, const std::string& candidate) {
+  Graph graph = to_graph(operation);
+  Shape per_channel(operation.y.size(), 1);
+  per_channel[1] = operation.y[1];
+  const NodeId bias = graph.add({op::Weight{"bias"}, {}, per_channel, "y"});
+  const NodeId residual = graph.add({op::Input{}, {}, operation.y, "residual"});
+  graph.inputs.push_back({"residual", residual});
+  NodeId& y = graph.outputs.front().node;
+  y = graph.add(
+      {op::Map{apply(Fn::max, operand(0) + operand(1) + operand(2))}, {y, bias, residual}, operation.y, "y"});
+
+  const PlanOptions options{
+      .dtype = operation.dtype, .layout = operation.x_layout, .output_layout = operation.y_layout};
+  const Chooser choose = [&](const Operation&) { return candidate; };
+  const Program program = make_program(graph, on_device(options), choose);
+  if (program.launches.size() != 1 || program.launches.front().candidate != candidate)
+    return testing::AssertionFailure() << to_string(operation) << " is not one launch of " << candidate;
+  return matches_reference(graph, options, 0, choose)
+         << " of " << to_string(operation) << ", by " << candidate;
+}
+
 void precompile(std::span<const Program> programs) {
   std::vector<Kernel> kernels;
   for (const Program& program : programs) std::ranges::copy(kernels_of(program), std::back_inserter(kernels));

@@ -68,6 +68,9 @@ Result is_close(const HostTensor& actual, const HostTensor& expected, double tol
 Result matches_reference(const Graph& graph, const PlanOptions& options, double tolerance = 0,
                          const Chooser& choose = {});
 
+/// With a bias, a residual and a ReLU after the operation, all in the candidate's one launch.
+Result fuses_an_epilogue(const Operation& operation, const std::string& candidate);
+
 /// Compiles the kernels of many programs at once, so that every core is used.
 void precompile(std::span<const Program> programs);
 

@@ -37,6 +37,14 @@ Operation random_conv(Dice& dice, const ConvDraw& draw, DType dtype, Layout layo
   return conv_operation(x, w, options, dtype, layout);
 }
 
+void skew_padding(Dice& dice, Operation& operation) {
+  for (Axis& axis : std::span(std::get<op::Conv>(operation.op).window).last(operation.x.size() - 2)) {
+    const std::int64_t moved = dice.between(-3, 3);
+    axis.pad_begin += moved;
+    axis.pad_end -= moved;
+  }
+}
+
 Operation random_pool(Dice& dice, std::int64_t channels, DType dtype, Layout layout) {
   const std::size_t rank = dice.between(1, 3);
   PoolOptions options{.kind = dice.pick({PoolKind::max, PoolKind::average})};

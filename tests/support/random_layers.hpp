@@ -15,4 +15,7 @@ struct ConvDraw {
 Operation random_conv(Dice& dice, const ConvDraw& draw, DType dtype, Layout layout);
 Operation random_pool(Dice& dice, std::int64_t channels, DType dtype, Layout layout);
 
+/// Moves a convolution's padding from one end of each axis to the other, at times past zero. Sizes stay.
+void skew_padding(Dice& dice, Operation& operation);
+
 }  // namespace convolt::test
