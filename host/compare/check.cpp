@@ -62,7 +62,7 @@ double network_tolerance(DType dtype) { return dtype == f32 ? 1e-4 : dtype == bf
 
 void check_case(const Rig& rig, const Operation& operation, const Marshal& marshal, Row& row) {
   const Trial trial(operation, rig.timer, Judge::usual_budget);
-  Program program = make_program(operation, rig.options, remembered_choices(rig.timer.facts()));
+  Program program = make_program(operation, rig.options, remembered_choices(rig.options));
   row.candidate = program.launches.at(0).candidate;
   row.family = program.launches[0].family();
 

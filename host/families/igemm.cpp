@@ -81,7 +81,9 @@ int registers_of(const IgemmConfig& config) {
   const int per_row = (2 + config.layer.rank) * (config.layer.wide ? 2 : 1);
   // Splitting keeps three pieces of each fragment, and the remainders on the way to them.
   const int operands = config.layer.math == Math::split ? 3 * fragments + 32 : fragments;
-  return 40 + sums_per_thread(tile) + operands + rows * per_row +
+  // Each copy along a plane has an address of its own.
+  const int copies = config.gather == Gather::planes ? chunks * config.chunk() / load_run(config) : 0;
+  return 40 + sums_per_thread(tile) + operands + rows * per_row + 2 * copies +
          (loads_through_registers(config) ? chunks * (config.chunk() + 2) : 0);
 }
 

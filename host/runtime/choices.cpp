@@ -14,22 +14,22 @@ Layout settled(const Shape& shape, Layout layout) {
       .value_or(layout);
 }
 
-std::string key_of(const DeviceFacts& device, Operation operation) {
+std::string key_of(const PlanOptions& options, Operation operation) {
   operation.x_layout = settled(operation.x, operation.x_layout);
   operation.y_layout = settled(operation.y, operation.y_layout);
-  return fmt::format("{} with {} multiprocessors: {}", device.name, device.multiprocessors,
-                     to_string(operation));
+  return fmt::format("{} with {} multiprocessors, preferring [{}]: {}", options.device.value().name,
+                     options.device->multiprocessors, options.family, to_string(operation));
 }
 
 }  // namespace
 
-bool remember_choice(const DeviceFacts& device, const Operation& operation, std::string_view candidate) {
-  return cache_write(Shelf::tuning, key_of(device, operation), candidate);
+bool remember_choice(const PlanOptions& options, const Operation& operation, std::string_view candidate) {
+  return cache_write(Shelf::tuning, key_of(options, operation), candidate);
 }
 
-Chooser remembered_choices(const DeviceFacts& device) {
-  return [device](const Operation& operation) {
-    return cache_read(Shelf::tuning, key_of(device, operation)).value_or("");
+Chooser remembered_choices(const PlanOptions& options) {
+  return [options](const Operation& operation) {
+    return cache_read(Shelf::tuning, key_of(options, operation)).value_or("");
   };
 }
 

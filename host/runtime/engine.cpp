@@ -19,7 +19,7 @@ Engine engine_for(Summary summary, Graph graph, PlanOptions options, const Weigh
     if (node.as<op::Weight>()) weight_of(node, weights);
   }
   options.device = device_facts(store.device());
-  const Chooser tuned = remembered_choices(*options.device);
+  const Chooser tuned = remembered_choices(options);
   return Engine(std::make_shared<Engine::State>(
       make_plan(std::move(summary), std::move(graph), std::move(options), tuned), store));
 }

@@ -83,8 +83,8 @@ Program program_for(const Graph& graph, Tensors tensors) {
   const View y = view_of("y", *tensors.back(), x);
   if (repeats_elements(y))
     refuse("y has strides {}, under which some of its elements may share an address", to_string(y.strides));
-  const DeviceFacts facts = device_facts(x.device);
-  return make_program(graph, inputs, {&y, 1}, {.dtype = x.dtype, .device = facts}, remembered_choices(facts));
+  const PlanOptions options{.dtype = x.dtype, .device = device_facts(x.device)};
+  return make_program(graph, inputs, {&y, 1}, options, remembered_choices(options));
 }
 
 /// The driver's own pool gives its memory back at every synchronisation, which makes the next call slow.

@@ -55,7 +55,7 @@ std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Mars
          each.cost});
   }
   std::vector<Lap> laps = race(trial, entrants, trial.judge(), Judging::everyone, marshal);
-  if (const Lap* winner = winner_of(laps)) remember_choice(*options.device, operation, winner->name);
+  if (const Lap* winner = winner_of(laps)) remember_choice(options, operation, winner->name);
   return laps;
 }
 

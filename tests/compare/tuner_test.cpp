@@ -107,8 +107,9 @@ TEST(Tuner, ItsWinnerIsWhatEnginesThenRun) {
   const Engine engine(pools, {});
   for (const Launch& launch : engine.state().program().launches) EXPECT_EQ(launch.candidate, tuned[0].kernel);
   // The default may be the winner, so see too that the choice was stored.
-  EXPECT_EQ(remembered_choices(device_facts())(*engine.state().program().launches[0].operation),
-            tuned[0].kernel);
+  EXPECT_EQ(
+      remembered_choices(engine.plan().state().options)(*engine.state().program().launches[0].operation),
+      tuned[0].kernel);
 }
 
 }  // namespace

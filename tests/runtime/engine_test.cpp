@@ -135,9 +135,10 @@ TEST(Engine, TakesTheTunedChoice) {
   ASSERT_NE(other, usual.candidate);
 
   const ScratchCache cache;
-  ASSERT_TRUE(remember_choice(device_facts(), *usual.operation, other));
+  ASSERT_TRUE(remember_choice(on_device(), *usual.operation, other));
+  ASSERT_TRUE(remember_choice(on_device({.family = "igemm"}), *usual.operation, usual.candidate));
   EXPECT_EQ(chosen().candidate, other);
-  ASSERT_TRUE(remember_choice(device_facts(), *usual.operation, "one that has since been removed"));
+  ASSERT_TRUE(remember_choice(on_device(), *usual.operation, "one that has since been removed"));
   EXPECT_EQ(chosen().candidate, usual.candidate);
 }
 
