@@ -79,8 +79,10 @@ __forceinline__ void store_shared_half(unsigned address, unsigned value) {
                    : kind(address), "r"(flag));                                                             \
     }                                                                                                       \
   }
+// NOLINTBEGIN(bugprone-branch-clone): the branches differ in their assembly, which the check does not read.
 CONVOLT_LOAD_IF("shared", unsigned, "r")
 CONVOLT_LOAD_IF("global", const char*, "l")
+// NOLINTEND(bugprone-branch-clone)
 #undef CONVOLT_LOAD_IF
 
 /// Starts a copy of `bytes` to shared memory, or of zeros if not `valid`; `source` is then not read.
