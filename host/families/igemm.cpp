@@ -115,7 +115,7 @@ Work work_of(const Problem& problem, const Product& product, int parts) {
   const double joined_bytes = parts == 1 ? 0 : outputs * 4 * (1 + std::sqrt(parts));
   const double stored = 1.0 * tile.rows * lesser(tile.columns, config.layer.filters) / config.pool.size();
 
-  return {
+  Work work{
       .blocks = tiles_of(config, product.args) * parts,
       .threads = tile.threads(),
       .shared_bytes = config.shared_bytes(),
@@ -130,6 +130,13 @@ Work work_of(const Problem& problem, const Product& product, int parts) {
       .round_trips = 1 + steps / (loads_through_registers(config) ? 1 : tile.stages - 1) +
                      (parts == 1 ? 0 : 3 + parts * sums_per_thread(tile) / 32.0),
   };
+  if (const LayerConfig& layer = config.layer; layer.groups > 1 && config.gather == Gather::channels) {
+    // A group takes a short stretch of each pixel: a request of its own, which may end inside a sector.
+    const int stretch = layer.channels * bytes_of(layer.x.type);
+    const int ragged = sector_bytes - power_of_two_in(stretch, sector_bytes);
+    work.l2_bytes += steps * tile.rows * tile.depth_bytes / stretch * (16 + ragged);
+  }
+  return work;
 }
 
 Call build(const Product& product, int parts, int min_blocks) {
