@@ -73,7 +73,8 @@ LaneBytes lane_offsets(const StencilLaunch& launch, bool input, const std::array
     const int channel = slab * config.slab + in_slab;
     offset =
         pixel + (input && config.layer.filters > 1 ? channel / config.layer.filters : channel) * steps[3];
-    if ((in_slab += config.run) < config.slab) continue;
+    in_slab += config.run;
+    if (in_slab < config.slab) continue;
     in_slab = 0;
     int a = 2;
     for (; a >= 0 && ++number[a] == launch.block_tiles[a]; --a) number[a] = 0;

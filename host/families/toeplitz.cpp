@@ -79,7 +79,8 @@ int add_loads(Work& work, const Problem& problem, const ToeplitzConfig& config) 
   add_patch_loads(work, problem, patch, times);
   // The L1 cache looks up one line a clock, and channels-last has each pixel in a line of its own.
   if (patch.turns)
-    work.shared_wavefronts += lesser(patch.box.pixels(), config.box.samples * problem.input_pixels());
+    work.shared_wavefronts +=
+        static_cast<double>(lesser(patch.box.pixels(), config.box.samples * problem.input_pixels()));
   if (!patch.through_registers()) return 0;
   work.round_trips *= ceil_div(patch.rounds(), patch.rounds_together()) * (together ? 1 : config.box.samples);
   return patch.rounds_together() * patch.item_registers();
