@@ -3,6 +3,9 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
+# The package tests build the library again in other folders, and share this build's objects through ccache.
+export CCACHE_BASEDIR=${CCACHE_BASEDIR:-$PWD} CCACHE_NOHASHDIR=1
+
 # Debian packages.
 need_packages() {
   if ! command -v dpkg-query >/dev/null; then
