@@ -121,12 +121,19 @@ class Classes {
   std::int64_t sample_ = 0;
 };
 
+/// One spelling for all the paths that lead to a file. A pipe may have none but its own.
+std::filesystem::path resolved(const std::filesystem::path& path) {
+  std::error_code error;
+  const std::filesystem::path plain = std::filesystem::weakly_canonical("." / path, error);
+  return error ? path : plain;
+}
+
 std::vector<NpyWriter> open_outputs(const Arguments& arguments, const Schedule& schedule) {
   std::vector<NpyWriter> files;
   if (arguments.outputs.empty()) return files;
   const Words paths = in_order(arguments.outputs, names_of(schedule.graph.outputs), "--output");
   for (const std::string& path : paths) {
-    if (std::ranges::count(paths, path) > 1) refuse("--output names {} twice", path);
+    if (std::ranges::count(paths, resolved(path), resolved) > 1) refuse("--output names {} twice", path);
     files.emplace_back(path, schedule.whole_output(files.size()));
   }
   return files;

@@ -40,12 +40,19 @@ class Descriptor {
 
 std::string read_file(const fs::path& path, std::size_t max_bytes) {
   const Descriptor file(path, 0);
+  const auto admit = [&](std::size_t size) {
+    if (size > max_bytes) refuse("{} is larger than the limit of {} bytes", path.string(), max_bytes);
+    return size;
+  };
   std::string bytes;
+  // A file tells its size, and is refused unread. A pipe tells none.
+  if (struct stat status{}; fstat(file.number(), &status) == 0 && S_ISREG(status.st_mode))
+    bytes.reserve(admit(status.st_size));
   std::array<char, 1 << 16> piece;
   while (const ssize_t count = read(file.number(), piece.data(), piece.size())) {
     if (count < 0 && errno != EINTR) fail("read", path);
     if (count > 0) bytes.append(piece.data(), count);
-    if (bytes.size() > max_bytes) refuse("{} is larger than the limit of {} bytes", path.string(), max_bytes);
+    admit(bytes.size());
   }
   return bytes;
 }
@@ -79,18 +86,18 @@ MappedFile::MappedFile(const fs::path& path) {
 OutputFile::OutputFile(const fs::path& path) : path_(path) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
+  if (!exists && errno != ENOENT) fail("write", path);
   if (exists && !S_ISREG(old.st_mode)) {
     file_.reset(std::fopen(path.c_str(), "we"));
     if (!file_) fail("write", path);
     return;
   }
-  if (exists) {
-    // Renaming would replace a link, and would not ask whether the file is read-only.
-    if (access(path.c_str(), W_OK) != 0) fail("write", path);
-    std::error_code error;
-    path_ = fs::canonical(path, error);
-    if (error) fail("write", path, error.value());
-  }
+  // Renaming would not ask whether the file is read-only, and would replace a link, dangling or not.
+  if (exists && access(path.c_str(), W_OK) != 0) fail("write", path);
+  std::error_code error;
+  if (exists) path_ = fs::canonical(path, error);
+  if (error) fail("write", path, error.value());
+  while (fs::is_symlink(path_, error)) path_ = path_.parent_path() / fs::read_symlink(path_, error);
   draft_ = path_.parent_path() / fmt::format(".convolt-{}-{:08x}.part", getpid(), std::random_device{}());
   file_.reset(std::fopen(draft_.c_str(), "wxe"));
   if (!file_) fail("write", path);
@@ -103,7 +110,10 @@ OutputFile::~OutputFile() {
 
 void OutputFile::write(std::string_view bytes) {
   if (bytes.empty()) return;
-  if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size()) fail("write", path_);
+  // A full disk must show now: by `commit`, another output of the same job may have replaced its file.
+  if (std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) != bytes.size() ||
+      std::fflush(file_.get()) != 0)
+    fail("write", path_);
 }
 
 void OutputFile::commit() {

@@ -1,6 +1,7 @@
 #include "convolt/files.hpp"
 #include "host/io/file.hpp"
 #include "tests/cli/digits.hpp"
+#include "tests/onnx/writer.hpp"
 
 namespace convolt::test {
 namespace {
@@ -90,6 +91,24 @@ TEST_F(RunCommand, AFailureLeavesTheOutputAsItWas) {
   EXPECT_TRUE(fails(digits({"--device", "cuda:99"}), 3, "no GPU 99"));
   EXPECT_EQ(read_file(output), "before");
   EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST_F(RunCommand, NoOutputIsLostToAnother) {
+  model = folder / "deux têtes.ONNX";
+  write_file(model, onnx::model(onnx::input({"2"}) + onnx::node("Relu", {"x"}, {"y"}) +
+                                onnx::node("Neg", {"x"}, {"z"}) + onnx::field(12, onnx::field(1, "z"))));
+  save_npy(input = folder / "entrée 1.npy", {{2}, {1, -2}});
+  const auto with_second = [&](const std::string& second) {
+    return run_convolt({"run", model, "--device", "cpu", "--input", input, "--output", output, second});
+  };
+  EXPECT_TRUE(fails(with_second(folder / "." / std::filesystem::path(output).filename()), 2, "twice"));
+  write_file(output, "old");
+  EXPECT_TRUE(fails(with_second("/dev/full"), 2, "No space"));
+  EXPECT_EQ(read_file(output), "old");
+
+  ASSERT_EQ(with_second(folder / "y.npy").status, 0);
+  EXPECT_EQ(load_npy(output).values, (std::vector<float>{-1, 2}));
+  EXPECT_EQ(load_npy(folder / "y.npy").values, (std::vector<float>{1, 0}));
 }
 
 TEST_F(RunCommand, WrongUsageExitsWithTwo) {

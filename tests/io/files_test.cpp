@@ -53,6 +53,16 @@ TEST(File, WritesThroughALinkAndKeepsPermissions) {
   EXPECT_EQ(fs::status(folder / "real").permissions(), fs::perms::owner_read | fs::perms::owner_write);
 }
 
+TEST(File, WritesThroughALinkWhoseTargetIsYetToBeMade) {
+  const test::ScratchFolder folder;
+  fs::create_symlink("real", folder / "inner");
+  fs::create_symlink("inner", folder / "link");
+  write_file(folder / "link", "new");
+  EXPECT_EQ(read_file(folder / "real"), "new");
+  fs::create_symlink("loop", folder / "loop");
+  EXPECT_TRUE(throws([&] { write_file(folder / "loop", "new"); }, {"loop", "symbolic links"}));
+}
+
 TEST(File, ErrorsNameThePathAndTheCause) {
   const test::ScratchFolder folder;
   write_file(folder / "empty.npy", "");
