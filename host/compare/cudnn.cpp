@@ -68,6 +68,7 @@ Judge lenient(const Judge& judge, DType dtype) {
 }
 
 Cudnn::Cudnn(const Timer& timer, double compile_seconds) : compile_seconds_(compile_seconds) {
+  cudnn::library();
   if (is_simulator(timer.facts())) lack("cuDNN's kernels cannot run on the simulated GPU");
   const SetupScope scope(timer.device());
   cudnnHandle_t handle = nullptr;

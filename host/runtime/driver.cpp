@@ -2,12 +2,13 @@
 
 #include <array>
 #include <atomic>
-#include <mutex>
 
 #include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
+
+constexpr const char* memory_advice = "; use a smaller batch, or f16";
 
 const Library& opened_driver() {
   static const Library library("libcuda.so.1",
@@ -48,8 +49,8 @@ void check_cuda(CUresult result, const char* function) {
   const char* meaning = nullptr;
   CONVOLT_SYMBOL(opened_driver(), cuGetErrorName)(result, &name);
   CONVOLT_SYMBOL(opened_driver(), cuGetErrorString)(result, &meaning);
-  lack("{} failed with {}: {}", function, name ? name : std::to_string(result),
-       meaning ? meaning : "unknown error");
+  lack("{} failed with {}: {}{}", function, name ? name : std::to_string(result),
+       meaning ? meaning : "unknown error", result == CUDA_ERROR_OUT_OF_MEMORY ? memory_advice : "");
 }
 
 const Library& driver() {
@@ -145,8 +146,8 @@ DeviceBuffer::DeviceBuffer(std::int64_t bytes, int device) : size_(bytes), devic
     std::size_t free = 0;
     std::size_t total = 0;
     CONVOLT_CUDA(cuMemGetInfo, &free, &total);
-    lack("GPU {} is out of memory: {} bytes are needed and {} of {} are free; use a smaller batch, or f16",
-         device, bytes, free, total);
+    lack("GPU {} is out of memory: {} bytes are needed and {} of {} are free{}", device, bytes, free, total,
+         memory_advice);
   }
   check_cuda(result, "cuMemAlloc");
   data_ = owned(reinterpret_cast<char*>(address), device,

@@ -35,6 +35,16 @@ TEST_F(Machine, PlanningLoadsNothingOfCuda) {
   for (const char* library : {"libcuda", "libnvrtc", "libcudnn"}) EXPECT_FALSE(has(outcome.err, library));
 }
 
+TEST_F(Machine, WithNoCudnnCheckSaysHowToGetItAndBenchGoesOn) {
+  const auto on_a_pool = [&](const std::string& command) {
+    return run_convolt({command, "-", "--shape", "1,1,4"}, {without("libcudnn.so.9")}, "MaxPool1d(2)");
+  };
+  EXPECT_TRUE(fails(on_a_pool("check"), 3, "install the nvidia-cudnn-cu13 wheel"));
+  const Outcome bench = on_a_pool("bench");
+  EXPECT_EQ(bench.status, 0);
+  EXPECT_TRUE(has(bench.err, "going on without cuDNN"));
+}
+
 TEST_F(Machine, AnOldDriverOrTooLittleMemoryIsNamed) {
   SKIP_ON_HARDWARE();
   EXPECT_TRUE(fails(digits(cuda, {"CONVOLT_SIM_DRIVER_VERSION=12040"}), 3, "R580"));

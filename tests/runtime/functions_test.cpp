@@ -3,6 +3,7 @@
 #include <malloc.h>
 
 #include <cmath>
+#include <cstdlib>
 #include <future>
 
 #include "host/reference/evaluate.hpp"
@@ -120,6 +121,43 @@ TEST(OneCall, RunningOutOfMemoryIsNamedAndTheNextCallWorks) {
     EXPECT_EQ(free_device_bytes(), before);
   }
   EXPECT_EQ(download(conv(x, x)).values[0], 5);
+}
+
+TEST(OneCall, NoRoomForScratchMemorySaysWhatToDoToo) {
+  SKIP_ON_HARDWARE();
+  Dice dice;
+  const std::vector inputs{dice.integers({1, 200, 4, 4}), dice.integers({24, 200, 3, 3})};
+  const Tensor x = upload(inputs[0]);
+  const Tensor w = upload(inputs[1]);
+  const Tensor y(conv_output(x, w.shape));
+  DeviceBuffer the_rest(static_cast<std::int64_t>(free_device_bytes()) - 4096);
+  EXPECT_TRUE(throws<MachineError>([&] { conv_into(y, x, w); }, {"OUT_OF_MEMORY", "smaller batch"}));
+  the_rest = {};
+  conv_into(y, x, w);
+  EXPECT_TRUE(is_close(download(y), expected_conv(inputs, {}), 0));
+}
+
+void convolve_on_two_devices() {
+  Dice dice;
+  const std::vector inputs{dice.integers({1, 200, 4, 4}), dice.integers({24, 200, 3, 3})};
+  const auto on = [&](int device, int input) { return upload(inputs[input], f32, nchw, device); };
+  for (const int device : {1, 0, 1}) {
+    const Tensor y = conv(on(device, 0), on(device, 1));
+    EXPECT_EQ(y.device, device);
+    EXPECT_TRUE(is_close(download(y), expected_conv(inputs, {}), 0));
+  }
+  EXPECT_TRUE(throws([&] { conv(on(1, 0), on(0, 1)); }, {"w is on GPU 0", "x on GPU 1"}));
+}
+
+// The simulator counts its devices when it starts, so this needs a process of its own.
+TEST(OneCallDeathTest, EachDeviceHasItsOwnKernelsAndScratchMemory) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto with_two_devices = [] {
+    setenv("CONVOLT_SIM_DEVICES", "2", 1);
+    if (is_simulated() || device_count() > 1) convolve_on_two_devices();
+    std::_Exit(HasFailure() ? 1 : 0);
+  };
+  EXPECT_EXIT(with_two_devices(), testing::ExitedWithCode(0), "");
 }
 
 TEST(OneCall, MemoryIsFlatOverManyCallsAndShapes) {
