@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <map>
+#include <tuple>
 
 #include "host/families/family.hpp"
 #include "host/families/glue.hpp"
@@ -232,7 +233,7 @@ class Lowering {
     const bool once = places_.constant[conv.inputs[1]];
     Launch launch{layer_, pack_call(packing, *conv.as<op::Conv>(), w.view), {}, address_of(w)};
     // The steps of a recurrent layer share one filter.
-    Address& packed = packed_[{conv.inputs[1], launch.call.args}];
+    Address& packed = packed_[{conv.inputs[1], launch.call.kernel.config, launch.call.args}];
     if (packed.buffer < 0) {
       launch.y = packed = {add_buffer(once ? Buffer::Kind::packed : Buffer::Kind::arena,
                                       packed_bytes(packing), program_.setup.size())};
@@ -261,7 +262,7 @@ class Lowering {
   std::vector<bool> done_;  ///< The node is part of another's launch.
   std::string layer_;
   std::map<std::string, Choice> choices_;
-  std::map<std::pair<NodeId, std::vector<char>>, Address> packed_;
+  std::map<std::tuple<NodeId, std::string, std::vector<char>>, Address> packed_;
 };
 
 }  // namespace
