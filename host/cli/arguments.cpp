@@ -1,5 +1,7 @@
 #include "host/cli/arguments.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cstdio>
@@ -11,10 +13,9 @@
 namespace convolt::cli {
 
 Words in_order(const Words& words, const Words& names, std::string_view option) {
-  std::string listed;
-  for (const std::string& name : names) listed += (listed.empty() ? "" : ", ") + name;
   if (words.size() != names.size())
-    refuse("{} is given {} times, and the model needs one for each of: {}", option, words.size(), listed);
+    refuse("{} is given {} times, and the model needs one for each of: {}", option, words.size(),
+           fmt::join(names, ", "));
 
   std::vector<std::optional<std::string>> values(names.size());
   Words unnamed;

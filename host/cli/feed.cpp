@@ -1,19 +1,15 @@
 #include "host/cli/feed.hpp"
 
 #include <algorithm>
-#include <cctype>
 
+#include "host/io/extension.hpp"
 #include "host/shape/definition.hpp"
 #include "host/shape/error.hpp"
 
 namespace convolt::cli {
 namespace {
 
-bool is_image(const std::string& path) {
-  std::string ending = std::filesystem::path(path).extension();
-  std::ranges::transform(ending, ending.begin(), [](unsigned char c) { return std::tolower(c); });
-  return ending == ".png" || ending == ".jpg" || ending == ".jpeg";
-}
+bool is_image(const std::string& path) { return has_extension(path, {".png", ".jpg", ".jpeg"}); }
 
 }  // namespace
 

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "host/compare/csv.hpp"
+#include "host/io/extension.hpp"
 #include "host/io/file.hpp"
 #include "host/shape/error.hpp"
 #include "host/shape/single_op.hpp"
@@ -201,9 +202,6 @@ std::vector<SuiteLayer> load_suite(const std::filesystem::path& path) {
   return naming_file(path, [&] { return parse_suite(text); });
 }
 
-bool is_suite_path(const std::filesystem::path& path) {
-  const std::string extension = keyword(path.extension());
-  return extension == ".csv" || extension == ".tsv";
-}
+bool is_suite_path(const std::filesystem::path& path) { return has_extension(path, {".csv", ".tsv"}); }
 
 }  // namespace convolt

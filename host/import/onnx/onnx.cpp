@@ -1,11 +1,10 @@
 #include "host/import/onnx/onnx.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <unordered_set>
 
 #include "host/import/onnx/schedule.hpp"
+#include "host/io/extension.hpp"
 #include "host/shape/definition.hpp"
 #include "host/shape/error.hpp"
 
@@ -169,9 +168,7 @@ class OnnxDefinition : public Definition {
 }  // namespace
 }  // namespace onnx
 
-bool is_onnx_path(const std::filesystem::path& path) {
-  return strcasecmp(path.extension().c_str(), ".onnx") == 0;
-}
+bool is_onnx_path(const std::filesystem::path& path) { return has_extension(path, {".onnx"}); }
 
 Network import_onnx(onnx::Model model) {
   return Network(std::make_shared<onnx::OnnxDefinition>(std::move(model)));
