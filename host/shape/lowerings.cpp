@@ -113,6 +113,18 @@ Traced group_norm(Tracer& tracer, const Traced& x, const Size& groups, double ep
   return reshape(tracer, normalize(tracer, split, {2, 3}, epsilon, parts), x.shape);
 }
 
+Traced depth_to_space(Tracer& tracer, const Traced& x, const Size& block, DepthOrder order) {
+  const Sizes& in = x.shape;
+  const Size channels = per_group(tracer, in[1], block * block);
+  const auto split = [&](const Size& a, const Size& b, const Size& c) {
+    return reshape(tracer, x, {in[0], a, b, c, in[2], in[3]});
+  };
+  const Traced moved = order == DepthOrder::block_first
+                           ? permute(tracer, split(block, block, channels), {0, 3, 4, 1, 5, 2})
+                           : permute(tracer, split(channels, block, block), {0, 1, 4, 2, 5, 3});
+  return reshape(tracer, moved, {in[0], channels, in[2] * block, in[3] * block});
+}
+
 RecurrentResult lstm(Tracer& tracer, const Traced& shares, const Recurrence& recurrence) {
   const Sizes& weight = recurrence.weight.shape;
   if (shares.rank() < 3 || shares.shape.size() != weight.size() + 1 ||

@@ -40,6 +40,13 @@ Traced normalize(Tracer& tracer, const Traced& x, const std::vector<int>& axes, 
 /// Of x [batch, channels, ...]. The affine tensors are [channels].
 Traced group_norm(Tracer& tracer, const Traced& x, const Size& groups, double epsilon, const Affine& affine);
 
+/// Which varies more slowly along the input's channels: the output's channel, or the place in a block.
+enum class DepthOrder { channel_first, block_first };
+
+/// Of x [batch, channels, height, width]: each pixel's channels are spread over a square of `block` pixels a
+/// side.
+Traced depth_to_space(Tracer& tracer, const Traced& x, const Size& block, DepthOrder order);
+
 /// Which quarter of an LSTM's weights each gate has. The default is PyTorch's and Keras's.
 struct GateOrder {
   int input = 0;

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "host/import/layers/torch.hpp"
+#include "host/import/ratio.hpp"
 #include "host/shape/error.hpp"
 #include "host/shape/torch_window.hpp"
 
@@ -87,23 +88,9 @@ Traced pad(const Call& call) {
   return emit::pad(call.tracer, call.x, margins, border, static_cast<float>(value));
 }
 
-struct Ratio {
-  std::int64_t numerator = 1;
-  std::int64_t denominator = 1;
-};
-
-/// The simplest fraction that `value` rounds, by its continued fraction: 1/3 for 0.3333333333333333.
 Ratio to_ratio(double value) {
   if (!(value >= 1e-6 && value <= 1e6)) refuse("scale_factor must be from 1e-6 to 1e6, not {}", value);
-  Ratio before{0, 1};
-  Ratio ratio{1, 0};
-  for (double rest = value;; rest = 1 / (rest - std::floor(rest))) {
-    const auto whole = static_cast<std::int64_t>(rest);
-    before = std::exchange(
-        ratio, {whole * ratio.numerator + before.numerator, whole * ratio.denominator + before.denominator});
-    const double near = static_cast<double>(ratio.numerator) / static_cast<double>(ratio.denominator);
-    if (std::abs(near - value) <= 1e-9 * value) return ratio;
-  }
+  return simplest_ratio(value, [=](double near) { return std::abs(near - value) <= 1e-9 * value; });
 }
 
 /// PyTorch multiplies in floating point, so 100 * 1.15 is 114.
@@ -177,11 +164,7 @@ Traced upsample(const Call& call) {
 Traced pixel_shuffle(const Call& call) {
   const Size factor = call.args.positive("upscale_factor");
   return with_batch({call.tracer, call.args, call.x, 2}, [&](const Traced& x) {
-    const Sizes& in = x.shape;
-    const Size channels = emit::per_group(call.tracer, in[1], factor * factor);
-    const Traced split = emit::reshape(call.tracer, x, {in[0], channels, factor, factor, in[2], in[3]});
-    return emit::reshape(call.tracer, emit::permute(call.tracer, split, {0, 1, 4, 2, 5, 3}),
-                         {in[0], channels, in[2] * factor, in[3] * factor});
+    return emit::depth_to_space(call.tracer, x, factor, emit::DepthOrder::channel_first);
   });
 }
 

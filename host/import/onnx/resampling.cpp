@@ -5,6 +5,7 @@
 
 #include "cuda/common/arithmetic.hpp"
 #include "host/import/onnx/operators.hpp"
+#include "host/import/ratio.hpp"
 #include "host/shape/error.hpp"
 
 namespace convolt::onnx {
@@ -42,30 +43,23 @@ Traced pad(const Call& call) {
   return emit::pad(call.tracer, x, margins, border, fill);
 }
 
-struct Ratio {
+struct Scale {
   Size above = 1;
   Size below = 1;
 };
 
-/// The first continued fraction that rounds to `scale`. The float 0.6 is not 3/5, but that is what was meant,
-/// and it decides which neighbour is nearest at a tie.
-Ratio as_ratio(float scale) {
+/// The float 0.6 is not 3/5, but that is what was meant, and it decides which neighbour is nearest at a tie.
+Scale as_scale(float scale) {
   if (!(scale >= 0x1p-20F && scale <= 0x1p20F))
     refuse("a scale must lie between 2^-20 and 2^20, not be {}", scale);
-  std::array<double, 2> above{0, 1};
-  std::array<double, 2> below{1, 0};
-  for (double rest = scale;; rest = 1 / (rest - std::floor(rest))) {
-    above = {above[1], std::floor(rest) * above[1] + above[0]};
-    below = {below[1], std::floor(rest) * below[1] + below[0]};
-    if (static_cast<float>(above[1] / below[1]) == scale) break;
-  }
-  return {static_cast<std::int64_t>(above[1]), static_cast<std::int64_t>(below[1])};
+  const Ratio ratio = simplest_ratio(scale, [=](double near) { return static_cast<float>(near) == scale; });
+  return {ratio.numerator, ratio.denominator};
 }
 
 struct Stretch {
   Size from;
   Size to;
-  Ratio scale;
+  Scale scale;
 };
 
 /// Output `i` lies at `(scale * i + shift) / divisor`.
@@ -141,7 +135,7 @@ Traced resize(const Call& call) {
   Sizes shape = x.shape;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Size& length = x.shape[axes[i]];
-    const Ratio scale = sizes.empty() ? as_ratio(scales[i]) : Ratio{sizes[i], length};
+    const Scale scale = sizes.empty() ? as_scale(scales[i]) : Scale{sizes[i], length};
     if (scale.above == scale.below) continue;
     shape[axes[i]] = sizes.empty() ? length * scale.above / scale.below : sizes[i];
     maps[axes[i]] = axis_map(call, {length, shape[axes[i]], scale});

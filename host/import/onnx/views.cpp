@@ -3,6 +3,7 @@
 
 #include "host/import/onnx/operators.hpp"
 #include "host/shape/error.hpp"
+#include "host/shape/lowerings.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -188,14 +189,8 @@ Traced depth_to_space(const Call& call) {
   if (x.rank() != 4 || block.number() < 1) {
     refuse("it needs 4 axes and a positive blocksize, not {} and {}", to_string(x.shape), block.number());
   }
-  const Sizes& in = x.shape;
-  const Size channels = in[1] / (block * block);
-  const bool depth_first = mode == "DCR";
-  const Sizes split = depth_first ? Sizes{in[0], block, block, channels, in[2], in[3]}
-                                  : Sizes{in[0], channels, block, block, in[2], in[3]};
-  const std::vector<int> order = depth_first ? std::vector{0, 3, 4, 1, 5, 2} : std::vector{0, 1, 4, 2, 5, 3};
-  const Traced moved = emit::permute(call.tracer, emit::reshape(call.tracer, x, split), order);
-  return emit::reshape(call.tracer, moved, {in[0], channels, in[2] * block, in[3] * block});
+  return emit::depth_to_space(
+      call.tracer, x, block, mode == "DCR" ? emit::DepthOrder::block_first : emit::DepthOrder::channel_first);
 }
 
 Operator view(std::string_view type, Traced trace(const Call&)) {
