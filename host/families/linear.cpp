@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <numeric>
+#include <algorithm>
 
 #include "host/families/shortlist.hpp"
 
@@ -22,13 +22,6 @@ bool rows_are_contiguous(const Problem& problem) {
   const Strides& x = problem.args.x;
   return problem.input_pixels() == layer.taps() &&
          (layer.x.channels_last() ? x.pixel == layer.channels : x.channel == layer.taps());
-}
-
-int input_run(const Problem& problem) {
-  const LayerConfig& layer = problem.layer;
-  if (layer.taps() == 1) return layer.x.vector;
-  return power_of_two_in(std::gcd(Offset{layer.taps()} * layer.channels, problem.args.x.batch),
-                         lesser(problem.x_alignment, chunk_bytes) / bytes_of(layer.x.type));
 }
 
 struct Choice {
@@ -110,7 +103,9 @@ void propose_linear(const Problem& problem, const DeviceFacts& device, Candidate
   if (!problem.operation.conv() || layer.transposed || layer.groups > 1 || rows > most_rows ||
       !rows_are_contiguous(problem))
     return;
-  Choice choice{.config = {.layer = layer, .run = input_run(problem)}};
+  const int run =
+      layer.taps() == 1 ? layer.x.vector : problem.input_run(Offset{layer.taps()} * layer.channels);
+  Choice choice{.config = {.layer = layer, .run = run}};
   LinearConfig& config = choice.config;
   // Channels-first filters are packed with no padding.
   if (!layer.x.channels_last() && config.filter_depth() != config.depth()) return;

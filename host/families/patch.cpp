@@ -17,8 +17,7 @@ int run_of(const Problem& problem, const PatchRequest& request, int stride) {
   const Offset pixels = std::gcd(problem.args.in[2].value, between_boxes);
   if (request.order == PatchOrder::pixels) {
     if (x.strides.pixel != request.channels) return power_of_two_in(request.channel_multiple, x.vector);
-    const int aligned = lesser(problem.x_alignment, chunk_bytes) / bytes_of(x.type);
-    return power_of_two_in(std::gcd(pixels * request.channels, problem.args.x.batch), aligned);
+    return problem.input_run(pixels * request.channels);
   }
   // Turning more than four pixels costs more in selects than it saves in loads.
   return power_of_two_in(pixels, request.order == PatchOrder::chunks ? lesser(x.vector, 4) : x.vector);

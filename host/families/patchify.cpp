@@ -2,7 +2,6 @@
 // as the channels of a wider pixel, a window's line is something that the implicit GEMM copies in whole
 // chunks.
 #include <memory>
-#include <numeric>
 
 #include "host/families/family.hpp"
 
@@ -43,8 +42,7 @@ Problem with_wide_pixels(Problem problem) {
   layer.axes[2].kernel = layer.axes[2].stride = 1;
   problem.args.x = {problem.args.x.batch, 1, layer.channels};
   layer.x.strides = {layer.x.strides.batch, 1, layer.channels};
-  layer.x.vector = power_of_two_in(std::gcd(layer.channels, problem.args.x.batch),
-                                   lesser(problem.x_alignment, chunk_bytes) / bytes_of(layer.x.type));
+  layer.x.vector = problem.input_run(layer.channels);
   return problem;
 }
 

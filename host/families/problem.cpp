@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "host/families/config_text.hpp"
 #include "host/shape/error.hpp"
 
 namespace convolt {
@@ -71,6 +72,7 @@ Problem::Problem(Operation placed, const View& x, const View& y, const Expressio
   const Extents out = spatial_extents(operation.y);
   Offset largest = greater(x.span(), greater(y.span(), element_count(operation.y)));
   Offset depth = round_up(layer.channels, 8);
+  Offset phases = 1;
   double padded_pixels = 1;
   double touched = 1;
   for (int a = 0; a < 3; ++a) {
@@ -87,6 +89,7 @@ Problem::Problem(Operation placed, const View& x, const View& y, const Expressio
                      .pad = narrow(axis.pad_begin, "the padding"),
                      .clipped = !adaptive && (clipped_at_start || last >= in[a] ||
                                               (layer.transposed && out[a] % axis.stride != 0))};
+    if (layer.transposed) narrow(phases *= axis.stride, "the product of a transposed convolution's strides");
     args.in[a] = in[a];
     args.out[a] = out[a];
     padded_pixels *= static_cast<double>(greater(in[a], last) + axis.extent() + std::abs(axis.pad_begin));
@@ -114,6 +117,19 @@ Problem::Problem(Operation placed, const View& x, const View& y, const Expressio
     traffic_bytes += bytes_of(view);
   }
   layer.wide = needs_wide_index(largest) || padded_pixels >= 0x1p31;
+}
+
+int Problem::input_run(Offset stretch) const {
+  return power_of_two_in(stretch | args.x.batch, lesser(x_alignment, chunk_bytes) / bytes_of(layer.x.type));
+}
+
+std::string Problem::key() const {
+  // Taking it apart makes a new field an error here. The traffic follows from the rest.
+  const auto& [what, fused, config, sizes, alignment, traffic] = *this;
+  std::string key = to_string(what) + " aligned " + std::to_string(alignment);
+  append_config(key, config);
+  append_config(key, fused);
+  return key.append(reinterpret_cast<const char*>(&sizes), sizeof sizes);
 }
 
 PoolRule pool_rule(const op::Pool& pool) {

@@ -19,11 +19,15 @@ struct Problem {
   /// Ready for a family's config and arguments. A pool has a group for each channel.
   LayerConfig layer{};
   LayerArgs args{};
-  int x_alignment;  ///< In bytes, for accesses that run across pixels.
+  int x_alignment;  ///< In bytes.
 
   Offset input_pixels() const { return args.in[0].value * args.in[1].value * args.in[2].value; }
   Offset output_pixels() const { return args.out[0].value * args.out[1].value * args.out[2].value; }
 
+  /// The elements in one access that runs across pixels, where a sample is cut into stretches of `stretch`.
+  int input_run(Offset stretch) const;
+  /// Equal only for problems that can share a Call.
+  std::string key() const;
   /// The least that must cross the memory bus: the input that windows touch, the filter, the operands and the
   /// output.
   double traffic_bytes = 0;

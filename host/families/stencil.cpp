@@ -6,6 +6,7 @@
 #include <bit>
 #include <numeric>
 
+#include "host/families/boxes.hpp"
 #include "host/families/patch.hpp"
 #include "host/families/shortlist.hpp"
 
@@ -45,10 +46,7 @@ class BestBlock {
 };
 
 /// As few warps as take `count` tiles in as few rounds as `most` warps would.
-int warps_for(Offset count, int most) {
-  const Offset warp_tiles = ceil_div(count, warp_size);
-  return static_cast<int>(ceil_div(warp_tiles, ceil_div(warp_tiles, most)));
-}
+int warps_for(Offset count, int most) { return even_share(ceil_div(count, warp_size), most); }
 
 Offset blocks_of(const Problem& problem, const StencilLaunch& launch) {
   Offset blocks = problem.args.batch * ceil_div(launch.config.slabs(), launch.block_slabs);
@@ -112,12 +110,11 @@ void offer_spans(const Problem& problem, StencilLaunch launch, BestBlock& best) 
   while (outer < 2 && problem.args.in[outer].value == 1 && problem.args.out[outer].value == 1) ++outer;
   const int pitch = config.tile[outer].pitch;
   const Offset in_plane = launch.tiles[0] * launch.tiles[1] * launch.tiles[2];
-  const auto evened = [](Offset all, Offset most) { return ceil_div(all, ceil_div(all, greater(most, 1))); };
   for (const int wanted : {32, 64, 128, 256, 512}) {
     const Offset clusters = ceil_div(launch.tiles[outer], pitch);
-    launch.block_slabs = evened(config.slabs(), wanted / in_plane);
-    launch.block_tiles[outer] =
-        lesser(pitch * evened(clusters, wanted * clusters / in_plane), launch.tiles[outer]);
+    launch.block_slabs = even_share(config.slabs(), static_cast<int>(wanted / in_plane));
+    const Offset in_block = even_share(clusters, static_cast<int>(wanted * clusters / in_plane));
+    launch.block_tiles[outer] = lesser(pitch * in_block, launch.tiles[outer]);
     config.band = launch.block_tiles[outer] < launch.tiles[outer] ? outer : -1;
     config.warps = warps_for(launch.count(), 4);
     launch.blocks = blocks_of(problem, launch);

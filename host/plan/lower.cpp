@@ -169,10 +169,7 @@ class Lowering {
     const Problem problem(std::move(operation), layer.x.view, y.view, layer.epilogue, operands, pool);
 
     // Networks repeat their layers, and ranking candidates is most of the planner's work.
-    std::string key = to_string(problem.operation);
-    append_config(key, problem.layer);
-    append_config(key, pool);
-    key.append(reinterpret_cast<const char*>(&problem.args), sizeof problem.args);
+    std::string key = problem.key();
     auto known = choices_.find(key);
     if (known == choices_.end()) known = choices_.emplace(std::move(key), rank(problem)).first;
 

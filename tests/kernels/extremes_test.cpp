@@ -6,6 +6,7 @@
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/shape/trace.hpp"
+#include "tests/support/errors.hpp"
 #include "tests/support/kernels.hpp"
 
 namespace convolt::test {
@@ -44,6 +45,12 @@ TEST(Extremes, PointersOffByOneElement) {
       EXPECT_TRUE(is_exact(pool_operation({2, channels, 8, 8}, {.kernel = 2}, dtype, layout), {}, options));
     }
   }
+}
+
+// The output is one element, but each phase would take a block, and their count wraps to zero in 32 bits.
+TEST(Extremes, TooManyPhasesAreRefused) {
+  const Graph graph = trace(parse_layers("ConvTranspose2d(1, 1, 1, stride=65536)"), {{1, 1, 1, 1}}).graph;
+  EXPECT_TRUE(throws([&] { make_program(graph, on_device()); }, {"strides is 4294967296", "2^30"}));
 }
 
 /// Runs a graph whose tensors are too large to fill, and checks the last element of its output.
