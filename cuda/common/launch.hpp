@@ -8,6 +8,11 @@ namespace convolt {
 constexpr int warp_size = 32;
 constexpr int warpgroup_size = 4 * warp_size;
 
+constexpr int registers_per_multiprocessor = 65536;
+
+/// What each block costs in shared memory beyond its own.
+constexpr int shared_bytes_reserved = 1024;
+
 /// The widest access that a thread can make.
 constexpr int chunk_bytes = 16;
 

@@ -141,7 +141,9 @@ struct WgmmaConfig {
   /// Every producer warp but the one that loads filters.
   constexpr int strip_warps() const { return strip.feed == Feed::tma ? 1 : 4 * budget.producers - 1; }
   /// What the launch bounds give each thread to start with.
-  constexpr int launch_registers() const { return lesser(65536 / budget.blocks / threads(), 255) / 8 * 8; }
+  constexpr int launch_registers() const {
+    return lesser(registers_per_multiprocessor / budget.blocks / threads(), 255) / 8 * 8;
+  }
 
   /// For a GemmView of the rows that a cluster works on.
   constexpr IgemmConfig product() const {

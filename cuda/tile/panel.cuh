@@ -141,21 +141,10 @@ class Panel {
     }
   }
 
-  /// See plain_sum.cuh. Registers cannot be indexed, so a sum is picked by comparing every index.
+  /// See plain_sum.cuh.
   __forceinline__ void repair(Sums& sums) const {
-    constexpr int each = config.panel() / 2;
-    if (!any_non_finite(reinterpret_cast<const float (&)[m][each / 4][4]>(sums))) return;
-#pragma unroll 1
-    for (int index = 0; index < m * each; ++index) {
-      float sum = 0;
-#pragma unroll
-      for (int e = 0; e < m * each; ++e) sum = e == index ? sums[e / each][e % each] : sum;
-      if (is_finite(sum)) continue;
-      sum = recompute(index / each * 2 + index / 2 % 2, index % each / 4 * 2 + index % 2);
-#pragma unroll
-      for (int e = 0; e < m * each; ++e)
-        sums[e / each][e % each] = e == index ? sum : sums[e / each][e % each];
-    }
+    repair_sums(reinterpret_cast<float (&)[m][config.panel() / 8][4]>(sums),
+                [&](int nth_row, int nth) { return recompute(nth_row, nth); });
   }
 
   __forceinline__ float recompute(int nth_row, int nth) const {

@@ -14,8 +14,6 @@ constexpr double attainable_bandwidth = 0.88;
 constexpr double clocks_between_blocks = 1;  // One unit hands out the blocks of the whole GPU.
 constexpr int schedulers = 4;
 constexpr double clocks_between_issues = 3;  // Of one warp, whose instructions mostly depend on each other.
-constexpr int registers_per_multiprocessor = 65536;
-constexpr int shared_bytes_reserved = 1024;
 constexpr int max_resident_blocks = 16;
 
 /// Units that work side by side take somewhat longer than the busiest alone.

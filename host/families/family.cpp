@@ -1,7 +1,10 @@
 #include "host/families/family.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "host/shape/error.hpp"
 
@@ -35,10 +38,8 @@ std::span<const Family> families() {
 
 void require_family(std::string_view name) {
   if (name.empty() || std::ranges::count(families(), name, &Family::name) != 0) return;
-  std::string known;
-  for (const Family& family : families())
-    known += fmt::format("{}{}", known.empty() ? "" : ", ", family.name);
-  refuse("unknown family '{}'; choose from {}", name, known);
+  refuse("unknown family '{}'; choose from {}", name,
+         fmt::join(families() | std::views::transform(&Family::name), ", "));
 }
 
 Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std::string_view preferred) {

@@ -140,6 +140,7 @@ std::pair<int, int> taps_and_strips(const WgmmaConfig& config) {
 bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool keeps_filters) {
   WgmmaConfig& config = launch.config;
   WgmmaBudget& budget = config.budget;
+  if (needs_wide_index(Offset{config.column_tiles()} * config.phases())) return false;
   const int kinds = config.column_tiles() * config.phases();
   const Offset tiles = ceil_div(launch.args.product.rows, config.sharers * config.tile.rows()) * kinds;
   const int slots = device.multiprocessors * budget.blocks / config.cluster();
@@ -162,7 +163,7 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool keeps_filte
   // Loads that do not use TMA wait in the L1 cache, which has what shared memory leaves.
   const int for_all =
       device.shared_bytes_per_multiprocessor - (config.strip.feed == Feed::tma ? 0 : 32 << 10);
-  const int room = lesser(device.shared_bytes_per_block, for_all / budget.blocks - 1024);
+  const int room = lesser(device.shared_bytes_per_block, for_all / budget.blocks - shared_bytes_reserved);
   const int most_strips = persists ? max_strip_stages : lesser(strips, max_strip_stages);
   const int most_filters = persists ? max_filter_stages : lesser(taps * strips, max_filter_stages);
   budget.keeps_filters = keeps_filters;

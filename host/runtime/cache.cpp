@@ -35,6 +35,25 @@ bool is_entry_name(const std::string& name) {
   return is_digest || name.starts_with(".convolt-");
 }
 
+void trim_shelf(Shelf shelf, std::uintmax_t bytes) {
+  std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
+  std::error_code error;
+  for (fs::directory_iterator entry(shelf_folder(shelf), error); !error && entry != fs::end(entry);
+       entry.increment(error)) {
+    // Another process may remove an entry meanwhile, and a file of another name is not ours.
+    std::error_code gone;
+    const std::uintmax_t size = entry->file_size(gone);
+    const bool ours = is_entry_name(entry->path().filename());
+    if (!gone && ours) entries.emplace_back(entry->last_write_time(gone), size, entry->path());
+  }
+  std::ranges::sort(entries, std::greater{});
+  std::uintmax_t total = 0;
+  for (const auto& [time, size, path] : entries) {
+    total += size;
+    if (total > bytes) fs::remove(path, error);
+  }
+}
+
 }  // namespace
 
 fs::path cache_folder() {
@@ -87,22 +106,8 @@ void require_writable_cache() {
 }
 
 void trim_cache(std::uintmax_t bytes) {
-  std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
-  std::error_code error;
-  for (fs::directory_iterator entry(shelf_folder(Shelf::kernels), error); !error && entry != fs::end(entry);
-       entry.increment(error)) {
-    // Another process may remove an entry meanwhile, and a file of another name is not ours.
-    std::error_code gone;
-    const std::uintmax_t size = entry->file_size(gone);
-    const bool ours = is_entry_name(entry->path().filename());
-    if (!gone && ours) entries.emplace_back(entry->last_write_time(gone), size, entry->path());
-  }
-  std::ranges::sort(entries, std::greater{});
-  std::uintmax_t total = 0;
-  for (const auto& [time, size, path] : entries) {
-    total += size;
-    if (total > bytes) fs::remove(path, error);
-  }
+  trim_shelf(Shelf::kernels, bytes);
+  trim_shelf(Shelf::tuning, 16 << 20);
 }
 
 }  // namespace convolt

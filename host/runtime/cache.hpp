@@ -25,7 +25,8 @@ bool cache_write(Shelf shelf, std::string_view key, std::string_view value);
 /// For work whose whole point is to fill the cache. Throws MachineError.
 void require_writable_cache();
 
-/// Removes the kernels that were written longest ago, until the rest take no more than `bytes`.
+/// Removes the kernels that were written longest ago, until the rest take no more than `bytes`. Tuned
+/// choices, which cost GPU time to make again, have 16 MiB of their own.
 void trim_cache(std::uintmax_t bytes = std::uintmax_t{1} << 30);
 
 }  // namespace convolt

@@ -1,5 +1,8 @@
 #include "convolt/types.hpp"
 
+#include <fmt/format.h>
+
+#include <algorithm>
 #include <array>
 
 #include "host/shape/error.hpp"
@@ -13,12 +16,9 @@ constexpr std::array<std::string_view, 2> layout_names{"nchw", "nhwc"};
 template <class Enum, std::size_t count>
 Enum parse_name(std::string_view what, std::string_view name,
                 const std::array<std::string_view, count>& names) {
-  std::string known;
-  for (std::size_t i = 0; i < count; ++i) {
-    if (names[i] == name) return static_cast<Enum>(i);
-    known += fmt::format("{}{}", i == 0 ? "" : ", ", names[i]);
-  }
-  refuse("unknown {} '{}'; choose from {}", what, name, known);
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end()) refuse("unknown {} '{}'; choose from {}", what, name, fmt::join(names, ", "));
+  return static_cast<Enum>(found - names.begin());
 }
 
 }  // namespace

@@ -90,6 +90,12 @@ TEST_F(Cache, TrimmingDropsTheOldestKernelsAndNothingElse) {
   EXPECT_TRUE(fs::exists(stranger));
 }
 
+TEST_F(Cache, TunedChoicesAreBoundedToo) {
+  cache_write(Shelf::tuning, "huge", std::string(17 << 20, 'x'));
+  trim_cache();
+  EXPECT_FALSE(cache_read(Shelf::tuning, "huge"));
+}
+
 TEST_F(Cache, KernelsAreKeyedByArchitectureAndFailuresKeepTheirLog) {
   const Program program =
       make_program(pool_operation({1, 2, 4}, {.kernel = 2}, f32, nchw), {}, "pool lanes 1");
