@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/io/extension.hpp"
+#include "host/reference/parallel.hpp"
 #include "host/shape/definition.hpp"
 #include "host/shape/error.hpp"
 
@@ -60,14 +61,20 @@ void Feed::open_images(const Arguments& arguments, const Network& network) {
 HostTensor Feed::read_images(std::int64_t first, std::int64_t count) const {
   HostTensor batch{shapes_[0], {}};
   batch.shape[0] = count;
-  for (const std::string& path : std::span(images_).subspan(first, count)) {
-    const HostTensor image = load_image(path, image_options_);
-    if (!std::equal(image.shape.begin() + 1, image.shape.end(), batch.shape.begin() + 1)) {
-      refuse("{} is {}, unlike {}; give --shape to bring them to one size", path, to_string(image.shape),
-             images_[0]);
+  batch.values.resize(element_count(batch.shape));
+  // Decoding a photograph takes hundreds of times as long as a GPU needs to classify it.
+  constexpr std::int64_t decoding_cost = 1 << 24;
+  parallel_ranges(count, decoding_cost, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) {
+      const std::string& path = images_[first + i];
+      const HostTensor image = load_image(path, image_options_);
+      if (!std::equal(image.shape.begin() + 1, image.shape.end(), batch.shape.begin() + 1)) {
+        refuse("{} is {}, unlike {}; give --shape to bring them to one size", path, to_string(image.shape),
+               images_[0]);
+      }
+      std::ranges::copy(image.values, batch.values.begin() + i * std::ssize(image.values));
     }
-    batch.values.insert(batch.values.end(), image.values.begin(), image.values.end());
-  }
+  });
   return batch;
 }
 

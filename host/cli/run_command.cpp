@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -142,6 +144,10 @@ std::vector<NpyWriter> open_outputs(const Arguments& arguments, const Schedule& 
 }  // namespace
 
 int run_command(const Arguments& arguments) {
+  // Each batch would otherwise get fresh pages from the kernel, which takes longer than filling them.
+  mallopt(M_MMAP_MAX, 0);
+  mallopt(M_TRIM_THRESHOLD, 1 << 30);
+
   const Network network = arguments.network();
   const PlanOptions options = arguments.plan_options();
   const Feed feed(arguments, network);

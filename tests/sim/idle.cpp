@@ -10,6 +10,10 @@ CUresult cuGraphLaunch(CUgraphExec, CUstream) { return CUDA_SUCCESS; }
 CUresult cuMemFreeAsync(CUdeviceptr, CUstream) { return CUDA_SUCCESS; }
 CUresult cuMemsetD32Async(CUdeviceptr, unsigned, size_t, CUstream) { return CUDA_SUCCESS; }
 
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec, CUgraphNode, const CUDA_KERNEL_NODE_PARAMS*) {
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr* dptr, size_t, CUmemoryPool, CUstream) {
   *dptr = 1 << 20;
   return CUDA_SUCCESS;
