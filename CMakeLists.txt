@@ -21,7 +21,7 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 if(PROJECT_IS_TOP_LEVEL)
   add_compile_options(-Wall -Wextra)
 endif()
-add_compile_options(-Wno-missing-field-initializers)
+add_compile_options(-Wno-missing-field-initializers -Wno-psabi)
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
