@@ -50,7 +50,7 @@ void check_steps(const SizeAxis& axis) {
   check_least("the dilation", axis.dilation, 1);
   // With this bound no position in a window can overflow, on the host or in a kernel's 64-bit offsets.
   for (const Size& value : {axis.kernel, axis.stride, axis.dilation, axis.pad_begin, axis.pad_end}) {
-    if (value.known() && std::abs(value.number()) >= std::int64_t{1} << 31) {
+    if (value.known() && (value.number() > INT32_MAX || value.number() < -INT32_MAX)) {
       refuse("a window's kernel size, stride, dilation and padding must be below 2^31, not {}",
              value.number());
     }

@@ -64,6 +64,10 @@ TEST(OnnxImport, AWrongNodeIsNamedWithTheRuleAndTheValues) {
   EXPECT_TRUE(refuses(x + node("Conv", {"x"}, {"y"}), {"y (Conv)", "input 1 is missing"}));
   EXPECT_TRUE(refuses(x + node("MaxPool", {"x"}, {"y"}, list("kernel_shape", {2, 2})),
                       {"kernel_shape has 2 values"}));
+  for (const std::int64_t pad : {INT64_MIN, INT64_MAX}) {
+    EXPECT_TRUE(refuses(x + node("MaxPool", {"x"}, {"y"}, list("kernel_shape", {2}) + list("pads", {pad, 0})),
+                        {"below 2^31"}));
+  }
   EXPECT_TRUE(refuses(x + integers("i", {2}) + node("Gather", {"x", "i"}, {"y"}, integer("axis", 1)),
                       {"index 2", "1x2x3"}));
   EXPECT_TRUE(refuses(x + node("Relu", {"z"}, {"y"}), {"'z', which y reads"}));
