@@ -92,6 +92,7 @@ TEST(Extremes, TensorsPastTwoToThe31Elements) {
         {conv_operation({1, 32, 8400, 8400}, {8, 32, 3, 3}, {.stride = 3}, f16, layout), 32 * 9},
         {conv_operation({1, 2, 8402, 8402}, {32, 2, 3, 3}, {}, f16, layout), 2 * 9},
         {conv_operation({1, 32, 8400, 8400}, {32, 1, 3, 3}, {.padding = 1, .groups = 32}, f16, layout), 4},
+        {conv_operation({1, 32, 8400, 8400}, {32, 1, 3, 9}, {.groups = 32}, f16, layout), 27},
         {conv_operation({1, 1, 48000, 48000}, {1, 1, 3, 3}, {}, f16, layout), 9},
         {pool_operation({1, 32, 8400, 8400}, {.kernel = 2}, f16, layout), 1},
     };
