@@ -18,6 +18,10 @@ struct PlanOptions {
   std::string family;
   /// The GPU to choose kernels for. By default an H100; an Engine chooses again for the GPU it runs on.
   std::optional<DeviceFacts> device;
+  /// Whether an Engine first times kernels on its GPU, as `convolt::tune` does, and takes the fastest.
+  bool tune = false;
+  /// Whether weights that the network never reads are refused, as by PyTorch's `load_state_dict`.
+  bool strict = true;
 
   bool operator==(const PlanOptions&) const = default;
 };
