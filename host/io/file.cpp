@@ -10,6 +10,7 @@
 #include <random>
 #include <system_error>
 
+#include "host/io/drafts.hpp"
 #include "host/shape/error.hpp"
 
 namespace convolt {
@@ -99,13 +100,15 @@ OutputFile::OutputFile(const fs::path& path) : path_(path) {
   if (error) fail("write", path, error.value());
   while (fs::is_symlink(path_, error)) path_ = path_.parent_path() / fs::read_symlink(path_, error);
   draft_ = path_.parent_path() / fmt::format(".convolt-{}-{:08x}.part", getpid(), std::random_device{}());
-  file_.reset(std::fopen(draft_.c_str(), "wxe"));
+  file_.reset(create_draft(draft_));
   if (!file_) fail("write", path);
   if (exists) fchmod(fileno(file_.get()), old.st_mode & 0777);
 }
 
 OutputFile::~OutputFile() {
-  if (file_ && !draft_.empty()) unlink(draft_.c_str());
+  if (draft_.empty()) return;
+  if (file_) unlink(draft_.c_str());
+  forget_draft(draft_);
 }
 
 void OutputFile::write(std::string_view bytes) {

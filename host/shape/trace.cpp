@@ -23,17 +23,8 @@ std::vector<Sizes> input_shapes(const Network& network, const std::vector<Sizes>
   return own;
 }
 
-Trace run(const Network& network, const std::vector<Sizes>& shapes, DType dtype, Tracer::Goal goal) {
-  Tracer tracer(dtype, goal);
-  std::vector<Traced> inputs;
-  for (const auto& input : network.inputs())
-    inputs.push_back(tracer.input(input.name, shapes[inputs.size()]));
-  const std::vector<TracedOutput> outputs = network.definition().trace(tracer, inputs);
-  return std::move(tracer).finish(outputs, network.definition().axis_order());
-}
-
 Trace run_for_summary(const Network& network, const Sizes& input) {
-  return run(network, {input}, f32, Tracer::Goal::summary);
+  return network.definition().trace_at({input}, f32, Tracer::Goal::summary);
 }
 
 Fitter fitter_of(const Network& network, const Sizes& input) {
@@ -67,7 +58,7 @@ Trace run_with_advice(const Network& network, const std::vector<Sizes>& given, D
                       Tracer::Goal goal) {
   const std::vector<Sizes> shapes = input_shapes(network, given);
   try {
-    return run(network, shapes, dtype, goal);
+    return network.definition().trace_at(shapes, dtype, goal);
   } catch (const InputError& error) {
     if (shapes.size() != 1 || has_valid_shapes(network, shapes[0])) throw;
     throw InputError(error.what() + advice(network, shapes[0]));
@@ -76,12 +67,30 @@ Trace run_with_advice(const Network& network, const std::vector<Sizes>& given, D
 
 }  // namespace
 
+std::vector<Traced> Definition::add_inputs(Tracer& tracer, const std::vector<Sizes>& shapes) const {
+  std::vector<Traced> values;
+  for (const auto& input : inputs()) values.push_back(tracer.input(input.name, shapes[values.size()]));
+  return values;
+}
+
+Trace Definition::trace_at(const std::vector<Sizes>& shapes, DType dtype, Tracer::Goal goal) const {
+  Tracer tracer(dtype, goal);
+  const std::vector<TracedOutput> outputs = trace(tracer, add_inputs(tracer, shapes));
+  return std::move(tracer).finish(outputs, axis_order());
+}
+
 std::vector<Network::Input> Network::inputs() const { return definition_->inputs(); }
 
-Trace trace(const Network& network, const std::vector<Shape>& inputs, DType dtype) {
+Trace trace_for_sizes(const Network& network, const std::vector<Shape>& inputs, DType dtype) {
   std::vector<Sizes> given(inputs.size());
   std::ranges::transform(inputs, given.begin(), to_sizes);
   return run_with_advice(network, given, dtype, Tracer::Goal::graph);
+}
+
+Trace trace(const Network& network, const std::vector<Shape>& inputs, DType dtype) {
+  Trace traced = trace_for_sizes(network, inputs, dtype);
+  if (!traced.doubt.empty()) throw InputError(traced.doubt);
+  return traced;
 }
 
 Summary summarize(const Network& network, const std::vector<Sizes>& inputs, DType dtype) {

@@ -102,6 +102,11 @@ bool Tracer::assume_at_least(const Size& size, const Size& bound) {
   return true;
 }
 
+void Tracer::doubt(std::string_view reason) {
+  trace_.doubt +=
+      fmt::format("{}layer {} ({}): {}", trace_.doubt.empty() ? "" : "\n", row_.name, row_.type, reason);
+}
+
 Trace Tracer::finish(const std::vector<TracedOutput>& outputs, Layout axis_order) && {
   Summary& summary = trace_.summary;
   for (const auto& [name, value] : outputs) {

@@ -42,6 +42,8 @@ struct Trace {
   Summary summary;
   Graph graph;
   std::vector<Condition> conditions;  ///< None if all sizes are numbers.
+  std::int64_t piece = 0;  ///< If the batch runs in pieces of the one that the model declares, that size.
+  std::string doubt;       ///< Why the values may not be the model's, though the shapes are. Else empty.
 };
 
 class Tracer {
@@ -83,6 +85,11 @@ class Tracer {
   /// False if the claim is wrong. One that depends on letters is kept as a condition.
   [[nodiscard]] bool assume_equal(const Size& a, const Size& b);
   [[nodiscard]] bool assume_at_least(const Size& size, const Size& bound);
+
+  const std::vector<Condition>& conditions() const { return trace_.conditions; }
+
+  /// Lets the network be planned, but not run.
+  void doubt(std::string_view reason);
 
   /// "layer NAME" or "the input", for messages.
   std::string source_of(const Traced& value) const;

@@ -155,6 +155,16 @@ class OnnxDefinition : public Definition {
 
   Layout axis_order() const override { return axis_order_; }
 
+  /// An initialiser is unused, or was read while planning. Other values for the latter would have no effect.
+  bool has_own_weight(std::string_view name, const HostTensor& given) const override {
+    const auto tensor = model_.tensors.find(name);
+    if (tensor == model_.tensors.end()) return false;
+    if (!schedule_.values.at(name).used) return true;
+    const HostTensor own = tensor->second.floats();
+    return own.shape == given.shape &&
+           std::ranges::equal(std::as_bytes(std::span(own.values)), std::as_bytes(std::span(given.values)));
+  }
+
   std::vector<TracedOutput> trace(Tracer& tracer, const std::vector<Traced>& inputs) const override {
     return Walker(model_, schedule_, tracer).trace(inputs);
   }
