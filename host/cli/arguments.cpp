@@ -60,7 +60,7 @@ std::vector<Shape> Arguments::input_shapes(const Network& network) const {
 }
 
 PlanOptions Arguments::plan_options() const {
-  PlanOptions options{.dtype = parse_dtype(dtype), .family = family};
+  PlanOptions options{.dtype = parse_dtype(dtype), .family = family, .tune = tune, .strict = strict};
   if (!layout.empty()) options.layout = parse_layout(layout);
   if (!arch.empty()) options.device = typical_device(arch);
   return options;

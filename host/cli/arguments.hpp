@@ -22,6 +22,7 @@ struct Arguments {
   std::string arch;
   std::string device = "auto";
   std::string weights;
+  bool strict = true;
   bool json = false;
   std::int64_t batch = 0;
 
@@ -34,6 +35,7 @@ struct Arguments {
   ImageOptions image;
   int top = 0;
   std::string labels;
+  bool tune = false;
 
   // check, bench, tune and compile
   Words filters;

@@ -1,6 +1,10 @@
 #include <CLI/CLI.hpp>
 
+#include <sstream>
+
 #include "host/cli/arguments.hpp"
+#include "host/io/drafts.hpp"
+#include "host/shape/printable.hpp"
 
 namespace convolt::cli {
 namespace {
@@ -28,7 +32,11 @@ class Parser {
     try {
       app_.parse(argc, argv);
     } catch (const CLI::ParseError& error) {
-      return app_.exit(error) == 0 ? 0 : bad_input;
+      // The parser's messages echo the arguments.
+      std::ostringstream message;
+      const int status = app_.exit(error, std::cout, message);
+      std::cerr << printable(message.str(), "\n");
+      return status == 0 ? 0 : bad_input;
     }
     return chosen_(args_);
   }
@@ -56,6 +64,12 @@ class Parser {
     return app;
   }
 
+  void add_weights(CLI::App& app, const std::string& help) {
+    app.add_option("--weights", args_.weights, help);
+    app.add_flag_callback(
+        "--no-strict", [this] { args_.strict = false; }, "Accept weights that no layer uses");
+  }
+
   void add_plan() {
     CLI::App& app = add_command("plan", "Show each layer's shape and buffer; needs no GPU", plan_command);
     app.add_option("--arch", args_.arch, "The GPU to plan for, such as sm_90");
@@ -65,7 +79,8 @@ class Parser {
 
   void add_run() {
     CLI::App& app = add_command("run", "Run a model on arrays or images", run_command);
-    app.add_option("--weights", args_.weights, "A .safetensors file");
+    add_weights(app, "A .safetensors file");
+    app.add_flag("--tune", args_.tune, "Time kernels for each layer first, and remember the fastest");
     app.add_option("--device", args_.device, "auto, cuda, cuda:N or cpu")->capture_default_str();
     app.add_option("--input", args_.inputs, "An .npy file for each input, or PNG and JPEG files")->required();
     app.add_option("--output", args_.outputs, "An .npy file for each output");
@@ -94,7 +109,7 @@ class Parser {
     add_list("--filter", args_.filters, "Only the layers whose class/name holds one of these texts");
     add_list("--mode", args_.modes, "Of a suite; by default f16-nhwc,f16-nchw,f32-nchw");
     add_list("--batch", args_.batches, "Of a suite; by default 1,listed");
-    app.add_option("--weights", args_.weights, "A .safetensors file; by default they are drawn at random");
+    add_weights(app, "A .safetensors file; by default they are drawn at random");
     app.add_flag("--json", args_.json, "Print JSON");
     return app;
   }
@@ -146,7 +161,7 @@ class Parser {
 };
 
 int report(const char* message, int status) {
-  std::fprintf(stderr, "convolt: %s\n", message);
+  std::fprintf(stderr, "convolt: %s\n", printable(message, "\n").c_str());
   return status;
 }
 
@@ -155,6 +170,7 @@ int report(const char* message, int status) {
 
 int main(int argc, char** argv) {
   using namespace convolt::cli;
+  convolt::remove_drafts_on_signals();
   try {
     const int status = Parser().run(argc, argv);
     return std::fflush(stdout) == 0 && std::ferror(stdout) == 0
