@@ -1,4 +1,4 @@
-# Writes OUTPUT, which defines kernel_sources() from the files under ROOT/cuda.
+# Writes OUTPUT, which defines embedded_sources() from the files under ROOT/cuda.
 file(GLOB_RECURSE paths RELATIVE ${ROOT} ${ROOT}/cuda/*.cuh ${ROOT}/cuda/*.hpp)
 set(entries "")
 foreach(path ${paths})
@@ -7,7 +7,7 @@ foreach(path ${paths})
 endforeach()
 file(WRITE ${OUTPUT} "#include \"host/runtime/sources.hpp\"
 
-std::span<const convolt::KernelSource> convolt::kernel_sources() {
+std::span<const convolt::KernelSource> convolt::embedded_sources() {
   static constexpr KernelSource sources[] = {
 ${entries}  };
   return sources;

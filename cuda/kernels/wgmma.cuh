@@ -32,12 +32,11 @@ class WgmmaBlock {
     }
     take_turn();
 
-    constexpr bool trades_registers = budget.consumer_registers > config.launch_registers();
     if (warp >= 0) {
-      if constexpr (trades_registers) ptx::shrink_registers<budget.producer_registers>();
+      if constexpr (config.moves_registers()) ptx::shrink_registers<budget.producer_registers>();
       produce(warp);
     } else {
-      if constexpr (trades_registers) ptx::grow_registers<budget.consumer_registers>();
+      if constexpr (config.moves_registers()) ptx::grow_registers<budget.consumer_registers>();
       consume();
     }
   }

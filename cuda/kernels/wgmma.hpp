@@ -144,6 +144,8 @@ struct WgmmaConfig {
   constexpr int launch_registers() const {
     return lesser(registers_per_multiprocessor / budget.blocks / threads(), 255) / 8 * 8;
   }
+  /// From the producers to the consumers, with `setmaxnreg`.
+  constexpr bool moves_registers() const { return budget.consumer_registers > launch_registers(); }
 
   /// For a GemmView of the rows that a cluster works on.
   constexpr IgemmConfig product() const {

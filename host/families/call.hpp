@@ -20,8 +20,9 @@ struct Kernel {
   int threads = 0;
   int shared_bytes = 0;
   int min_blocks = 1;  ///< That must fit a multiprocessor together, which caps a thread's registers.
-  /// Blocks along x that form a cluster. It is compiled in, since a graph node's parameters do not hold it.
-  int cluster = 1;
+  int cluster = 1;     ///< Blocks along x that form a cluster.
+  /// What each thread must be launched with, if the kernel moves registers with `setmaxnreg`.
+  int registers = 0;
 
   auto operator<=>(const Kernel&) const = default;
 };

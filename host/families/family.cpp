@@ -4,9 +4,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <iterator>
 #include <ranges>
+#include <sstream>
 
 #include "host/shape/error.hpp"
+#include "host/shape/settings.hpp"
 
 namespace convolt {
 
@@ -31,7 +34,7 @@ std::span<const Family> families() {
       {.name = "pool", .propose = propose_pool},
       {.name = "stencil", .propose = propose_stencil},
       {.name = "toeplitz", .propose = propose_toeplitz},
-      {.name = "wgmma", .propose = propose_wgmma, .is_default = false},
+      {.name = "wgmma", .propose = propose_wgmma},
   };
   return table;
 }
@@ -42,16 +45,33 @@ void require_family(std::string_view name) {
          fmt::join(families() | std::views::transform(&Family::name), ", "));
 }
 
+std::set<std::string, std::less<>> skipped_families() try {
+  std::string list = setting("CONVOLT_SKIP_FAMILIES");
+  std::ranges::replace(list, ',', ' ');
+  std::istringstream words(list);
+  std::set<std::string, std::less<>> names(std::istream_iterator<std::string>(words), {});
+  for (const std::string& name : names) require_family(name);
+  return names;
+} catch (const InputError& error) {
+  refuse("CONVOLT_SKIP_FAMILIES: {}", error.what());
+}
+
 Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std::string_view preferred) {
+  const auto skipped = skipped_families();
   Candidates candidates;
   for (const Family& family : families()) {
-    if (!family.is_default && family.name != preferred) continue;
+    if (skipped.contains(family.name)) continue;
     if (problem.pool.size() > 1 && !family.fuses_pools) continue;
     const std::size_t first = candidates.size();
     family.propose(problem, device, candidates);
     for (Candidate& candidate : std::span(candidates).subspan(first)) candidate.family = family.name;
   }
   std::erase_if(candidates, [](const Candidate& candidate) { return std::isinf(candidate.cost); });
+  // A convolution and its pool can still run apart.
+  if (candidates.empty() && !skipped.empty() && problem.pool.size() == 1) {
+    refuse("CONVOLT_SKIP_FAMILIES leaves out {}, and no other family serves {}", fmt::join(skipped, ", "),
+           to_string(problem.operation));
+  }
   std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) {
     return std::pair(candidate.family != preferred, candidate.cost);
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <set>
 
 #include "host/families/call.hpp"
 #include "host/families/cost.hpp"
@@ -27,8 +28,6 @@ struct Family {
   /// Adds its candidates, if it serves the problem.
   void (*propose)(const Problem& problem, const DeviceFacts& device, Candidates& candidates);
   bool fuses_pools = false;
-  /// If not, it runs only when asked for by name.
-  bool is_default = true;
 };
 
 std::span<const Family> families();
@@ -36,7 +35,11 @@ std::span<const Family> families();
 /// Throws InputError, listing the families, unless `name` is empty or names one.
 void require_family(std::string_view name);
 
+/// Those that CONVOLT_SKIP_FAMILIES lists.
+std::set<std::string, std::less<>> skipped_families();
+
 /// The candidates that fit the device, the cheapest first; those of `preferred` come before all others.
+/// Skipped families have none, and a problem that only they serve is refused.
 Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std::string_view preferred = {});
 
 }  // namespace convolt

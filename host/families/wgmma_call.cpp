@@ -97,6 +97,7 @@ Call wgmma_call(const WgmmaLaunch& launch) {
   Call call = make_call("wgmma", "Wgmma", config, launch.args, Offset{launch.clusters} * config.cluster());
   call.kernel.min_blocks = config.budget.blocks;
   call.kernel.cluster = config.cluster();
+  if (config.moves_registers()) call.kernel.registers = config.launch_registers();
   call.packing = packing_of(config);
   call.maps = {filter_map(config)};
   if (config.strip.feed == Feed::tma) call.maps.push_back(input_map(launch).value());

@@ -7,9 +7,9 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "host/io/file.hpp"
+#include "host/shape/settings.hpp"
 
 namespace convolt {
 namespace {
@@ -59,8 +59,7 @@ void trim_shelf(Shelf shelf, std::uintmax_t bytes) {
 fs::path cache_folder() {
   for (const auto& [variable, below] :
        {std::pair{"CONVOLT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "convolt"}, {"HOME", ".cache/convolt"}}) {
-    const char* value = std::getenv(variable);
-    if (value && *value != '\0') return fs::path(value) / below;
+    if (const fs::path value = setting(variable); !value.empty()) return value / below;
   }
   return {};
 }

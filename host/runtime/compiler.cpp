@@ -1,8 +1,5 @@
 #include "host/runtime/compiler.hpp"
 
-#include <dlfcn.h>
-#include <nvrtc.h>
-
 #include <algorithm>
 #include <atomic>
 #include <charconv>
@@ -11,78 +8,30 @@
 #include <thread>
 
 #include "host/runtime/cache.hpp"
-#include "host/runtime/library.hpp"
-#include "host/runtime/sources.hpp"
+#include "host/runtime/nvrtc.hpp"
 #include "host/shape/error.hpp"
-
-#define CONVOLT_NVRTC(function, ...) \
-  check_nvrtc(CONVOLT_SYMBOL(nvrtc().library, function)(__VA_ARGS__), #function)
+#include "host/shape/settings.hpp"
 
 namespace convolt {
 namespace {
 
-struct Nvrtc {
-  Library library{
-      "libnvrtc.so.13",
-      "a kernel is not in the cache, and compiling it needs NVRTC 13: install the CUDA toolkit or the "
-      "nvidia-cuda-nvrtc wheel, and put its lib folder on LD_LIBRARY_PATH"};
-  std::string version;
-
-  Nvrtc() {
-    int major = 0;
-    int minor = 0;
-    void* function = library.symbol("nvrtcVersion");
-    reinterpret_cast<decltype(&nvrtcVersion)>(function)(&major, &minor);
-    version = fmt::format("{}.{}", major, minor);
-    // NVRTC opens its built-ins by name, and does not look beside itself.
-    if (Dl_info file{}; dladdr(function, &file) != 0) {
-      dlopen(
-          std::filesystem::path(file.dli_fname).replace_filename("libnvrtc-builtins.so." + version).c_str(),
-          RTLD_NOW | RTLD_LOCAL);
-    }
-  }
-};
-
-const Nvrtc& nvrtc() {
-  static const Nvrtc loaded;
-  return loaded;
-}
-
-void check_nvrtc(nvrtcResult result, const char* function) {
-  if (result != NVRTC_SUCCESS)
-    lack("{} failed with {}", function, CONVOLT_SYMBOL(nvrtc().library, nvrtcGetErrorString)(result));
-}
-
-/// All that shapes a binary.
-struct Unit {
-  std::string text;
-  std::vector<std::string> options;
-  std::vector<KernelSource> headers;
-
-  std::string key() const {
-    std::string key = text;
-    for (const std::string& option : options) key += option;
-    for (const KernelSource& header : headers) key += digest(header.text);
-    return key;
-  }
-};
-
 void add_headers_of(std::string_view text, std::vector<KernelSource>& headers) {
+  const std::span<const KernelSource> files = kernel_sources().files;
   constexpr std::string_view directive = "#include \"";
   for (auto at = text.find(directive); at != std::string_view::npos; at = text.find(directive)) {
     text.remove_prefix(at + directive.size());
     const auto named = [path = text.substr(0, text.find('"'))](const KernelSource& source) {
       return source.path == path;
     };
-    const auto source = std::ranges::find_if(kernel_sources(), named);
-    if (source == kernel_sources().end() || std::ranges::any_of(headers, named)) continue;
+    const auto source = std::ranges::find_if(files, named);
+    if (source == files.end() || std::ranges::any_of(headers, named)) continue;
     headers.push_back(*source);
     add_headers_of(source->text, headers);
   }
 }
 
-Unit unit_of(const Kernel& kernel, int arch) {
-  Unit unit{fmt::format(R"(#include "cuda/kernels/{0}.cuh"
+TranslationUnit unit_of(const Kernel& kernel, int arch) {
+  TranslationUnit unit{fmt::format(R"(#include "cuda/kernels/{0}.cuh"
 using namespace convolt;
 extern "C" __global__ void __launch_bounds__({3}, {4}){6}
 {5}(const __grid_constant__ Pointers pointers, const __grid_constant__ {1}Args args) {{
@@ -92,42 +41,36 @@ extern "C" __global__ void __launch_bounds__({3}, {4}){6}
                         kernel.name, kernel.type, kernel.config, kernel.threads, kernel.min_blocks,
                         entry_name(kernel),
                         kernel.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.cluster) : ""),
-            // Only the `a` target has wgmma. Line information leaves the machine code as it is.
+            // Only the `a` target has wgmma.
             {fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""), "-std=c++20", "-default-device",
-             "--minimal", "-lineinfo", "--no-cache", "--ptxas-options=-v"}};
+             "--minimal", "--no-cache", "--ptxas-options=-v"}};
+  // Line information leaves the machine code as it is. Profilers and the simulator read it.
+  if (setting("CONVOLT_LINEINFO") != "0") unit.options.emplace_back("-lineinfo");
   add_headers_of(unit.text, unit.headers);
   return unit;
 }
 
-Binary run_nvrtc(const Unit& unit) {
-  std::vector<const char*> paths;
-  std::vector<const char*> texts;
-  for (const KernelSource& header : unit.headers) {
-    paths.push_back(header.path);
-    texts.push_back(header.text);
-  }
-  std::vector<const char*> options(unit.options.size());
-  std::ranges::transform(unit.options, options.begin(), &std::string::c_str);
+std::string key_of(const TranslationUnit& unit) {
+  std::string key = unit.text;
+  for (const std::string& option : unit.options) key += option;
+  for (const KernelSource& header : unit.headers) key += digest(header.text);
+  return key;
+}
 
-  nvrtcProgram program = nullptr;
-  CONVOLT_NVRTC(nvrtcCreateProgram, &program, unit.text.c_str(), "instance.cu",
-                static_cast<int>(paths.size()), texts.data(), paths.data());
-  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(
-      &program, CONVOLT_SYMBOL(nvrtc().library, nvrtcDestroyProgram));
-  const nvrtcResult result = CONVOLT_SYMBOL(nvrtc().library, nvrtcCompileProgram)(
-      program, static_cast<int>(options.size()), options.data());
+// Each NVRTC has entries of its own. The bare key names the last one to write, for machines that have none.
+std::optional<Binary> cached(const TranslationUnit& unit, const std::string& build) {
+  const std::string key = key_of(unit);
+  const std::optional<std::string> writer = build.empty() ? cache_read(Shelf::kernels, key) : build;
+  const std::optional<std::string> stored = writer ? cache_read(Shelf::kernels, key + *writer) : std::nullopt;
+  if (!stored) return std::nullopt;
+  const std::size_t end = stored->find('\0');
+  return Binary{stored->substr(end + 1), stored->substr(0, end)};
+}
 
-  std::size_t size = 0;
-  CONVOLT_NVRTC(nvrtcGetProgramLogSize, program, &size);
-  std::string log(size, '\0');
-  CONVOLT_NVRTC(nvrtcGetProgramLog, program, log.data());
-  Binary binary{.log = fmt::format("NVRTC {}\n{}", nvrtc().version, log.c_str())};
-  if (result != NVRTC_SUCCESS)
-    lack("a kernel does not compile with {}:\n{}{}", unit.options.front(), unit.text, binary.log);
-  CONVOLT_NVRTC(nvrtcGetCUBINSize, program, &size);
-  binary.cubin.resize(size);
-  CONVOLT_NVRTC(nvrtcGetCUBIN, program, binary.cubin.data());
-  return binary;
+void store(const TranslationUnit& unit, const std::string& build, const Binary& binary) {
+  const std::string key = key_of(unit);
+  if (cache_write(Shelf::kernels, key + build, binary.log + '\0' + binary.cubin))
+    cache_write(Shelf::kernels, key, build);
 }
 
 /// The number that stands just before `unit` in a log.
@@ -137,6 +80,14 @@ int figure(std::string_view log, std::string_view unit) {
   int value = 0;
   std::from_chars(log.data() + log.rfind(' ', end - 1) + 1, log.data() + end, value);
   return value;
+}
+
+/// `setmaxnreg` waits until the block's pool has the registers that it asks for, which would be for ever.
+void require_registers(const Kernel& kernel, const Binary& binary) {
+  if (kernel.registers == 0 || round_up(binary.registers(), 8) == kernel.registers) return;
+  lack("{} gave a {} kernel {} registers a thread, and it needs {}; set CONVOLT_SKIP_FAMILIES={}",
+       binary.log.substr(0, binary.log.find('\n')), kernel.name, binary.registers(), kernel.registers,
+       kernel.name);
 }
 
 }  // namespace
@@ -150,14 +101,14 @@ std::string entry_name(const Kernel& kernel) { return "convolt_" + kernel.name; 
 
 std::vector<Binary> compile(std::span<const Kernel> kernels, int arch) {
   std::map<Kernel, Binary> binaries;
-  std::vector<std::pair<Unit, Binary*>> missing;
+  std::vector<std::pair<TranslationUnit, Binary*>> missing;
+  const std::string build = nvrtc_build();
   for (const Kernel& kernel : kernels) {
     const auto [entry, is_new] = binaries.try_emplace(kernel);
     if (!is_new) continue;
-    Unit unit = unit_of(kernel, arch);
-    if (const std::optional<std::string> stored = cache_read(Shelf::kernels, unit.key())) {
-      const std::size_t end = stored->find('\0');
-      entry->second = {stored->substr(end + 1), stored->substr(0, end)};
+    TranslationUnit unit = unit_of(kernel, arch);
+    if (std::optional<Binary> stored = cached(unit, build)) {
+      entry->second = std::move(*stored);
     } else {
       missing.emplace_back(std::move(unit), &entry->second);
     }
@@ -168,7 +119,7 @@ std::vector<Binary> compile(std::span<const Kernel> kernels, int arch) {
     for (std::size_t i = next++; i < missing.size(); i = next++) {
       const auto& [unit, binary] = missing[i];
       *binary = run_nvrtc(unit);
-      cache_write(Shelf::kernels, unit.key(), binary->log + '\0' + binary->cubin);
+      store(unit, build, *binary);
     }
   };
   std::vector<std::future<void>> workers;
@@ -181,7 +132,7 @@ std::vector<Binary> compile(std::span<const Kernel> kernels, int arch) {
 
   std::vector<Binary> result;
   result.reserve(kernels.size());
-  for (const Kernel& kernel : kernels) result.push_back(binaries.at(kernel));
+  for (const Kernel& kernel : kernels) require_registers(kernel, result.emplace_back(binaries.at(kernel)));
   return result;
 }
 

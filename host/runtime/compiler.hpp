@@ -15,6 +15,9 @@ struct Binary {
   int spill_bytes() const;
 };
 
+/// Such as "13.0". Empty where there is no NVRTC.
+std::string nvrtc_version();
+
 /// The name of the kernel's entry point in its cubin.
 std::string entry_name(const Kernel& kernel);
 

@@ -1,6 +1,8 @@
+// The text of the files under cuda/, from which kernels are compiled.
 #pragma once
 
 #include <span>
+#include <string>
 
 namespace convolt {
 
@@ -9,7 +11,16 @@ struct KernelSource {
   const char* text;
 };
 
-/// The files under cuda/, built into the library.
-std::span<const KernelSource> kernel_sources();
+/// Those that are built into the library.
+std::span<const KernelSource> embedded_sources();
+
+struct KernelSources {
+  std::span<const KernelSource> files;
+  std::string digest;  ///< Of all of them.
+};
+
+/// The embedded files, or those of the checkout that CONVOLT_KERNEL_DIR names. A folder is read once, and is
+/// refused if it changes a header that the host was compiled with.
+const KernelSources& kernel_sources();
 
 }  // namespace convolt
