@@ -39,6 +39,12 @@ std::span<const Family> families() {
   return table;
 }
 
+const Candidate* find_candidate(const Candidates& candidates, std::string_view name) {
+  if (name.empty()) return nullptr;
+  const auto named = std::ranges::find(candidates, name, &Candidate::name);
+  return named == candidates.end() ? nullptr : &*named;
+}
+
 void require_family(std::string_view name) {
   if (name.empty() || std::ranges::count(families(), name, &Family::name) != 0) return;
   refuse("unknown family '{}'; choose from {}", name,

@@ -12,7 +12,7 @@ namespace convolt {
 
 /// One way to run a problem.
 struct Candidate {
-  std::string variant;  ///< Tells it from the family's others. Tuned choices are stored by it.
+  std::string variant;  ///< Tells it from the family's others.
   double cost = 0;      ///< From `estimate`.
   /// Only the chosen candidate is built. It may refer to the Problem.
   std::function<Call()> build;
@@ -22,6 +22,9 @@ struct Candidate {
 };
 
 using Candidates = std::vector<Candidate>;
+
+/// Null if none has that name.
+const Candidate* find_candidate(const Candidates& candidates, std::string_view name);
 
 struct Family {
   std::string_view name;

@@ -53,9 +53,7 @@ double bytes_of(const View& view) {
 
 }  // namespace
 
-Problem::Problem(Operation placed, const View& x, const View& y, const Expression& epilogue,
-                 std::span<const View> operands, FusedPool fused)
-    : operation(std::move(placed)), pool(fused), x_alignment(x.alignment) {
+Problem::Problem(Region region) : Region(std::move(region)) {
   operation.x_layout = layer_layout(x).value();
   operation.y_layout = layer_layout(y).value();
   const op::Conv* conv = operation.conv();
@@ -120,16 +118,15 @@ Problem::Problem(Operation placed, const View& x, const View& y, const Expressio
 }
 
 int Problem::input_run(Offset stretch) const {
-  return power_of_two_in(stretch | args.x.batch, lesser(x_alignment, chunk_bytes) / bytes_of(layer.x.type));
+  return power_of_two_in(stretch | args.x.batch, lesser(x.alignment, chunk_bytes) / bytes_of(layer.x.type));
 }
 
 std::string Problem::key() const {
-  // Taking it apart makes a new field an error here. The traffic follows from the rest.
-  const auto& [what, fused, config, sizes, alignment, traffic] = *this;
-  std::string key = to_string(what) + " aligned " + std::to_string(alignment);
-  append_config(key, config);
-  append_config(key, fused);
-  return key.append(reinterpret_cast<const char*>(&sizes), sizeof sizes);
+  // The views and the epilogue are all in the config and the arguments, but for this alignment.
+  std::string key = to_string(operation) + " aligned " + std::to_string(x.alignment);
+  append_config(key, layer);
+  append_config(key, pool);
+  return key.append(reinterpret_cast<const char*>(&args), sizeof args);
 }
 
 PoolRule pool_rule(const op::Pool& pool) {

@@ -1,25 +1,17 @@
-// A convolution or pool with its tensors in place and its epilogue attached: what a family is asked to run.
 #pragma once
 
 #include "cuda/common/pooling.hpp"
-#include "cuda/common/staging.hpp"
-#include "host/families/view.hpp"
-#include "host/shape/operation.hpp"
+#include "host/families/region.hpp"
 
 namespace convolt {
 
-struct Problem {
-  /// `x` and `y` have a layer_layout. `epilogue` takes the result as operand 0 and then `operands`, which
-  /// have the operation's output shape and layer_strides. With a `pool`, `y` is what comes out of that.
-  Problem(Operation operation, const View& x, const View& y, const Expression& epilogue = operand(0),
-          std::span<const View> operands = {}, FusedPool pool = no_pool);
+/// A region in the kernels' terms: what a family is asked to run.
+struct Problem : Region {
+  explicit Problem(Region region);
 
-  Operation operation;
-  FusedPool pool;
   /// Ready for a family's config and arguments. A pool has a group for each channel.
   LayerConfig layer{};
   LayerArgs args{};
-  int x_alignment;  ///< In bytes.
 
   Offset input_pixels() const { return args.in[0].value * args.in[1].value * args.in[2].value; }
   Offset output_pixels() const { return args.out[0].value * args.out[1].value * args.out[2].value; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <map>
 #include <tuple>
 
@@ -46,6 +47,7 @@ struct Layer {
 struct Choice {
   Launch launch;
   double cost = 0;
+  double us = 0;  ///< If it was tuned.
 };
 
 class Lowering {
@@ -166,12 +168,15 @@ class Lowering {
     operation.dtype = options_.dtype;
     std::vector<View> operands(layer.operands.size());
     std::ranges::transform(layer.operands, operands.begin(), &Placement::view);
-    const Problem problem(std::move(operation), layer.x.view, y.view, layer.epilogue, operands, pool);
+    const Problem problem({std::move(operation), layer.x.view, y.view, layer.epilogue, operands, pool});
 
     // Networks repeat their layers, and ranking candidates is most of the planner's work.
     std::string key = problem.key();
     auto known = choices_.find(key);
-    if (known == choices_.end()) known = choices_.emplace(std::move(key), rank(problem)).first;
+    if (known == choices_.end()) {
+      known = choices_.emplace(std::move(key), rank(problem)).first;
+      if (std::isfinite(known->second.cost)) program_.layers.push_back({graph_[layer.head].layer + (pool.size() > 1 ? " with its pool" : ""), problem});
+    }
 
     Choice choice = known->second;
     choice.launch.layer = layer_;
@@ -183,16 +188,12 @@ class Lowering {
 
   Choice rank(const Problem& problem) const {
     const Candidates candidates = candidates_for(problem, program_.device, options_.family);
+    // No family need take a pool in.
+    if (candidates.empty() && problem.pool.size() > 1) return {.cost = INFINITY};
     if (candidates.empty())
       refuse("{} needs more blocks than a launch can have", to_string(problem.operation));
-    const Candidate* chosen = &candidates.front();
-    // What was tuned is the operation alone, without a pool.
-    if (const std::string name = choose_ && problem.pool.size() == 1 ? choose_(problem.operation) : "";
-        !name.empty()) {
-      const auto named = std::ranges::find(candidates, name, &Candidate::name);
-      if (named != candidates.end() && (chosen->family != options_.family || named->family == chosen->family))
-        chosen = &*named;
-    }
+    const Chosen tuned = choose_ ? choose_(problem, candidates) : Chosen{};
+    const Candidate* chosen = tuned.candidate ? tuned.candidate : &candidates.front();
     Launch launch{.call = chosen->build(),
                   .operation = problem.operation,
                   .candidate = chosen->name(),
@@ -201,7 +202,7 @@ class Lowering {
       if (std::ranges::count(launch.families, candidate.family) == 0)
         launch.families.push_back(candidate.family);
     }
-    return {std::move(launch), candidates.front().cost};
+    return {std::move(launch), candidates.front().cost, tuned.us};
   }
 
   /// The convolution with the pool that follows it, if that is cheaper than the two apart.
@@ -219,7 +220,9 @@ class Lowering {
     const Choice second = choose({pool, at(id)}, at(pool));
     const auto is_preferred = [&](const Choice& choice) { return choice.launch.family() == options_.family; };
     const bool loses_preferred = !is_preferred(both) && (is_preferred(alone) || is_preferred(second));
-    if (loses_preferred || (!is_preferred(both) && both.cost > alone.cost + second.cost)) return std::nullopt;
+    const bool all_timed = both.us > 0 && alone.us > 0 && second.us > 0;
+    const bool is_slower = all_timed ? both.us > alone.us + second.us : both.cost > alone.cost + second.cost;
+    if (std::isinf(both.cost) || loses_preferred || (!is_preferred(both) && is_slower)) return std::nullopt;
     done_[pool] = true;
     return both;
   }

@@ -93,11 +93,17 @@ void lay_out_arena(Program& program) {
   }
 }
 
+}  // namespace
+
 DeviceFacts device_of(const PlanOptions& options) {
   return options.device ? *options.device : typical_device("sm_90");
 }
 
-}  // namespace
+Chooser by_name(std::string name) {
+  return [name = std::move(name)](const Problem&, const Candidates& candidates) {
+    return Chosen{find_candidate(candidates, name)};
+  };
+}
 
 std::vector<Address> Launch::addresses() const {
   std::vector<Address> all;
@@ -137,17 +143,14 @@ Program make_program(const Operation& operation, PlanOptions options, const Choo
 Program make_program(const Operation& operation, PlanOptions options, const std::string& candidate) {
   // Naming a candidate asks for its family by name.
   if (!candidate.empty()) options.family = candidate.substr(0, candidate.find(' '));
-  return make_program(operation, std::move(options), [&](const Operation&) { return candidate; });
+  return make_program(operation, std::move(options), by_name(candidate));
 }
 
-std::vector<Ranked> ranked_candidates(const Operation& operation, const PlanOptions& given) {
-  PlanOptions options = given;
-  options.dtype = operation.dtype;
+std::vector<Ranked> ranked_candidates(const Operation& operation, const PlanOptions& options) {
   require_family(options.family);
   std::vector<Ranked> ranked;
   if (element_count(operation.y) == 0) return ranked;
-  const Problem problem(operation, port_view(operation.x, nchw, operation.x_layout, options),
-                        port_view(operation.y, nchw, operation.y_layout, options));
+  const Problem problem(region_of(operation, options.alignment));
   for (const Candidate& candidate : candidates_for(problem, device_of(options), options.family))
     ranked.push_back({candidate.name(), candidate.family, candidate.cost});
   return ranked;

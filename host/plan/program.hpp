@@ -6,7 +6,7 @@
 #include "convolt/arena.hpp"
 #include "convolt/plan_options.hpp"
 #include "convolt/tensor.hpp"
-#include "host/families/call.hpp"
+#include "host/families/family.hpp"
 #include "host/plan/placement.hpp"
 #include "host/shape/operation.hpp"
 
@@ -52,6 +52,11 @@ struct Launch {
 };
 
 struct Program {
+  struct Layer {
+    std::string name;
+    Region region;
+  };
+
   Graph graph;  ///< After rewrites.
   DeviceFacts device;
   int alignment = 0;
@@ -62,10 +67,22 @@ struct Program {
   std::vector<Launch> launches;
   Arena arena;
   Offset counters = 0;  ///< The most that any launch needs.
+  /// Each distinct region that was weighed: those of the launches, and a convolution both with and without
+  /// the pool that it could take in.
+  std::vector<Layer> layers;
 };
 
-/// Names the candidate to take for an operation. Where it names none that exists, the cost model decides.
-using Chooser = std::function<std::string(const Operation&)>;
+struct Chosen {
+  const Candidate* candidate = nullptr;  ///< With none, the cost model decides.
+  double us = 0;                         ///< If it was timed on this very problem.
+};
+
+using Chooser = std::function<Chosen(const Problem&, const Candidates&)>;
+
+/// Takes the candidate of this name wherever there is one.
+Chooser by_name(std::string name);
+
+DeviceFacts device_of(const PlanOptions& options);
 
 Program make_program(const Graph& graph, const PlanOptions& options, const Chooser& choose = {});
 
@@ -76,6 +93,9 @@ Program make_program(const Graph& graph, std::span<const View> inputs, std::span
 /// One operation in its own type and layouts, with the candidate of that name, or else the default.
 Program make_program(const Operation& operation, PlanOptions options, const std::string& candidate = {});
 Program make_program(const Operation& operation, PlanOptions options, const Chooser& choose);
+
+/// One call for a region, on the weight "w". Its buffers are x, y and then the operands, and it has no ports.
+Program make_program(const Region& region, Call call, const DeviceFacts& device);
 
 struct Ranked {
   std::string name;

@@ -22,6 +22,9 @@ std::int64_t products_per_output(const Operation& operation) {
   return element_count(operation.x) / std::max<std::int64_t>(1, element_count(operation.y)) + 1;
 }
 
+/// Finding an element costs about as much as a few dozen products.
+std::int64_t cost_of_output(const Operation& operation) { return products_per_output(operation) + 32; }
+
 std::vector<std::int64_t> indices_to_check(const Shape& shape, std::int64_t most) {
   std::vector<std::int64_t> indices(std::min(element_count(shape), most));
   std::iota(indices.begin(), indices.end(), 0);
@@ -60,15 +63,16 @@ void tally(Judge::Verdict& verdict, const Shape& shape, std::int64_t index, floa
 
 }  // namespace
 
+std::vector<std::int64_t> sampled_outputs(const Operation& operation, const Shape& y, double budget) {
+  return indices_to_check(y, std::max<std::int64_t>(256, static_cast<std::int64_t>(budget) / cost_of_output(operation)));
+}
+
 Judge::Judge(const Operation& operation, HostTensor x, HostTensor w, double budget) : operation_(operation) {
   if (operation.conv() || operation.dtype != tf32) round_to(x.values, operation.dtype);
   round_to(w.values, operation.dtype);
-  // Finding an element costs about as much as a few dozen products.
-  const std::int64_t cost = products_per_output(operation) + 32;
-  const std::vector<std::int64_t> indices =
-      indices_to_check(operation.y, std::max<std::int64_t>(256, static_cast<std::int64_t>(budget) / cost));
+  const std::vector<std::int64_t> indices = sampled_outputs(operation, operation.y, budget);
   std::vector<Exact> exact(indices.size());
-  parallel_ranges(std::ssize(indices), cost, [&](std::int64_t begin, std::int64_t end) {
+  parallel_ranges(std::ssize(indices), cost_of_output(operation), [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i)
       exact[i] = exact_element(operation, x.values.data(), w.values.data(), indices[i]);
   });

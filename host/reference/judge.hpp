@@ -53,6 +53,9 @@ class Judge {
   double relative_ = 0x1p-20;
 };
 
+/// The row-major indices in `y` that a judge with this budget looks at.
+std::vector<std::int64_t> sampled_outputs(const Operation& operation, const Shape& y, double budget);
+
 /// Every element within `share` of the largest finite expected value. A NaN or an infinity matches only
 /// itself.
 Judge::Verdict within_share(const HostTensor& actual, const HostTensor& expected, double share);

@@ -25,7 +25,7 @@ std::string survive(const Timer& timer, const std::string& step, const Marshal& 
   }
 }
 
-std::vector<Lap> race(const Trial& trial, std::span<const Entrant> entrants, const Judge& judge,
+std::vector<Lap> race(const Trial& trial, std::span<const Entrant> entrants, const Verifier& verifier,
                       Judging judging, const Marshal& marshal) {
   std::vector<Lap> laps;
   double best = std::numeric_limits<double>::infinity();
@@ -39,7 +39,7 @@ std::vector<Lap> race(const Trial& trial, std::span<const Entrant> entrants, con
       if (judging == Judging::leaders && lap.us > 2 * best + host_delay_us) return;
       lap.us = trial.timer().time({&workload, 1}, lap.us, Timer::quick)[0];
       // Judged after its repeats, so that what one run leaves behind for the next is tested too.
-      if (judging == Judging::everyone || lap.us < best) lap.fault = trial.fault_of(lap.run, judge);
+      if (judging == Judging::everyone || lap.us < best) lap.fault = trial.fault_of(lap.run, verifier);
     });
     if (!error.empty()) lap.fault = error;
     if (lap.finished()) best = std::min(best, lap.us);

@@ -37,7 +37,7 @@ enum class Judging {
 };
 
 /// A lap for each entrant, in their order. Throws GpuLost.
-std::vector<Lap> race(const Trial& trial, std::span<const Entrant> entrants, const Judge& judge,
+std::vector<Lap> race(const Trial& trial, std::span<const Entrant> entrants, const Verifier& verifier,
                       Judging judging, const Marshal& marshal = {});
 
 /// Null if none finished.

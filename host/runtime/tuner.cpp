@@ -3,7 +3,7 @@
 #include <map>
 #include <set>
 
-#include "convolt/tune.hpp"
+#include "host/families/family.hpp"
 #include "host/plan/plan.hpp"
 #include "host/runtime/cache.hpp"
 #include "host/runtime/choices.hpp"
@@ -17,64 +17,94 @@ constexpr int shortlist_length = 12;
 /// The cost model is less to be trusted between families than within one.
 constexpr int from_each_family = 3;
 
+/// The regions of a graph's plan that have no time of their own among the remembered choices.
+std::vector<Program::Layer> untuned_layers(const Graph& graph, const PlanOptions& options) {
+  std::set<std::string> tuned;
+  const Chooser remembered = remembered_choices(options);
+  const Chooser noting = [&](const Problem& problem, const Candidates& candidates) {
+    const Chosen chosen = remembered(problem, candidates);
+    if (chosen.us > 0) tuned.insert(problem.key());
+    return chosen;
+  };
+  std::vector<Program::Layer> layers = make_program(graph, options, noting).layers;
+  std::erase_if(layers, [&](const Program::Layer& each) { return tuned.contains(Problem(each.region).key()); });
+  return layers;
+}
+
 }  // namespace
 
-std::vector<Ranked> shortlist(const Operation& operation, const PlanOptions& options) {
-  std::vector<Ranked> ranked = ranked_candidates(operation, options);
+Candidates shortlist(const Problem& problem, const PlanOptions& options) {
+  Candidates ranked = candidates_for(problem, device_of(options), options.family);
   if (!ranked.empty() && ranked[0].family == options.family)
-    std::erase_if(ranked, [&](const Ranked& each) { return each.family != options.family; });
+    std::erase_if(ranked, [&](const Candidate& each) { return each.family != options.family; });
 
   std::map<std::string_view, int> seen;
   int spare = shortlist_length;
-  for (const Ranked& each : ranked) spare -= seen[each.family]++ < from_each_family ? 1 : 0;
+  for (const Candidate& each : ranked) spare -= seen[each.family]++ < from_each_family ? 1 : 0;
   seen.clear();
-  std::vector<Ranked> chosen;
-  for (const Ranked& each : ranked) {
+  Candidates chosen;
+  for (const Candidate& each : ranked) {
     if (seen[each.family]++ < from_each_family || spare-- > 0) chosen.push_back(each);
   }
   return chosen;
 }
 
-void compile_shortlist(const Operation& operation, const PlanOptions& options) try {
+void compile_shortlists(std::span<const Region> regions, const PlanOptions& options) try {
   std::vector<Kernel> kernels;
-  for (const Ranked& each : shortlist(operation, options)) {
-    for (Kernel& kernel : kernels_of(make_program(operation, options, each.name)))
-      kernels.push_back(std::move(kernel));
+  for (const Region& region : regions) {
+    const Problem problem(region);
+    for (const Candidate& each : shortlist(problem, options)) {
+      for (Kernel& kernel : kernels_of(make_program(region, each.build(), device_of(options))))
+        kernels.push_back(std::move(kernel));
+    }
   }
-  compile(kernels, options.device->arch);
-} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the candidate fails again in the race, on its own.
+  compile(kernels, device_of(options).arch);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the candidate fails again when it is timed, alone.
+}
+
+void compile_shortlist(const Operation& operation, const PlanOptions& options) {
+  compile_shortlists(std::array{region_of(operation)}, options);
 }
 
 std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Marshal& marshal) {
-  const Operation& operation = trial.operation();
-  compile_shortlist(operation, options);
+  compile_shortlists({&trial.region(), 1}, options);
+  const Problem problem(trial.region());
+  const Candidates candidates = shortlist(problem, options);
   std::vector<Entrant> entrants;
-  for (const Ranked& each : shortlist(operation, options)) {
+  for (const Candidate& each : candidates) {
     entrants.push_back(
-        {each.name, [&, name = each.name] { return trial.contender(make_program(operation, options, name)); },
+        {each.name(), [&] { return trial.contender(make_program(problem, each.build(), device_of(options))); },
          each.cost});
   }
-  std::vector<Lap> laps = race(trial, entrants, trial.judge(), Judging::everyone, marshal);
-  if (const Lap* winner = winner_of(laps)) remember_choice(options, operation, winner->name);
+  std::vector<Lap> laps = race(trial, entrants, trial.verifier(), Judging::everyone, marshal);
+  if (const Lap* winner = winner_of(laps))
+    remember_choice(options, problem, candidates[winner - laps.data()], winner->us);
   return laps;
 }
 
-std::vector<Tuned> tune(const Plan& plan, int device) {
+std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune) {
+  options.device = device_facts(device);
+  const std::vector<Program::Layer> layers =
+      retune == Retune::yes ? make_program(graph, options).layers : untuned_layers(graph, options);
+  if (layers.empty()) return {};
   require_writable_cache();
+  std::vector<Region> regions(layers.size());
+  std::ranges::transform(layers, regions.begin(), &Program::Layer::region);
+  compile_shortlists(regions, options);
+
   const Timer timer(device);
-  PlanOptions options = plan.state().options;
-  options.device = timer.facts();
   std::vector<Tuned> tuned;
-  std::set<std::string> seen;
-  for (const Launch& launch : make_program(plan.state().graph, options).launches) {
-    if (!launch.operation || !seen.insert(to_string(*launch.operation)).second) continue;
-    const std::vector<Lap> laps = tune(Trial(*launch.operation, timer), options);
+  for (const auto& [name, region] : layers) {
+    const std::vector<Lap> laps = tune(Trial(region, timer), options);
     const Lap* winner = winner_of(laps);
-    if (!winner)
-      lack("layer {}: no kernel gave the right result; {}: {}", launch.layer, laps.at(0).name, laps[0].fault);
-    tuned.push_back({launch.layer, winner->name, winner->us, laps[0].us});
+    if (!winner) lack("layer {}: no kernel gave the right result; {}: {}", name, laps.at(0).name, laps[0].fault);
+    tuned.push_back({name, winner->name, winner->us, laps[0].us});
   }
   return tuned;
+}
+
+std::vector<Tuned> tune(const Plan& plan, int device) {
+  return tune(plan.state().graph, plan.state().options, device, Retune::yes);
 }
 
 }  // namespace convolt

@@ -11,8 +11,8 @@ struct Tuned {
   double default_us = 0;  ///< Of the one that the cost model picks.
 };
 
-/// Times kernels for each distinct convolution and pool of a plan, and remembers the winners in the user's
-/// cache. Engines made afterwards for this kind of GPU use them, in any process. The GPU should be idle.
+/// Times kernels for each distinct convolution and pool of a plan, with all that is fused into it, and
+/// remembers the winners in the user's cache. Engines made afterwards for this kind of GPU use them, in any process. The GPU should be idle.
 CONVOLT_API std::vector<Tuned> tune(const Plan& plan, int device = 0);
 
 }  // namespace convolt

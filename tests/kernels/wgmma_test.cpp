@@ -218,7 +218,9 @@ TEST_F(Wgmma, FusesEpilogues) {
 TEST_F(Wgmma, AReplayedGraphFollowsTheCallersPointers) {
   const Graph graph = residual_block();
   const Weights weights = seeded_weights(graph, 1);
-  const Chooser clustered = [](const Operation& operation) { return candidate_with("parts", operation); };
+  const Chooser clustered = [](const Problem& problem, const Candidates& candidates) {
+    return Chosen{find_candidate(candidates, candidate_with("parts", problem.operation))};
+  };
   const Program program =
       make_program(graph, on_device({.dtype = f32, .layout = nhwc, .family = "wgmma"}), clustered);
   ASSERT_EQ(program.launches.at(0).call.maps.size(), 2);

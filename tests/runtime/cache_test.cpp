@@ -103,7 +103,8 @@ TEST_F(Cache, KernelsAreKeyedByArchitectureAndFailuresKeepTheirLog) {
   const Binary ampere = compile({&kernel, 1}, 80)[0];
   EXPECT_NE(compile({&kernel, 1}, 90)[0].cubin, ampere.cubin);
   EXPECT_EQ(compile({&kernel, 1}, 80)[0].cubin, ampere.cubin);
-  EXPECT_EQ(std::distance(fs::directory_iterator(folder / "kernels"), {}), 2);
+  // Each has an entry that names its compiler too.
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder / "kernels"), {}), 4);
   EXPECT_GT(ampere.registers(), 0);
   kernel.config = "{.no_such_field = 1}";
   EXPECT_TRUE(throws<MachineError>([&] { compile({&kernel, 1}, 80); }, {"error", "no_such_field"}));

@@ -5,7 +5,6 @@
 
 #include "convolt/convolt.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/runtime/choices.hpp"
 #include "host/runtime/guarded.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
@@ -124,22 +123,6 @@ TEST_F(Digits, EnginesAndContextsLeakNothing) {
     EXPECT_LT(free_device_bytes(), before);
   }
   EXPECT_EQ(free_device_bytes(), before);
-}
-
-TEST(Engine, TakesTheTunedChoice) {
-  const Plan one = plan(sequential(Conv{.out = 32, .kernel = 3, .bias = false}), {1, 8, 9, 9});
-  const Weights weights = seeded_weights(one.state().graph, 1);
-  const auto chosen = [&] { return Engine(one, weights).plan().state().program.launches[0]; };
-  const Launch usual = chosen();
-  const std::string other = candidate_names(*usual.operation, on_device()).back();
-  ASSERT_NE(other, usual.candidate);
-
-  const ScratchCache cache;
-  ASSERT_TRUE(remember_choice(on_device(), *usual.operation, other));
-  ASSERT_TRUE(remember_choice(on_device({.family = "igemm"}), *usual.operation, usual.candidate));
-  EXPECT_EQ(chosen().candidate, other);
-  ASSERT_TRUE(remember_choice(on_device(), *usual.operation, "one that has since been removed"));
-  EXPECT_EQ(chosen().candidate, usual.candidate);
 }
 
 }  // namespace

@@ -158,7 +158,7 @@ Result fuses_an_epilogue(const Operation& operation, const std::string& candidat
 
   const PlanOptions options{
       .dtype = operation.dtype, .layout = operation.x_layout, .output_layout = operation.y_layout};
-  const Chooser choose = [&](const Operation&) { return candidate; };
+  const Chooser choose = by_name(candidate);
   const Program program = make_program(graph, on_device(options), choose);
   if (program.launches.size() != 1 || program.launches.front().candidate != candidate)
     return testing::AssertionFailure() << to_string(operation) << " is not one launch of " << candidate;
