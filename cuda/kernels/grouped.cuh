@@ -11,7 +11,7 @@ namespace convolt {
 
 /// One warp's sums. A row of its fragments is a column of a strip, and its `m` row tiles are the strip's
 /// lines.
-template <GroupedConfig config>
+template <const GroupedConfig& config>
 class StripProduct {
  public:
   __forceinline__ StripProduct() {
@@ -106,7 +106,7 @@ class StripProduct {
     const int x = peel(strip, round_up(width, 8));
     constexpr bool all_exist = config.row_warps() * 16 == config.strips() * width;
     const bool exists = all_exist || (x < width && strip < config.strips());
-    Corner<int> corner = corner_in<Box{box.samples, {box.size[0], box.size[1] / stacked, 1}}>(
+    Corner<int> corner = corner_in<constant<Box{box.samples, {box.size[0], box.size[1] / stacked, 1}}>>(
         lesser(strip, config.strips() - 1));
     corner.point.at[1] *= stacked;
     corner.point.at[2] = lesser(x, width - 1);
@@ -170,7 +170,7 @@ class StripProduct {
 };
 
 /// Where a weight lies in the packed filter.
-template <GroupedConfig config>
+template <const GroupedConfig& config>
 __forceinline__ Offset grouped_weight(int filter, int tap, int channel) {
   constexpr int chunk = chunk_elements(config.layer.x.type);
   int bundle = filter;
@@ -196,18 +196,18 @@ __forceinline__ Offset grouped_weight(int filter, int tap, int channel) {
 }
 
 /// Sends a block's sums through shared memory at `staging` and the epilogue.
-template <GroupedConfig config, class Index>
+template <const GroupedConfig& config, class Index>
 __forceinline__ void store_strips(const Pointers& pointers, const LayerArgs& args,
                                   const StripProduct<config>& product, Corner<Index> corner,
                                   ColumnRange<Index> columns, unsigned staging) {
   repeat<3>([&](auto a) { corner.point.at[a] *= config.phase_count(a); });
-  const OutputBox<config.layer, config.outputs(), config.pool> outputs(args, corner);
-  constexpr StagedShape shape{.rows = config.outputs().pixels(),
-                              .columns = config.staged_columns(),
-                              .threads = config.threads(),
-                              .run = config.run,
-                              .pool = config.pool,
-                              .padded = !config.layer.y.channels_last()};
+  const OutputBox<config.layer, constant<config.outputs()>, config.pool> outputs(args, corner);
+  static constexpr StagedShape shape{.rows = config.outputs().pixels(),
+                                     .columns = config.staged_columns(),
+                                     .threads = config.threads(),
+                                     .run = config.run,
+                                     .pool = config.pool,
+                                     .padded = !config.layer.y.channels_last()};
   const StagedTile<config.layer, shape> staged(staging);
   product.for_each_pair([&](const Corner<int>& output, int filter, const float* pair) {
     if (config.staged_columns() == config.tile.bundles * config.tile.filters ||
@@ -223,7 +223,7 @@ __forceinline__ void store_strips(const Pointers& pointers, const LayerArgs& arg
   staged.flush(pointers, args, thread_index(), columns, [&](int row) { return outputs.stored_place(row); });
 }
 
-template <GroupedConfig config>
+template <const GroupedConfig& config>
 __forceinline__ void grouped(const Pointers& pointers, const GroupedArgs& args) {
   using Index = IndexType<config.layer.wide>;
   constexpr GroupedTile tile = config.tile;

@@ -9,7 +9,7 @@
 
 namespace convolt {
 
-template <IgemmConfig config>
+template <const IgemmConfig& config>
 __forceinline__ void igemm(const Pointers& pointers, const IgemmArgs& args) {
   using Index = IndexType<config.layer.wide>;
   constexpr GemmTile tile = config.tile;
@@ -67,8 +67,8 @@ __forceinline__ void igemm(const Pointers& pointers, const IgemmArgs& args) {
     if (!join_parts<tile.threads(), m * n>(pointers, block_index(), part, parts, &product.sums[0][0])) return;
   }
 
-  const StagedTile<config.layer,
-                   StagedShape{tile.rows, tile.columns, tile.threads(), igemm_run(config), config.pool}>
+  const StagedTile<config.layer, constant<StagedShape{tile.rows, tile.columns, tile.threads(),
+                                                      igemm_run(config), config.pool}>>
       staged(shared);
   staged.put(product.sums, warp_row, warp_column);
   constexpr bool repairs = config.layer.math == Math::split;

@@ -45,7 +45,7 @@ __forceinline__ void join_warps(const float (&sums)[m][n][4], float (&total)[4])
   }
 }
 
-template <LinearConfig config>
+template <const LinearConfig& config>
 __forceinline__ void linear(const Pointers& pointers, const LinearArgs& args) {
   using Index = IndexType<config.layer.wide>;
   constexpr LinearTile tile = config.tile;

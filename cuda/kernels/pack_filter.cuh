@@ -15,7 +15,7 @@ __forceinline__ float split_part(float weight, bool rest) {
   return rest ? weight - high : high;
 }
 
-template <PackConfig config>
+template <const PackConfig& config>
 __forceinline__ void pack_filter(const Pointers& pointers, const PackArgs& args) {
   using Index = IndexType<config.wide>;
   const Index element = Index{block_index()} * config.threads() + thread_index();

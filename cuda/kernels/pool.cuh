@@ -8,7 +8,7 @@
 
 namespace convolt {
 
-template <PoolConfig config>
+template <const PoolConfig& config>
 __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
   using Index = IndexType<config.layer.wide>;
   using Lanes = Team<config.teams>;

@@ -11,7 +11,7 @@
 namespace convolt {
 
 /// A warp's tile. Each thread has `2 * m` pixels, which make whole cells, and `2 * n` filters.
-template <StemConfig config>
+template <const StemConfig& config>
 class StemProduct {
  public:
   using Index = IndexType<config.layer.wide>;
@@ -161,7 +161,7 @@ class StemProduct {
   WarpProduct<config.layer.x.type, config.layer.math, m, n> product_;
 };
 
-template <StemConfig config>
+template <const StemConfig& config>
 __forceinline__ float stem_weight(const char* packed, int filter, int tap, int channel) {
   constexpr int run = config.filter_run();
   constexpr int lines = config.layer.axes[0].kernel * config.layer.axes[1].kernel;
@@ -173,7 +173,7 @@ __forceinline__ float stem_weight(const char* packed, int filter, int tap, int c
   return load_floats<config.layer.x.type, 1, 1>(packed + element * config.element_bytes(), 0).at[0];
 }
 
-template <StemConfig config>
+template <const StemConfig& config>
 __forceinline__ void stem(const Pointers& pointers, const StemArgs& args) {
   using Index = IndexType<config.layer.wide>;
   constexpr StemTile tile = config.tile;

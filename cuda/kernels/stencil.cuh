@@ -10,7 +10,7 @@
 namespace convolt {
 
 /// Takes a tile's place in its block's share off the low end of `rest`.
-template <StencilConfig config, class Index>
+template <const StencilConfig& config, class Index>
 __forceinline__ Point<Index> peel_tile(Index& rest, const StencilArgs& args) {
   Point<Index> number{};
   repeat<config.layer.rank>([&](auto i) {
@@ -20,7 +20,7 @@ __forceinline__ Point<Index> peel_tile(Index& rest, const StencilArgs& args) {
 }
 
 /// Computes a tile and stores it straight from registers.
-template <StencilConfig config, class Input, class Address>
+template <const StencilConfig& config, class Input, class Address>
 __forceinline__ void run_tile(const Pointers& pointers, const LayerArgs& args, StencilTile<config>& tile,
                               const Input& input, Address filter) {
   const TensorView<config.layer.y, IndexType<config.layer.wide>> y(pointers.y, args.y);
@@ -30,7 +30,7 @@ __forceinline__ void run_tile(const Pointers& pointers, const LayerArgs& args, S
   });
 }
 
-template <StencilConfig config>
+template <const StencilConfig& config>
 __forceinline__ void stencil_in_place(const Pointers& pointers, const StencilArgs& args) {
   using Index = IndexType<config.layer.wide>;
   Index sample = Index{block_index()} * config.threads() + thread_index();
@@ -55,7 +55,7 @@ __forceinline__ void stencil_in_place(const Pointers& pointers, const StencilArg
 }
 
 /// The pixels of a plane that a block's tiles write and read.
-template <StencilConfig config, class Index>
+template <const StencilConfig& config, class Index>
 struct Band {
   Point<Index> first_tile{};
   Index out[2] = {0, 1};  ///< From the first up to the second.
@@ -85,7 +85,7 @@ struct Band {
   }
 };
 
-template <StencilConfig config>
+template <const StencilConfig& config>
 __forceinline__ void stencil_of_span(const Pointers& pointers, const StencilArgs& args) {
   using Index = IndexType<config.layer.wide>;
   constexpr Storage out_type = config.layer.y.type;
@@ -151,7 +151,7 @@ __forceinline__ void stencil_of_span(const Pointers& pointers, const StencilArgs
   }
 }
 
-template <StencilConfig config>
+template <const StencilConfig& config>
 __forceinline__ void stencil_of_patch(const Pointers& pointers, const StencilArgs& args) {
   using Index = IndexType<config.layer.wide>;
   constexpr int rank = config.layer.rank;
@@ -176,7 +176,7 @@ __forceinline__ void stencil_of_patch(const Pointers& pointers, const StencilArg
     copy_chunks<config.slab_filter_bytes(), config.threads()>(
         filter, pointers.w + Offset{slab} * config.slab_filter_bytes());
   }
-  PatchLoader<config.layer, patch>(pointers, args.layer).load(source, shared);
+  PatchLoader<config.layer, config.patch>(pointers, args.layer).load(source, shared);
   await_copies();
 
   constexpr unsigned row = patch.line_bytes / bytes_of(patch.type);
@@ -202,7 +202,7 @@ __forceinline__ void stencil_of_patch(const Pointers& pointers, const StencilArg
   }
 }
 
-template <StencilConfig config>
+template <const StencilConfig& config>
 __forceinline__ void stencil(const Pointers& pointers, StencilArgs args) {
   if constexpr (config.in_width != 0) {
     args.layer.in[2].value = config.in_width;

@@ -8,7 +8,7 @@
 
 namespace convolt {
 
-template <SweepConfig config>
+template <const SweepConfig& config>
 __forceinline__ void sweep(const Pointers& pointers, const SweepArgs& args) {
   const Offset chunk = Offset{block_index()} * config.threads() + thread_index();
   if (chunk >= args.chunks) return;

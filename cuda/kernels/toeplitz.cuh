@@ -11,7 +11,7 @@
 namespace convolt {
 
 /// A warp's tile of one channel.
-template <ToeplitzConfig config>
+template <const ToeplitzConfig& config>
 class BandProduct {
  public:
   float sums[config.m][config.n][4] = {};
@@ -106,7 +106,7 @@ class BandProduct {
 };
 
 /// The box of outputs and the groups that a block computes.
-template <ToeplitzConfig config>
+template <const ToeplitzConfig& config>
 struct BlockShare {
   using Index = IndexType<config.layer.wide>;
 
@@ -123,7 +123,7 @@ struct BlockShare {
 };
 
 /// A block's sums in shared memory, a plane for each channel.
-template <ToeplitzConfig config>
+template <const ToeplitzConfig& config>
 class StagedPlanes {
  public:
   using Index = IndexType<config.layer.wide>;
@@ -222,7 +222,7 @@ class StagedPlanes {
   int first_channel_;
 };
 
-template <ToeplitzConfig config>
+template <const ToeplitzConfig& config>
 __forceinline__ void load_planes(const Pointers& pointers, const LayerArgs& args,
                                  const BlockShare<config>& share) {
   constexpr LayerConfig layer = config.layer;
@@ -231,10 +231,10 @@ __forceinline__ void load_planes(const Pointers& pointers, const LayerArgs& args
                                             layer.groups - share.first_group};
   if constexpr (config.whole_rows) source.corner.point.at[2] = 0;
   if constexpr (patch.turns || config.layer.filters > 1) {
-    PatchLoader<config.layer, patch>(pointers, args).load(source, ptx::shared_base());
+    PatchLoader<config.layer, config.patch>(pointers, args).load(source, ptx::shared_base());
   } else {
     // A warp that loads its own plane, a sample at a time, has half as much to work out for each access.
-    const PatchLoader<config.layer, config.own_plane()> loader(pointers, args, lane_index());
+    const PatchLoader<config.layer, constant<config.own_plane()>> loader(pointers, args, lane_index());
     const bool exists = warp_index() < source.channel_count;
     source.first_channel += warp_index();
 #pragma unroll 1
@@ -246,7 +246,7 @@ __forceinline__ void load_planes(const Pointers& pointers, const LayerArgs& args
   }
 }
 
-template <ToeplitzConfig config>
+template <const ToeplitzConfig& config>
 __forceinline__ void toeplitz(const Pointers& pointers, const ToeplitzArgs& args) {
   constexpr PatchConfig patch = config.patch;
   const BlockShare<config> share(args, block_index());

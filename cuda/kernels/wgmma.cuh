@@ -10,7 +10,7 @@
 
 namespace convolt {
 
-template <WgmmaConfig config>
+template <const WgmmaConfig& config>
 class WgmmaBlock {
  public:
   __forceinline__ WgmmaBlock(const Pointers& pointers, const WgmmaArgs& args)
@@ -47,6 +47,9 @@ class WgmmaBlock {
   static constexpr WgmmaBudget budget = config.budget;
   static constexpr int consumer_warps = 4 * tile.consumers;
   static constexpr int consumer_threads = tile.consumers * warpgroup_size;
+  /// The longest honest wait is for a consumer that recomputes 128 non-finite sums, at 2,048 clocks a
+  /// product.
+  static constexpr int patience = 1024 + config.layer.taps() * config.layer.channels / 64;
 
   using Turns = TurnsOf<config.layer.math == Math::split ? tile.consumers : 1>;
   using Product = WarpgroupProduct<config.layer.x.type, config.layer.math, tile.products, tile.columns,
@@ -56,7 +59,8 @@ class WgmmaBlock {
                                     .barriers_at = config.barriers_at(),
                                     .fillers = 1,
                                     .readers = consumer_warps,
-                                    .sharers = config.sharers}>;
+                                    .sharers = config.sharers,
+                                    .patience = patience}>;
   using StripRing =
       Ring<RingShape{.stages = budget.strip_stages,
                      .stage_bytes = config.strip_bytes(),
@@ -64,7 +68,8 @@ class WgmmaBlock {
                      .barriers_at = config.barriers_at() + 16 * budget.filter_stages,
                      .fillers = config.strip.feed == Feed::tma ? 1 : config.strip_warps() * warp_size,
                      .readers = consumer_warps,
-                     .sharers = 1}>;
+                     .sharers = 1,
+                     .patience = patience}>;
 
   /// With `once`, only the block's first tile.
   template <bool once, class Body>
@@ -189,7 +194,7 @@ class WgmmaBlock {
   const WgmmaArgs& args_;
 };
 
-template <WgmmaConfig config>
+template <const WgmmaConfig& config>
 __forceinline__ void wgmma(const Pointers& pointers, const WgmmaArgs& args) {
   WgmmaBlock<config>(pointers, args).run();
 }

@@ -58,8 +58,16 @@ __forceinline__ bool try_wait(unsigned barrier, unsigned parity) {
   return over != 0;
 }
 
+/// Traps if the phase is not over after `ticks` of 2^24 clocks, 9 ms each on an H100, so that a lost arrival
+/// is an error and no hang. Only ticks that the thread sees count: time in a debugger or another process does
+/// not.
+template <unsigned ticks = 1024>
 __forceinline__ void wait(unsigned barrier, unsigned parity) {
-  while (!try_wait(barrier, parity)) {
+  for (unsigned seen = 0; !try_wait(barrier, parity);) {
+    unsigned clock;
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(clock));
+    seen += (clock >> 24 ^ seen) & 1;
+    if (seen > ticks) __trap();
   }
 }
 

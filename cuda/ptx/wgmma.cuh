@@ -54,6 +54,10 @@ __forceinline__ void wait_for_wgmma() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
 }
 
+/// Before 13.3, ptxas can drop a copy into the registers of A if a wait leaves a group in flight, and the
+/// result is silently wrong. NVIDIA's workaround is to wait for all.
+constexpr bool may_wait_in_part = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1303;
+
 /// Keeps the compiler from moving arithmetic on these registers across a fence or a wait.
 template <int count>
 __forceinline__ void pin(float (&sums)[count]) {

@@ -8,7 +8,7 @@ namespace convolt {
 
 /// `count` outputs in a row. Making one loads its operands, so make several before finishing the first:
 /// the compiler cannot move a load above a store by itself.
-template <LayerConfig layer, Along along, int count>
+template <const LayerConfig& layer, Along along, int count>
 class OutputRun {
  public:
   using Index = IndexType<layer.wide>;

@@ -40,7 +40,7 @@ struct GatheredChunk {
   }
 };
 
-template <IgemmConfig config>
+template <const IgemmConfig& config>
 class FilterLoader {
  public:
   __forceinline__ FilterLoader(const char* filters, int count) : filters_(filters), count_(count) {}
@@ -67,10 +67,10 @@ class FilterLoader {
   int count_;
 };
 
-template <IgemmConfig config, Gather gather = config.gather>
+template <const IgemmConfig& config, Gather gather = config.gather>
 class InputLoader;
 
-template <IgemmConfig config>
+template <const IgemmConfig& config>
 class InputLoader<config, Gather::channels> {
  public:
   __forceinline__ explicit InputLoader(const GemmView<config>& view) {
@@ -123,7 +123,7 @@ class InputLoader<config, Gather::channels> {
 };
 
 // Neighbouring threads take neighbouring pixels, so each load is coalesced although it is one element wide.
-template <IgemmConfig config>
+template <const IgemmConfig& config>
 class InputLoader<config, Gather::pixels> {
  public:
   __forceinline__ explicit InputLoader(const GemmView<config>& view) : row_(view.row(Items::place())) {}
@@ -167,7 +167,7 @@ class InputLoader<config, Gather::pixels> {
 
 // The tile has a row for each channel. ldmatrix turns 16-bit elements as it reads them; floats are read
 // singly.
-template <IgemmConfig config>
+template <const IgemmConfig& config>
 class InputLoader<config, Gather::planes> {
  public:
   __forceinline__ explicit InputLoader(const GemmView<config>& view) : row_(view.row(Items::place() * run)) {}

@@ -10,7 +10,7 @@
 
 namespace convolt {
 
-template <IgemmConfig config>
+template <const IgemmConfig& config>
 class GemmView {
  public:
   static constexpr int rank = config.layer.rank;

@@ -12,6 +12,12 @@ struct Constant {
   constexpr operator int() const { return number; }
 };
 
+/// A config is a template argument by reference, to a constexpr object. By value, NVRTC 13.2 and later load
+/// it from global memory wherever a member function takes its address. This makes such an object of a
+/// temporary.
+template <auto value>
+constexpr auto constant = value;
+
 /// Calls `body` with `Constant<0>` to `Constant<count - 1>`, for where an index must be a constant
 /// expression.
 template <int count, int first = 0, class Body>

@@ -6,7 +6,7 @@
 namespace convolt {
 
 /// Takes a position in `box` apart. Past the last, `sample` counts on.
-template <Box box>
+template <const Box& box>
 __forceinline__ Corner<int> corner_in(int number) {
   const Point<int> point = peel_point<3>(number, box.size);
   return {number, point};
@@ -14,7 +14,7 @@ __forceinline__ Corner<int> corner_in(int number) {
 
 /// A box of a convolution's outputs as the rows of a tile: in row-major order, but for keeping each window of
 /// a fused pool together.
-template <LayerConfig layer, Box box, FusedPool pool>
+template <const LayerConfig& layer, const Box& box, const FusedPool& pool>
 class OutputBox {
  public:
   using Index = IndexType<layer.wide>;

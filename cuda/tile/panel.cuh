@@ -8,7 +8,7 @@
 namespace convolt {
 
 /// One consumer's rows of the columns that its block stores.
-template <WgmmaConfig config>
+template <const WgmmaConfig& config>
 class Panel {
  public:
   static constexpr int m = config.tile.products;
@@ -118,8 +118,8 @@ class Panel {
     constexpr int width = config.piece();
     constexpr int pieces = config.panel() / width;
     const int consumer = thread_index() / warpgroup_size;
-    const StagedTile<config.layer,
-                     StagedShape{64 * m, width, warpgroup_size, config.store_run, no_pool, together}>
+    const StagedTile<config.layer, constant<StagedShape{64 * m, width, warpgroup_size, config.store_run,
+                                                        no_pool, together}>>
         staged(ptx::shared_base() + config.staging_at() + consumer * config.staging_bytes());
 #pragma unroll 1
     for (int piece = 0; piece < pieces; ++piece) {

@@ -14,7 +14,7 @@ struct Corner {
 };
 
 /// The first output of box number `number`, where boxes tile each axis `counts` times.
-template <int rank, Box box, class Index>
+template <int rank, const Box& box, class Index>
 __forceinline__ Corner<Index> box_corner(Index number, const Divisor (&counts)[3]) {
   Point<Index> point = peel_point<rank>(number, counts);
   repeat<3>([&](auto a) { point.at[a] *= box.size[a]; });
@@ -39,7 +39,7 @@ struct PatchSource {
 };
 
 /// The caller commits and waits for the asynchronous copies, and then needs a barrier.
-template <LayerConfig layer, PatchConfig patch>
+template <const LayerConfig& layer, const PatchConfig& patch>
 class PatchLoader {
  public:
   using Index = IndexType<layer.wide>;

@@ -10,7 +10,7 @@ namespace convolt {
 
 /// The sum at `place`, one product at a time. `weight(output channel, tap, channel in the group)` reads the
 /// family's packed filter.
-template <LayerConfig layer, class Index, class Weight>
+template <const LayerConfig& layer, class Index, class Weight>
 __forceinline__ float plain_sum(const Pointers& pointers, const LayerArgs& args, Place<Index> place,
                                 const Weight& weight) {
   const TensorView<layer.x, Index> x(pointers.x, args.x);

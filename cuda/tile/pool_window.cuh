@@ -6,7 +6,7 @@
 namespace convolt {
 
 /// The window of one output of a pool.
-template <LayerConfig layer, PoolRule rule>
+template <const LayerConfig& layer, const PoolRule& rule>
 struct PoolWindow {
   using Index = IndexType<layer.wide>;
 

@@ -14,6 +14,7 @@ struct RingShape {
   int fillers;      ///< Arrivals that make a stage full.
   int readers;      ///< Warps of a block that read each stage.
   int sharers;      ///< Blocks of the cluster that fill each other's stages.
+  int patience;     ///< How long a wait may take, as ptx::wait counts.
 };
 
 /// One thread's place in a ring of buffers, each with a barrier that says it is full and one that says it is
@@ -36,8 +37,8 @@ class Ring {
   }
   __forceinline__ unsigned full() const { return ptx::shared_base() + shape.barriers_at + 16 * stage_; }
 
-  __forceinline__ void wait_until_free() const { ptx::wait(free(), lap_ ^ 1); }
-  __forceinline__ void wait_until_full() const { ptx::wait(full(), lap_); }
+  __forceinline__ void wait_until_free() const { ptx::wait<shape.patience>(free(), lap_ ^ 1); }
+  __forceinline__ void wait_until_full() const { ptx::wait<shape.patience>(full(), lap_); }
 
   /// A warp says that it has read the stage.
   __forceinline__ void release(bool due = true) const {

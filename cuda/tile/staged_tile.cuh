@@ -24,7 +24,7 @@ struct ColumnRange {
 };
 
 /// Activates the sums that `read(tap)` gives for each tap of a pool's window, and joins them.
-template <FusedPool pool, class Run, class Read>
+template <const FusedPool& pool, class Run, class Read>
 __forceinline__ auto pooled(const Run& output, const Read& read) {
   constexpr Fn join = pool.average ? Fn::sum_over : Fn::max_over;
   auto values = output.activate(read(0));
@@ -55,7 +55,7 @@ struct StagedShape {
   bool padded = false;
 };
 
-template <LayerConfig layer, StagedShape shape>
+template <const LayerConfig& layer, const StagedShape& shape>
 class StagedTile {
  public:
   using Index = IndexType<layer.wide>;

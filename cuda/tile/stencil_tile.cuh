@@ -17,7 +17,7 @@ struct Lattice {
   Index steps[3];
 };
 
-template <StencilConfig config>
+template <const StencilConfig& config>
 class StencilTile {
  public:
   using Index = IndexType<config.layer.wide>;

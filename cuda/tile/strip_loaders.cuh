@@ -9,10 +9,10 @@
 namespace convolt {
 
 /// Each of the config's `strip_warps()` has one. `load` makes the warp's share of the arrivals at `full`.
-template <WgmmaConfig config, Feed feed = config.strip.feed>
+template <const WgmmaConfig& config, Feed feed = config.strip.feed>
 class StripLoader;
 
-template <WgmmaConfig config>
+template <const WgmmaConfig& config>
 class StripLoader<config, Feed::tma> {
  public:
   __forceinline__ StripLoader(const WgmmaArgs& args, int /*warp*/) : map_(args.input) {}
@@ -42,7 +42,7 @@ class StripLoader<config, Feed::tma> {
 
 /// Deals a strip's positions to the warps, `hand` at a time. The deal goes on from one strip to the next, so
 /// that short strips keep every warp's loads in flight.
-template <WgmmaConfig config, int hand>
+template <const WgmmaConfig& config, int hand>
 class StripDeal {
  public:
   /// A slab of channels at one position.
@@ -93,7 +93,7 @@ class StripDeal {
 
 // No copy is narrower than 4 bytes, so 16-bit elements go through registers. A thread collects 128 bytes
 // before it stores any, and neighbouring threads take neighbouring pixels.
-template <WgmmaConfig config>
+template <const WgmmaConfig& config>
 class StripLoader<config, Feed::pixels> {
  public:
   __forceinline__ StripLoader(const WgmmaArgs& args, int warp) : deal_(args, warp) {}
@@ -133,7 +133,7 @@ class StripLoader<config, Feed::pixels> {
   StripDeal<config, turns * warp_size> deal_;
 };
 
-template <WgmmaConfig config>
+template <const WgmmaConfig& config>
 class StripLoader<config, Feed::planes> {
  public:
   __forceinline__ StripLoader(const WgmmaArgs& args, int warp) : deal_(args, warp) {}
@@ -168,7 +168,7 @@ class StripLoader<config, Feed::planes> {
 
 /// Reads a warp's rows of a strip as fragments. Each lane names its own row, so any shift will do, which a
 /// matrix descriptor does not promise.
-template <WgmmaConfig config>
+template <const WgmmaConfig& config>
 class StripReader {
  public:
   __forceinline__ StripReader(const StripView<config>& view, int warp_row) {

@@ -19,7 +19,7 @@ struct Strip {
   int tap;       ///< In the filter, with the halo's axes at zero.
 };
 
-template <WgmmaConfig config>
+template <const WgmmaConfig& config>
 class StripView {
  public:
   static constexpr int rank = config.layer.rank;

@@ -6,7 +6,7 @@
 
 namespace convolt {
 
-template <Teams teams>
+template <const Teams& teams>
 struct Team {
   __forceinline__ static int lane() { return static_cast<int>(threadIdx.x / teams.spacing % teams.lanes); }
 

@@ -20,7 +20,7 @@ struct Place {
   Index pixel;
 };
 
-template <TensorConfig config, class Index>
+template <const TensorConfig& config, class Index>
 class TensorView {
  public:
   static constexpr int element_bytes = bytes_of(config.type);

@@ -73,26 +73,31 @@ class WarpgroupProduct {
                                           : type == Storage::f16 ? ptx::WgmmaType::f16
                                                                  : ptx::WgmmaType::bf16};
 
-  // Each slice has registers of its own, so the next is read while the last ones multiply, and the tensor
-  // cores do not drain between steps.
+  // Each slice has registers of its own, so the next are read while the last ones multiply. Where a wait may
+  // leave groups in flight, the tensor cores do not drain between steps. Elsewhere a step is two groups, each
+  // is waited for as late as can be, and another warpgroup fills the gap.
   template <class Load, class Retire>
   __forceinline__ void add_whole(const Load& load, ptx::MatrixDescriptor b, const Retire& retire) {
-    constexpr int in_flight = slices / 2;
+    constexpr int half = slices / 2;
+    constexpr int group = ptx::may_wait_in_part ? 1 : half;
 #pragma unroll
-    for (int slice = 0; slice < slices; ++slice) {
-      Words<4> a[m];
+    for (int first = 0; first < slices; first += group) {
+      Words<4> a[group][m];
 #pragma unroll
-      for (int i = 0; i < m; ++i) {
-        a[i] = rounded_for<math>(load(i, slice));
-        ptx::pin(a[i]);
-        ptx::pin(sums[i]);
+      for (int at = 0; at < group * m; ++at) {
+        a[at / m][at % m] = rounded_for<math>(load(at % m, first + at / m));
+        ptx::pin(a[at / m][at % m]);
       }
+      if constexpr (!ptx::may_wait_in_part) ptx::wait_for_wgmma<0>();
+#pragma unroll
+      for (int i = 0; i < m; ++i) ptx::pin(sums[i]);
       ptx::fence_wgmma();
 #pragma unroll
-      for (int i = 0; i < m; ++i) ptx::wgmma<form>(sums[i], a[i], b + slice * slice_bytes);
+      for (int at = 0; at < group * m; ++at)
+        ptx::wgmma<form>(sums[at % m], a[at / m][at % m], b + (first + at / m) * slice_bytes);
       ptx::commit_wgmma();
-      ptx::wait_for_wgmma<in_flight>();
-      if (slice == in_flight - 1) retire();
+      if constexpr (ptx::may_wait_in_part) ptx::wait_for_wgmma<half>();
+      if (first + group == half) retire();
     }
   }
 

@@ -175,7 +175,9 @@ class Lowering {
     auto known = choices_.find(key);
     if (known == choices_.end()) {
       known = choices_.emplace(std::move(key), rank(problem)).first;
-      if (std::isfinite(known->second.cost)) program_.layers.push_back({graph_[layer.head].layer + (pool.size() > 1 ? " with its pool" : ""), problem});
+      if (std::isfinite(known->second.cost))
+        program_.layers.push_back(
+            {graph_[layer.head].layer + (pool.size() > 1 ? " with its pool" : ""), problem});
     }
 
     Choice choice = known->second;

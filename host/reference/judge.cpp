@@ -64,7 +64,8 @@ void tally(Judge::Verdict& verdict, const Shape& shape, std::int64_t index, floa
 }  // namespace
 
 std::vector<std::int64_t> sampled_outputs(const Operation& operation, const Shape& y, double budget) {
-  return indices_to_check(y, std::max<std::int64_t>(256, static_cast<std::int64_t>(budget) / cost_of_output(operation)));
+  return indices_to_check(
+      y, std::max<std::int64_t>(256, static_cast<std::int64_t>(budget) / cost_of_output(operation)));
 }
 
 Judge::Judge(const Operation& operation, HostTensor x, HostTensor w, double budget) : operation_(operation) {

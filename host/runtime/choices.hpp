@@ -1,5 +1,6 @@
 // The winners that the tuner found, kept in the user's cache. A key covers the region, the kernels' source,
-// the device, and the families that are preferred or skipped, so trying one out leaves the usual winners alone.
+// the device, and the families that are preferred or skipped, so trying one out leaves the usual winners
+// alone.
 #pragma once
 
 #include "host/plan/program.hpp"

@@ -31,19 +31,21 @@ void add_headers_of(std::string_view text, std::vector<KernelSource>& headers) {
 }
 
 TranslationUnit unit_of(const Kernel& kernel, int arch) {
-  TranslationUnit unit{fmt::format(R"(#include "cuda/kernels/{0}.cuh"
+  TranslationUnit unit{
+      fmt::format(R"(#include "cuda/kernels/{0}.cuh"
 using namespace convolt;
+constexpr {1}Config instance{2};
 extern "C" __global__ void __launch_bounds__({3}, {4}){6}
 {5}(const __grid_constant__ Pointers pointers, const __grid_constant__ {1}Args args) {{
-  convolt::{0}<{1}Config{2}>(pointers, args);
+  convolt::{0}<instance>(pointers, args);
 }}
 )",
-                        kernel.name, kernel.type, kernel.config, kernel.threads, kernel.min_blocks,
-                        entry_name(kernel),
-                        kernel.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.cluster) : ""),
-            // Only the `a` target has wgmma.
-            {fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""), "-std=c++20", "-default-device",
-             "--minimal", "--no-cache", "--ptxas-options=-v"}};
+                  kernel.name, kernel.type, kernel.config, kernel.threads, kernel.min_blocks,
+                  entry_name(kernel),
+                  kernel.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.cluster) : ""),
+      // Only the `a` target has wgmma.
+      {fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""), "-std=c++20", "-default-device",
+       "--minimal", "--no-cache", "--ptxas-options=-v"}};
   // Line information leaves the machine code as it is. Profilers and the simulator read it.
   if (setting("CONVOLT_LINEINFO") != "0") unit.options.emplace_back("-lineinfo");
   add_headers_of(unit.text, unit.headers);

@@ -21,7 +21,8 @@ std::vector<std::int64_t> pooled_into(const Region& region, std::span<const std:
   const Walk taps(window, strides);
   std::vector<std::int64_t> indices;
   for (const std::int64_t output : outputs) {
-    for (int tap = 0; tap < region.pool.size(); ++tap) indices.push_back(starts.offset(output) + taps.offset(tap));
+    for (int tap = 0; tap < region.pool.size(); ++tap)
+      indices.push_back(starts.offset(output) + taps.offset(tap));
   }
   return indices;
 }

@@ -52,9 +52,7 @@ void check_nvrtc(nvrtcResult result, const char* function) {
 
 }  // namespace
 
-std::string nvrtc_version() try {
-  return nvrtc().version;
-} catch (const MachineError&) {
+std::string nvrtc_version() try { return nvrtc().version; } catch (const MachineError&) {
   return {};
 }
 

@@ -11,7 +11,8 @@ namespace {
 /// Room for the elements that negative strides put before the first.
 std::int64_t origin_of(const View& view) {
   std::int64_t before = 0;
-  for (int axis = 0; axis < view.rank(); ++axis) before -= (view.shape[axis] - 1) * lesser(view.strides[axis], 0);
+  for (int axis = 0; axis < view.rank(); ++axis)
+    before -= (view.shape[axis] - 1) * lesser(view.strides[axis], 0);
   return round_up(before, chunk_elements(view.type));
 }
 

@@ -5,7 +5,9 @@
 
 namespace convolt {
 
-constexpr DType dtype_of(Storage type) { return type == Storage::f16 ? f16 : type == Storage::bf16 ? bf16 : f32; }
+constexpr DType dtype_of(Storage type) {
+  return type == Storage::f16 ? f16 : type == Storage::bf16 ? bf16 : f32;
+}
 
 /// Seeded values on the host and the GPU, in all the memory that a view spans, whatever its strides.
 class SeededView {

@@ -27,8 +27,10 @@ Texts read_folder(const fs::path& root) {
   // These fix the layout of arguments and the size of shared memory, on both sides of a launch.
   for (const auto& [path, text] : embedded_sources()) {
     if (fs::path(path).extension() == ".hpp" && texts[path] != text) {
-      refuse("{} in CONVOLT_KERNEL_DIR is not the one that the library was built with; only .cuh files may "
-             "differ", path);
+      refuse(
+          "{} in CONVOLT_KERNEL_DIR is not the one that the library was built with; only .cuh files may "
+          "differ",
+          path);
     }
   }
   return texts;

@@ -75,7 +75,8 @@ std::string fault_in(const TensorRef& y, const Verifier& verifier) {
   const SetupScope scope(y.device);
   CONVOLT_CUDA(cuMemcpyDtoH, bits.get(), device_address(y.data), span * sizeof(Bits));
   // The verifier may see only a sample. This finds a hole anywhere.
-  const std::int64_t written = span - std::count(bits.get(), bits.get() + span, std::numeric_limits<Bits>::max());
+  const std::int64_t written =
+      span - std::count(bits.get(), bits.get() + span, std::numeric_limits<Bits>::max());
   if (written < count) return fmt::format("{} of {} outputs were not written", count - written, count);
   if (written > count) return "it wrote between its outputs";
   const Walk walk(y.shape, y.strides);
@@ -126,7 +127,8 @@ Workload Trial::workload(Contender contender) const {
 GuardedTensor Trial::run(const Contender& contender) const {
   const SetupScope scope(timer_.device());
   GuardedTensor y(spanned_by(region_.y), timer_.device());
-  contender({static_cast<const char*>(x_.memory().data), static_cast<char*>(y.data), copies_ - 1, timer_.stream()});
+  contender(
+      {static_cast<const char*>(x_.memory().data), static_cast<char*>(y.data), copies_ - 1, timer_.stream()});
   synchronize(timer_.stream(), timer_.device());
   if (!y.bands_are_intact()) throw Error("it wrote outside its output");
   y.shape = region_.y.shape;
@@ -136,7 +138,8 @@ GuardedTensor Trial::run(const Contender& contender) const {
 
 std::string Trial::fault_of(const Contender& contender, const Verifier& verifier) const {
   const GuardedTensor y = run(contender);
-  return element_bytes(y.dtype) == 2 ? fault_in<std::uint16_t>(y, verifier) : fault_in<std::uint32_t>(y, verifier);
+  return element_bytes(y.dtype) == 2 ? fault_in<std::uint16_t>(y, verifier)
+                                     : fault_in<std::uint32_t>(y, verifier);
 }
 
 }  // namespace convolt

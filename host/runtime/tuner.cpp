@@ -1,5 +1,6 @@
 #include "host/runtime/tuner.hpp"
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -27,7 +28,8 @@ std::vector<Program::Layer> untuned_layers(const Graph& graph, const PlanOptions
     return chosen;
   };
   std::vector<Program::Layer> layers = make_program(graph, options, noting).layers;
-  std::erase_if(layers, [&](const Program::Layer& each) { return tuned.contains(Problem(each.region).key()); });
+  std::erase_if(layers,
+                [&](const Program::Layer& each) { return tuned.contains(Problem(each.region).key()); });
   return layers;
 }
 
@@ -73,7 +75,8 @@ std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Mars
   std::vector<Entrant> entrants;
   for (const Candidate& each : candidates) {
     entrants.push_back(
-        {each.name(), [&] { return trial.contender(make_program(problem, each.build(), device_of(options))); },
+        {each.name(),
+         [&] { return trial.contender(make_program(problem, each.build(), device_of(options))); },
          each.cost});
   }
   std::vector<Lap> laps = race(trial, entrants, trial.verifier(), Judging::everyone, marshal);
@@ -97,7 +100,8 @@ std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Ret
   for (const auto& [name, region] : layers) {
     const std::vector<Lap> laps = tune(Trial(region, timer), options);
     const Lap* winner = winner_of(laps);
-    if (!winner) lack("layer {}: no kernel gave the right result; {}: {}", name, laps.at(0).name, laps[0].fault);
+    if (!winner)
+      lack("layer {}: no kernel gave the right result; {}: {}", name, laps.at(0).name, laps[0].fault);
     tuned.push_back({name, winner->name, winner->us, laps[0].us});
   }
   return tuned;

@@ -12,8 +12,9 @@ namespace {
 /// A UTF-8 sequence, or else one byte.
 std::string_view first_character(std::string_view text) {
   const std::size_t length = std::countl_one(static_cast<unsigned char>(text[0]));
-  const bool whole = length >= 2 && length <= std::min<std::size_t>(text.size(), 4) &&
-                     std::ranges::all_of(text.substr(1, length - 1), [](char c) { return (c & 0xC0) == 0x80; });
+  const bool whole =
+      length >= 2 && length <= std::min<std::size_t>(text.size(), 4) &&
+      std::ranges::all_of(text.substr(1, length - 1), [](char c) { return (c & 0xC0) == 0x80; });
   return text.substr(0, whole ? length : 1);
 }
 
@@ -23,7 +24,8 @@ bool is_control(std::string_view character) {
   constexpr std::array<std::array<std::string_view, 2>, 4> ranges{
       {{"", "\x1F"}, {"\x7F", "\u009F"}, {"\u202A", "\u202E"}, {"\u2066", "\u2069"}}};
   // NOLINTEND(misc-misleading-bidirectional)
-  return std::ranges::any_of(ranges, [&](const auto& range) { return character >= range[0] && character <= range[1]; });
+  return std::ranges::any_of(
+      ranges, [&](const auto& range) { return character >= range[0] && character <= range[1]; });
 }
 
 }  // namespace

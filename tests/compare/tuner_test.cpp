@@ -1,6 +1,7 @@
 #include "host/runtime/tuner.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "convolt/layers.hpp"
 #include "host/compare/cases.hpp"
@@ -107,14 +108,14 @@ TEST_F(Tuner, TimesDecideWhetherAPoolIsFused) {
   const std::vector<Program::Layer> layers = layers_of(pooled);
   ASSERT_EQ(layers.size(), 3U);
   for (const double fused_us : {19, 21}) {
-    std::string fused;
+    std::map<int, std::string> winners;
     for (const auto& [name, region] : layers) {
       const std::string winner = remember_last(region, region.pool.size() > 1 ? fused_us : 10);
-      if (region.pool.size() > 1) fused = winner;
+      if (region.operation.conv()) winners[region.pool.size()] = winner;
     }
     const std::vector<Launch> launches = launches_of(pooled);
     ASSERT_EQ(launches.size(), fused_us < 20 ? 1U : 2U);
-    EXPECT_EQ(launches[0].candidate == fused, fused_us < 20);
+    EXPECT_EQ(launches[0].candidate, winners[fused_us < 20 ? 4 : 1]);
   }
 }
 
@@ -130,7 +131,8 @@ Plan fused_block() {
 
 TEST(FusedTrial, PassesTheLaunchItselfAndNoneThatFusesLess) {
   const Timer timer(0);
-  const Program program = make_program(fused_block().state().graph, on_device({.dtype = f16, .layout = nhwc}));
+  const Program program =
+      make_program(fused_block().state().graph, on_device({.dtype = f16, .layout = nhwc}));
   int pools = 0;
   int slices = 0;
   for (const auto& [name, region] : program.layers) {

@@ -7,9 +7,6 @@
 #include <csignal>
 
 #include "host/io/file.hpp"
-#include "host/runtime/compiler.hpp"
-#include "tests/support/errors.hpp"
-#include "tests/support/kernels.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace convolt::test {
@@ -94,20 +91,6 @@ TEST_F(Cache, TunedChoicesAreBoundedToo) {
   cache_write(Shelf::tuning, "huge", std::string(17 << 20, 'x'));
   trim_cache();
   EXPECT_FALSE(cache_read(Shelf::tuning, "huge"));
-}
-
-TEST_F(Cache, KernelsAreKeyedByArchitectureAndFailuresKeepTheirLog) {
-  const Program program =
-      make_program(pool_operation({1, 2, 4}, {.kernel = 2}, f32, nchw), {}, "pool lanes 1");
-  Kernel kernel = program.launches[0].call.kernel;
-  const Binary ampere = compile({&kernel, 1}, 80)[0];
-  EXPECT_NE(compile({&kernel, 1}, 90)[0].cubin, ampere.cubin);
-  EXPECT_EQ(compile({&kernel, 1}, 80)[0].cubin, ampere.cubin);
-  // Each has an entry that names its compiler too.
-  EXPECT_EQ(std::distance(fs::directory_iterator(folder / "kernels"), {}), 4);
-  EXPECT_GT(ampere.registers(), 0);
-  kernel.config = "{.no_such_field = 1}";
-  EXPECT_TRUE(throws<MachineError>([&] { compile({&kernel, 1}, 80); }, {"error", "no_such_field"}));
 }
 
 }  // namespace

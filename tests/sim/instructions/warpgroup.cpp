@@ -131,12 +131,27 @@ Action decode_multiply(Statement& s) {
                   count > 6 && s.literal(count - 1) != 0};
 }
 
+void meet_warpgroup(Warp& w) {
+  Barrier& barrier = w.block->warpgroups.at(w.index / 4);
+  if (barrier.arrived++ == 0) {
+    barrier.expected = 4;
+    barrier.clock = w.clock;
+  }
+  w.release(barrier.clock);
+  barrier.waiting.push_back(&w);
+  w.stop(Warp::blocked);
+  ++w.cluster->progress;
+  w.cluster->try_open(*w.block, barrier);
+}
+
 Action decode_wgmma(Statement& s) {
   if (s.take("mma_async")) return decode_multiply(s);
   if (s.take("fence")) return [](Warp& w) { ++w.warpgroup.fences; };
   if (s.take("commit_group")) return [](Warp& w) { ++w.warpgroup.committed; };
   if (!s.take("wait_group")) return nullptr;
-  return [pending = static_cast<u32>(s.literal(0))](Warp& w) {
+  // CUTLASS frees a stage from one thread, which is safe only if a wait covers the whole warpgroup.
+  const bool meets = std::getenv("CONVOLT_SIM_WARPGROUP_WAITS") != nullptr;
+  return [meets, pending = static_cast<u32>(s.literal(0))](Warp& w) {
     WarpgroupState& group = w.warpgroup;
     group.completed = std::max(group.completed, group.committed - std::min(pending, group.committed));
     for (w.lane = 0; !group.reads.empty() && group.reads.front().group < group.completed;
@@ -145,6 +160,7 @@ Action decode_wgmma(Statement& s) {
     }
     // The whole warp waits, so any of its lanes may go on to overwrite the tile.
     w.release(w.clock);
+    if (meets) meet_warpgroup(w);
   };
 }
 

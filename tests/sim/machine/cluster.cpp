@@ -94,6 +94,7 @@ void Cluster::start(u64 number) {
     block.visits.assign(warps.size(), now);
     block.spare_registers = 0;
     for (Barrier& named : block.barriers) named.arrived = 0;
+    for (Barrier& own : block.warpgroups) own.arrived = 0;
   }
   barrier.clock.reset(agents_, now);
   for (Warp& warp : warps) {
@@ -148,14 +149,24 @@ void Cluster::run_warp(Warp& warp) {
 void Cluster::run(u64 number) {
   // A loop may poll this often, with nothing else happening, before it counts as stuck.
   constexpr u32 most_idle_rounds = 20'000;
+  // A fault after this many is a bounded wait that gave up.
+  constexpr u32 fewest_idle_rounds = 1'000;
+  idle_rounds = 0;
   start(number);
-  for (u32 idle_rounds = 0; std::ranges::any_of(blocks, &Block::live_warps);) {
+  while (std::ranges::any_of(blocks, &Block::live_warps)) {
     const u64 before = progress;
-    for (Warp& warp : warps) {
-      if (warp.state == Warp::running || warp.state == Warp::yielded) run_warp(warp);
+    try {
+      for (Warp& warp : warps) {
+        if (idle_rounds > 0) set_special_registers(warp, false);
+        if (warp.state == Warp::running || warp.state == Warp::yielded) run_warp(warp);
+      }
+    } catch (const Fault& fault) {
+      if (idle_rounds < fewest_idle_rounds) throw;
+      fail(fault.code, "{}\n{}", fault.what(), describe_deadlock());
     }
     idle_rounds = progress == before ? idle_rounds + 1 : 0;
-    if (idle_rounds > most_idle_rounds) report_deadlock();
+    if (idle_rounds > most_idle_rounds)
+      fail(CUDA_ERROR_LAUNCH_TIMEOUT, "kernel {}: {}", launch.kernel->name, describe_deadlock());
   }
   check_warpgroups();
 }
@@ -216,8 +227,8 @@ std::string Cluster::describe(const Warp& warp, u32 lane, u32 pc) const {
          launch.cubin->describe_line(launch.kernel->statements[pc].line);
 }
 
-void Cluster::report_deadlock() const {
-  std::string report;
+std::string Cluster::describe_deadlock() const {
+  std::string report = "deadlock: every warp that is left waits";
   for (const Warp& warp : warps) {
     if (warp.live != 0)
       report += "\n  " + describe(warp, std::countr_zero(warp.active) % warp_size, warp.stopped_at);
@@ -230,8 +241,7 @@ void Cluster::report_deadlock() const {
           state.bytes);
     }
   }
-  fail(CUDA_ERROR_LAUNCH_TIMEOUT, "kernel {}: deadlock: every warp that is left waits{}", launch.kernel->name,
-       report);
+  return report;
 }
 
 Counters run_grid(const Launch& launch, const RunOptions& options) {

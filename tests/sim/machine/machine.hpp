@@ -205,6 +205,7 @@ struct Block {
   u32 live_warps = 0;
   u32 settled = 0;  ///< Every access up to this time is ordered before all that is still to come.
   std::array<Barrier, 16> barriers;
+  std::array<Barrier, 8> warpgroups;  ///< Where their warps may meet at a wgmma.wait_group.
   Clock of_exited_warps;
   std::map<u32, Mbarrier> mbarriers;  ///< By address.
   std::vector<u32> visits;            ///< When each warp of another block last used this one's memory.
@@ -235,7 +236,8 @@ struct Cluster {
   std::vector<Warp> warps;
   Dim3 index = {};
   u32 now = 0;
-  u64 progress = 0;  ///< Counts the events that could end another warp's wait.
+  u64 progress = 0;     ///< Counts the events that could end another warp's wait.
+  u32 idle_rounds = 0;  ///< Of the scheduler, since the last of them.
   u64 branches = 0;
   Barrier barrier;
   u32 barrier_phases = 0;
@@ -246,7 +248,7 @@ struct Cluster {
   void run_warp(Warp& warp);
   void check_warpgroups() const;
   std::string describe(const Warp& warp, u32 lane, u32 pc) const;
-  [[noreturn]] void report_deadlock() const;
+  std::string describe_deadlock() const;
 
   bool only_block_barriers_;
   size_t agents_;

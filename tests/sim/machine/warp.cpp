@@ -22,6 +22,8 @@ const Special& special_named(std::string_view name) {
       {"%nctaid", {[](W w, u32, u32 axis) { return w.cluster->launch.grid[axis]; }}},
       {"%laneid", {[](W, u32 lane, u32) { return lane; }}},
       {"%lanemask_lt", {[](W, u32 lane, u32) { return (1U << lane) - 1; }}},
+      // Time passes only while every warp waits.
+      {"%clock", {[](W w, u32, u32) { return w.cluster->idle_rounds << 21; }, true}},
       {"%warpid", {[](W w, u32, u32) { return w.index; }}},
       {"%dynamic_smem_size", {[](W w, u32, u32) { return w.cluster->launch.dynamic_shared_bytes; }}},
       {"%clusterid", {[](W w, u32, u32 axis) { return w.cluster->index[axis]; }, true}},

@@ -41,6 +41,12 @@ class Hopper : public SimTest {
 
 TEST_F(Hopper, PipelineIsRight) { EXPECT_EQ(run("gemm", Bug::none), product(a, b, k)); }
 
+TEST_F(Hopper, AWaitThatNothingEndsTraps) {
+  EXPECT_TRUE(run("gemm", Bug::expects_too_many_bytes).empty());
+  EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_FAILED);
+  EXPECT_TRUE(reported("trap"));
+}
+
 TEST_F(Hopper, SeededBugsAreReported) {
   const std::vector<std::pair<Bug, const char*>> cases = {
       {Bug::no_cluster_barrier_at_start, "may not have started"},
