@@ -2,6 +2,7 @@
 #include <cfloat>
 #include <cmath>
 #include <functional>
+#include <set>
 
 #include "host/families/family.hpp"
 #include "host/reference/evaluate.hpp"
@@ -23,6 +24,8 @@ std::vector<Operation> layers(DType dtype) {
       conv_operation({1, 64, 6, 8}, {64, 3, 4, 4}, {.stride = 2, .padding = 1, .transposed = true}, dtype,
                      nhwc),
       {op::Conv{}, {2, 8192}, {24, 8192}, {2, 24}, dtype},
+      conv_operation({1, 3, 32, 32}, {32, 3, 16, 16}, {.stride = 16}, dtype, nchw),
+      pool_operation({1, 8, 12, 12}, {.kind = PoolKind::average, .kernel = 3}, dtype, nhwc),
   };
 }
 
@@ -33,14 +36,21 @@ HostTensor filled(const Shape& shape, int seed, const Fill& fill) {
 }
 
 void expect_accurate(DType dtype, const Fill& x, const Fill& w) {
+  std::set<std::string_view> idle;
+  for (const Family& family : families()) idle.insert(family.name);
+  // These two are documented for 16-bit types, and for sm_90.
+  if (element_bytes(dtype) == 4) idle.erase("toeplitz");
+  if (device_facts().arch != 90) idle.erase("wgmma");
   for (const Operation& operation : layers(dtype)) {
     for (const Family& family : families()) {
       const std::vector<std::string> names = candidates_of(family.name, operation);
       if (names.empty()) continue;
+      idle.erase(family.name);
       EXPECT_TRUE(
           is_accurate(operation, names.front(), filled(operation.x, 1, x), filled(operation.w, 2, w)));
     }
   }
+  EXPECT_EQ(idle, std::set<std::string_view>{});
 }
 
 Fill times(float scale) {

@@ -176,6 +176,18 @@ bool is_simulated() { return device_facts().name.starts_with("Simulated"); }
 
 void* probe_symbol(const char* name) { return driver().symbol(name); }
 
+void run_blocks(const Engine& engine, const TensorRef& x, const TensorRef& y,
+                std::span<const std::int64_t> blocks) {
+  const auto select = [](std::span<const std::int64_t> chosen) {
+    if (is_simulated()) SIM_PROBE(convolt_sim_select_blocks)(chosen.data(), chosen.size());
+  };
+  Context context = engine.context();
+  select(blocks);
+  const std::shared_ptr<void> restore(nullptr, [&](void*) { select({}); });
+  context.run({x}, {y});
+  synchronize();
+}
+
 sim::Counters count_run(const Program& program) {
   const Engine engine = make_engine(program, seeded_weights(program.graph, 1));
   std::vector<HostTensor> inputs;

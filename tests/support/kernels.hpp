@@ -5,6 +5,7 @@
 
 #include <random>
 
+#include "convolt/engine.hpp"
 #include "convolt/options.hpp"
 #include "host/plan/program.hpp"
 #include "tests/sim/probe.hpp"
@@ -79,6 +80,11 @@ bool is_simulated();
 /// A function of tests/sim/probe.hpp.
 void* probe_symbol(const char* name);
 #define SIM_PROBE(function) reinterpret_cast<decltype(&(function))>(::convolt::test::probe_symbol(#function))
+
+/// Runs an engine of one input and one output, and waits. The simulator runs only these blocks of each
+/// launch.
+void run_blocks(const Engine& engine, const TensorRef& x, const TensorRef& y,
+                std::span<const std::int64_t> blocks);
 
 /// The simulator's counters for one run of a program, its set-up apart.
 sim::Counters count_run(const Program& program);
