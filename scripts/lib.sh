@@ -34,15 +34,23 @@ need_python() {
   touch "$stamp"
 }
 
+# The wheels of a requirements file, without their dependencies, unpacked in the folder named second.
+need_wheels() {
+  local stamp
+  stamp=$2/installed-$(sha256sum <"$1" | cut -c1-16)
+  [[ -e $stamp ]] && return
+  need_packages python3-venv
+  [[ -x .deps/venv/bin/pip ]] || python3 -m venv .deps/venv
+  rm -rf "$2"
+  .deps/venv/bin/pip install --quiet --no-compile --no-deps --target "$2" --requirement "$1" >&2
+  touch "$stamp"
+}
+
 # CUDA 13's headers, NVRTC and cuDNN: the toolkit's if it has them all, else NVIDIA's wheels in .deps/cuda.
 need_cuda() {
   local toolkit=${CUDA_HOME:-/usr/local/cuda}
   if [[ -e $toolkit/lib64/libnvrtc.so.13 && (-e $toolkit/include/cudnn.h || -e /usr/include/cudnn.h) ]]; then return; fi
-  [[ -e .deps/cuda/installed ]] && return
-  need_packages python3-venv
-  [[ -x .deps/venv/bin/pip ]] || python3 -m venv .deps/venv
-  .deps/venv/bin/pip install --quiet --upgrade --target .deps/cuda --requirement cmake/cuda-requirements.txt >&2
-  touch .deps/cuda/installed
+  need_wheels cmake/cuda-requirements.txt .deps/cuda
 }
 
 has_gpu() { nvidia-smi --list-gpus 2>/dev/null | grep -q GPU; }
