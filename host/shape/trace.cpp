@@ -47,8 +47,9 @@ std::string advice(const Network& network, const Sizes& input) try {
   return "";
 }
 
-bool has_valid_shapes(const Network& network, const Sizes& input) try {
-  run_for_summary(network, input);
+/// Whatever sizes the model declares.
+bool fits_its_layers(const Network& network, const Sizes& input) try {
+  network.definition().Definition::trace_at({input}, f32, Tracer::Goal::summary);
   return true;
 } catch (const InputError&) {
   return false;
@@ -60,7 +61,7 @@ Trace run_with_advice(const Network& network, const std::vector<Sizes>& given, D
   try {
     return network.definition().trace_at(shapes, dtype, goal);
   } catch (const InputError& error) {
-    if (shapes.size() != 1 || has_valid_shapes(network, shapes[0])) throw;
+    if (shapes.size() != 1 || fits_its_layers(network, shapes[0])) throw;
     throw InputError(error.what() + advice(network, shapes[0]));
   }
 }
@@ -101,8 +102,9 @@ Summary summarize(const Network& network, const std::vector<Sizes>& inputs, DTyp
 
 std::optional<Sizes> smallest_input(const Network& network, const Sizes& input) try {
   if (network.inputs().size() != 1) return {};
-  const std::optional<Sizes> smallest = fitter_of(network, input).smallest();
-  return smallest && has_valid_shapes(network, *smallest) ? smallest : std::nullopt;
+  std::optional<Sizes> smallest = fitter_of(network, input).smallest();
+  if (smallest) run_for_summary(network, *smallest);
+  return smallest;
 } catch (const InputError&) {
   return {};
 }

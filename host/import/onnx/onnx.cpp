@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "host/import/onnx/schedule.hpp"
+#include "host/import/onnx/frozen.hpp"
 #include "host/io/extension.hpp"
 #include "host/shape/definition.hpp"
 #include "host/shape/error.hpp"
@@ -15,8 +15,8 @@ namespace {
 /// One trace of a model.
 class Walker {
  public:
-  Walker(const Model& model, const Schedule& schedule, Tracer& tracer)
-      : model_(model), schedule_(schedule), tracer_(tracer) {}
+  Walker(const Model& model, const Schedule& schedule, Tracer& tracer, Observer observe = {})
+      : model_(model), schedule_(schedule), tracer_(tracer), observe_(std::move(observe)) {}
 
   std::vector<TracedOutput> trace(const std::vector<Traced>& inputs) {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -75,7 +75,12 @@ class Walker {
       if (!name.empty()) call.inputs[i] = {value(name), schedule_.values.at(name).origin == Origin::elements};
     }
     if (node.type == "ConstantOfShape") call.inputs.insert(call.inputs.begin(), {fill_value(node)});
-    const std::vector<Value> results = run(*step.op, call, step.wanted);
+    // No float holds a formula, but a summary needs only the shape of one that is used as data.
+    const bool casts_formula = node.type == "Cast" && step.op->trace && !step.wanted && call.is_integer(0) &&
+                               !known(call.integers(0).values);
+    const std::vector<Value> results =
+        casts_formula ? std::vector<Value>{call.tensor(0)} : run(*step.op, call, step.wanted);
+    if (observe_) observe_(step, call, results[0]);
     if (step.varies) count_parameters(step, call);
     for (std::size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
       values_.emplace(node.outputs[i], results[i]);
@@ -100,6 +105,7 @@ class Walker {
   const Model& model_;
   const Schedule& schedule_;
   Tracer& tracer_;
+  Observer observe_;
   Budget budget_;
   std::unordered_map<std::string_view, Value> values_;
   std::unordered_set<std::string_view> counted_;
@@ -167,6 +173,15 @@ class OnnxDefinition : public Definition {
 
   std::vector<TracedOutput> trace(Tracer& tracer, const std::vector<Traced>& inputs) const override {
     return Walker(model_, schedule_, tracer).trace(inputs);
+  }
+
+  Trace trace_at(const std::vector<Sizes>& shapes, DType dtype, Tracer::Goal goal) const override {
+    const Traversal traverse = [&](const std::vector<Sizes>& at, Tracer::Goal aim, const Observer& observe) {
+      Tracer tracer(dtype, aim);
+      const auto outputs = Walker(model_, schedule_, tracer, observe).trace(add_inputs(tracer, at));
+      return std::move(tracer).finish(outputs, axis_order_);
+    };
+    return trace_resized(model_, traverse, shapes, goal);
   }
 
  private:
