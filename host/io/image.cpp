@@ -4,6 +4,7 @@
 
 #include "convolt/files.hpp"
 #include "host/io/file.hpp"
+#include "host/io/orientation.hpp"
 #include "host/shape/error.hpp"
 
 // Compiled in and kept private, so that it cannot clash with a copy in the user's program. The linter
@@ -53,19 +54,35 @@ void check_options(const ImageOptions& options) {
   if (std::ranges::count(options.deviation, 0.F) > 0) refuse("the deviation must not be zero");
 }
 
+/// The stored pixels as they are meant to be seen.
+Image upright(const stbi_us* stored, int height, int width, int channels, Orientation orientation) {
+  Image image{orientation.transposed ? width : height, orientation.transposed ? height : width};
+  image.samples.resize(element_count({height, width, channels}));
+  auto sample = image.samples.begin();
+  for (int y = 0; y < image.height; ++y) {
+    for (int x = 0; x < image.width; ++x) {
+      const auto [row, column] = orientation.transposed ? std::pair(x, y) : std::pair(y, x);
+      const int pixel = (orientation.rows_reversed ? height - 1 - row : row) * width +
+                        (orientation.columns_reversed ? width - 1 - column : column);
+      sample = std::copy_n(stored + std::ptrdiff_t{pixel} * channels, channels, sample);
+    }
+  }
+  return image;
+}
+
 Image decode_image(std::string_view bytes, int channels) {
   const auto* data = reinterpret_cast<const stbi_uc*>(bytes.data());
   const auto size = static_cast<int>(bytes.size());
-  Image image;
-  if (!stbi_info_from_memory(data, size, &image.width, &image.height, nullptr)) {
+  int width = 0;
+  int height = 0;
+  if (!stbi_info_from_memory(data, size, &width, &height, nullptr)) {
     refuse("this is not a PNG or JPEG image, or it is damaged");
   }
-  check_pixels(image.height, image.width);
+  check_pixels(height, width);
   const std::unique_ptr<stbi_us, void (*)(void*)> samples(
-      stbi_load_16_from_memory(data, size, &image.width, &image.height, nullptr, channels), stbi_image_free);
+      stbi_load_16_from_memory(data, size, &width, &height, nullptr, channels), stbi_image_free);
   if (!samples) refuse("the image is damaged or cut short");
-  image.samples.assign(samples.get(), samples.get() + element_count({image.height, image.width, channels}));
-  return image;
+  return upright(samples.get(), height, width, channels, orientation_of(bytes));
 }
 
 /// Along one axis: the length to resize to, and how much of its middle to keep.

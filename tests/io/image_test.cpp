@@ -1,3 +1,4 @@
+#include <set>
 
 #include "convolt/files.hpp"
 #include "host/io/file.hpp"
@@ -46,6 +47,37 @@ TEST(Image, NormalisesEachChannelAndKeepsSixteenBits) {
   EXPECT_EQ(image.shape, (Shape{1, 1, 3, 3}));
   EXPECT_FLOAT_EQ(image.values[3], 2.F / 65535);
   EXPECT_EQ(std::vector(image.values.end() - 3, image.values.end()), (std::vector<float>{2, 0, -2}));
+}
+
+TEST(Image, IsTurnedUprightAsByPillow) {
+  int count = 0;
+  for (const auto& entry : std::filesystem::directory_iterator(sample("turned"))) {
+    const std::filesystem::path& path = entry.path();
+    if (path.stem().extension() == ".upright") continue;
+    SCOPED_TRACE(path.filename());
+    const std::string upright = path.string() + ".upright.png";
+    // JPEG decoders round differently.
+    const double steps = path.extension() == ".png" ? 0 : 3;
+    expect_near(load_image(path), load_image(upright), steps);
+    const ImageOptions cropped{.height = 6, .width = 4, .shorter_side = 6};
+    expect_near(load_image(path, cropped), load_image(upright, cropped), steps);
+    ++count;
+  }
+  EXPECT_EQ(count, 23);
+}
+
+TEST(Image, DamagedExifLeavesItReadable) {
+  const test::ScratchFolder folder;
+  for (const char* name : {"turned/6.jpg", "turned/6.png"}) {
+    const std::string bytes = read_file(sample(name));
+    const std::size_t start = std::min(bytes.find("II*"), bytes.find(std::string("MM\0*", 4)));
+    std::set<Shape> shapes;
+    for (std::size_t at = start; at < start + 38; ++at) {
+      write_file(folder / "damaged", std::string(bytes).replace(at, 1, "\xFF"));
+      shapes.insert(load_image(folder / "damaged").shape);
+    }
+    EXPECT_EQ(shapes, (std::set<Shape>{{1, 3, 3, 5}, {1, 3, 5, 3}})) << name;
+  }
 }
 
 TEST(Image, RefusesWhatItCannotRead) {
