@@ -38,7 +38,8 @@ std::string to_json(const Summary& summary) {
   if (summary.outputs.size() > 1) {
     for (const auto& [name, shape] : summary.outputs) json["outputs"][name] = json_of(shape);
   }
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+  // As ASCII, so that no name has a character that a terminal obeys.
+  return json.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
 }
 
 }  // namespace convolt

@@ -4,6 +4,7 @@
 
 #include "convolt/summary.hpp"
 #include "host/shape/error.hpp"
+#include "host/shape/printable.hpp"
 #include "host/shape/quantity.hpp"
 
 namespace convolt {
@@ -18,7 +19,7 @@ constexpr std::size_t widest_column = 60;
 Row row_of(const LayerSummary& layer) {
   const auto count = [](const Size& size) { return size == 0 ? "-" : with_commas(size); };
   return {
-      layer.name,
+      printable(layer.name),
       layer.in_features ? fmt::format("{} (in {})", layer.type, to_string(*layer.in_features)) : layer.type,
       to_string(layer.output),
       count(layer.params),
@@ -56,7 +57,7 @@ std::string totals(const Summary& summary) {
     return count * element_bytes(summary.dtype);
   };
   for (const auto& [name, shape] : summary.outputs) {
-    line("Output", to_string(shape) + (summary.outputs.size() > 1 ? " (" + name + ")" : ""));
+    line("Output", to_string(shape) + (summary.outputs.size() > 1 ? " (" + printable(name) + ")" : ""));
   }
   const Size weights = summary.weight_bytes;
   line("Parameters", with_commas(summary.params));
@@ -78,14 +79,14 @@ std::string totals(const Summary& summary) {
 std::string to_string(const Summary& summary) {
   std::vector<Row> rows{{"Layer", "Type", "Output", "Params", "Mult-adds", "Bytes", "Receptive field"}};
   for (const auto& [name, shape] : summary.inputs) {
-    rows.push_back({name, "Input", to_string(shape), "-", "-",
+    rows.push_back({printable(name), "Input", to_string(shape), "-", "-",
                     with_commas(product(shape) * element_bytes(summary.dtype))});
   }
   std::string remarks;
   for (const LayerSummary& layer : summary.layers) {
     rows.push_back(row_of(layer));
     for (const auto& remark : layer.remarks) {
-      remarks += fmt::format("Layer {} ({}): {}.\n", layer.name, layer.type, remark);
+      remarks += fmt::format("Layer {} ({}): {}.\n", printable(layer.name), layer.type, remark);
     }
   }
   return aligned(rows) + "\n" + totals(summary) + (remarks.empty() ? "" : "\n" + remarks);

@@ -224,7 +224,7 @@ TEST(Formats, NamesStayText) {
   const std::string svg = to_svg(summary);
   EXPECT_NE(svg.find("&#60;b&#62;\"&#38; \uFFFD"), std::string::npos);
   EXPECT_EQ(svg.find("</svg>"), svg.rfind("</svg>"));
-  EXPECT_NE(to_json(summary).find("<b>\\\"&\\u0001\uFFFD"), std::string::npos);
+  EXPECT_NE(to_json(summary).find("<b>\\\"&\\u0001\\ufffd"), std::string::npos);
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "host/import/onnx/model.hpp"
 #include "host/shape/error.hpp"
+#include "host/shape/printable.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -177,7 +178,7 @@ class Parser {
     for (Field field(message); field.next();) {
       if (field.number() == 1) add(node.inputs, field.bytes());
       if (field.number() == 2) add(node.outputs, field.bytes());
-      if (field.number() == 3) node.name = field.bytes();
+      if (field.number() == 3) node.name = printable(field.bytes());
       if (field.number() == 4) node.type = field.bytes();
       if (field.number() == 5) add(node.attributes, read_attribute(field.bytes()));
       if (field.number() == 7) node.domain = standard_as_empty(field.bytes());
