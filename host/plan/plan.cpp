@@ -32,17 +32,18 @@ bool has_letters(const Summary& summary) {
 
 }  // namespace
 
-Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose) {
+Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose,
+               std::optional<Network> network) {
   Program program = make_program(graph, options, choose);
   summary.arena = program.arena;
   summary.weight_bytes = weight_bytes(program);
-  return Plan(std::make_shared<Plan::State>(
-      Plan::State{std::move(summary), std::move(graph), std::move(options), std::move(program)}));
+  return Plan(std::make_shared<Plan::State>(Plan::State{
+      std::move(summary), std::move(graph), std::move(options), std::move(program), std::move(network)}));
 }
 
 Plan plan(const Network& network, const std::vector<Shape>& inputs, const PlanOptions& options) {
   Trace traced = trace(network, inputs, options.dtype);
-  return make_plan(std::move(traced.summary), std::move(traced.graph), options);
+  return make_plan(std::move(traced.summary), std::move(traced.graph), options, {}, network);
 }
 
 Plan plan(const Network& network, const Shape& input, const PlanOptions& options) {
@@ -55,7 +56,8 @@ Summary summarize_with_arena(const Network& network, const std::vector<Sizes>& i
   if (has_letters(summary)) return summary;
   std::vector<Shape> shapes(inputs.size());
   std::ranges::transform(inputs, shapes.begin(), to_shape);
-  const Plan planned = plan(network, shapes, options);
+  Trace traced = trace_for_sizes(network, shapes, options.dtype);
+  const Plan planned = make_plan(std::move(traced.summary), std::move(traced.graph), options);
   summary.arena = planned.arena();
   summary.weight_bytes = planned.summary().weight_bytes;
   return summary;

@@ -10,9 +10,11 @@ struct Plan::State {
   Graph graph;  ///< As it was traced, before rewrites.
   PlanOptions options;
   Program program;
+  std::optional<Network> network;  ///< None if the plan was made from a graph.
 };
 
-Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose = {});
+Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose = {},
+               std::optional<Network> network = {});
 
 /// All that can be told of a network: `summarize`, and its plan's memory where no letter is left.
 Summary summarize_with_arena(const Network& network, const std::vector<Sizes>& inputs,

@@ -2,68 +2,95 @@
 
 #include <deque>
 
-#include "host/runtime/driver.hpp"
+#include "host/runtime/buffer.hpp"
+#include "host/runtime/engine.hpp"
 #include "host/runtime/tensor.hpp"
 #include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
 
-/// All that one batch needs while it is under way.
+void fit(Staging::Slot& slot, std::int64_t bytes, int device) {
+  if (slot.on_device.size() >= bytes) return;
+  slot = {};
+  void* pinned = nullptr;
+  CONVOLT_CUDA(cuMemAllocHost, &pinned, bytes);
+  auto held = owned(pinned, device, [](void* old) { CONVOLT_CUDA(cuMemFreeHost, old); });
+  slot = {DeviceBuffer(bytes, device), std::move(held)};
+}
+
+/// All that one batch needs while it is under way, borrowed from the engine.
 class Lane {
  public:
-  explicit Lane(const Engine& engine)
-      : plan_(engine.plan()),
-        device_(engine.device()),
-        context_(engine.context()),
-        stream_(make_stream(device_)) {
+  explicit Lane(const Engine::State& engine)
+      : plan_(engine.plan),
+        device_(engine.device),
+        staging_(*engine.staging, [&] { return Staging{make_stream(device_)}; }),
+        context_(engine.contexts, [&] {
+          // The engine keeps this context, which therefore must not keep the engine.
+          const Engine unowned({std::shared_ptr<void>(), &engine});
+          return unowned.context(arena().data(), arena().size());
+        }) {
+    context_->set_arena(arena().data(), arena().size());
     for (const auto* ports : {&plan_.inputs(), &plan_.outputs()}) {
       for (const Port& port : *ports) {
-        tensors_.emplace_back(port, device_);
-        void* pinned = nullptr;
-        CONVOLT_CUDA(cuMemAllocHost, &pinned, port.bytes() + 1);
-        pinned_.push_back(owned(pinned, device_, [](void* old) { CONVOLT_CUDA(cuMemFreeHost, old); }));
+        if (staging_->slots.size() == bindings_.size()) staging_->slots.emplace_back();
+        Staging::Slot& slot = staging_->slots[bindings_.size()];
+        fit(slot, port.bytes(), device_);
+        bindings_.emplace_back(slot.on_device.data());
       }
     }
   }
   Lane(const Lane&) = delete;
   Lane& operator=(const Lane&) = delete;
-  // After an error, copies may still be using the memory.
-  ~Lane() { CONVOLT_TRY_CUDA(cuStreamSynchronize, stream_.get()); }
+  ~Lane() {
+    // After an error, copies may still be using the memory.
+    if (is_busy_) ignoring_errors([&] { synchronize(stream(), device_); });
+  }
 
   void start(std::span<const HostTensor> inputs) {
     const std::size_t count = plan_.inputs().size();
     if (inputs.size() != count) refuse("the plan has {} inputs, and {} are given", count, inputs.size());
+    is_busy_ = true;
     for (std::size_t i = 0; i < count; ++i) {
-      to_device_bytes(inputs[i], tensors_[i], pinned_[i].get());
-      if (tensors_[i].data)
-        CONVOLT_CUDA(cuMemcpyHtoDAsync, device_address(tensors_[i].data), pinned_[i].get(),
-                     tensors_[i].bytes(), stream_.get());
+      const auto& [on_device, pinned] = staging_->slots[i];
+      to_device_bytes(inputs[i], plan_.inputs()[i], pinned.get());
+      if (const std::int64_t bytes = plan_.inputs()[i].bytes(); bytes > 0)
+        CONVOLT_CUDA(cuMemcpyHtoDAsync, device_address(on_device.data()), pinned.get(), bytes, stream());
     }
-    const std::vector<Binding> bindings(tensors_.begin(), tensors_.end());
-    context_.run(std::span(bindings).first(count), std::span(bindings).subspan(count), stream_.get());
-    for (std::size_t i = count; i < tensors_.size(); ++i) {
-      if (tensors_[i].data)
-        CONVOLT_CUDA(cuMemcpyDtoHAsync, pinned_[i].get(), device_address(tensors_[i].data),
-                     tensors_[i].bytes(), stream_.get());
+    context_->run(std::span(bindings_).first(count), std::span(bindings_).subspan(count), stream());
+    for (std::size_t i = 0; i < plan_.outputs().size(); ++i) {
+      const auto& [on_device, pinned] = staging_->slots[count + i];
+      if (const std::int64_t bytes = plan_.outputs()[i].bytes(); bytes > 0)
+        CONVOLT_CUDA(cuMemcpyDtoHAsync, pinned.get(), device_address(on_device.data()), bytes, stream());
     }
   }
 
   HostTensors finish() {
-    CONVOLT_CUDA(cuStreamSynchronize, stream_.get());
+    CONVOLT_CUDA(cuStreamSynchronize, stream());
+    is_busy_ = false;
     HostTensors outputs;
-    for (std::size_t i = plan_.inputs().size(); i < tensors_.size(); ++i)
-      outputs.push_back(from_device_bytes(pinned_[i].get(), tensors_[i]));
+    for (const Port& port : plan_.outputs()) {
+      const Staging::Slot& slot = staging_->slots[plan_.inputs().size() + outputs.size()];
+      outputs.push_back(from_device_bytes(slot.pinned.get(), port));
+    }
     return outputs;
   }
 
  private:
+  Stream stream() { return staging_->stream.get(); }
+
+  const DeviceBuffer& arena() {
+    grow(staging_->arena, plan_.arena().bytes, device_);
+    return staging_->arena;
+  }
+
   const Plan& plan_;
   int device_;
-  Context context_;
-  std::shared_ptr<CUstream_st> stream_;
-  std::vector<Tensor> tensors_;  ///< Inputs, then outputs.
-  std::vector<std::shared_ptr<void>> pinned_;
+  FreeList<Staging>::Lease staging_;
+  FreeList<Context>::Lease context_;
+  std::vector<Binding> bindings_;  ///< Inputs, then outputs.
+  bool is_busy_ = false;
 };
 
 }  // namespace
@@ -73,7 +100,7 @@ void run_batches(const Engine& engine, std::int64_t count,
                  const std::function<void(HostTensors)>& write) {
   const SetupScope scope(engine.device());
   std::deque<Lane> lanes;
-  while (std::ssize(lanes) < std::min<std::int64_t>(count, 2)) lanes.emplace_back(engine);
+  while (std::ssize(lanes) < std::min<std::int64_t>(count, 2)) lanes.emplace_back(engine.state());
   for (std::int64_t batch = 0; batch <= count; ++batch) {
     if (batch < count) lanes[batch % 2].start(read(batch));
     if (batch > 0) write(lanes[(batch - 1) % 2].finish());
@@ -82,7 +109,7 @@ void run_batches(const Engine& engine, std::int64_t count,
 
 HostTensors Engine::run(std::span<const HostTensor> inputs) const {
   const SetupScope scope(device());
-  Lane lane(*this);
+  Lane lane(state());
   lane.start(inputs);
   return lane.finish();
 }

@@ -1,5 +1,5 @@
 #include "host/plan/arena.hpp"
-#include "host/runtime/bindings.hpp"
+#include "host/runtime/buffer.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/runtime/replay.hpp"
 #include "host/shape/error.hpp"
@@ -7,8 +7,8 @@
 namespace convolt {
 namespace {
 
-void require_arena(const Engine& engine, const void* arena, std::int64_t bytes) {
-  const std::int64_t needed = engine.plan().arena().bytes;
+void require_arena(const Program& program, const void* arena, std::int64_t bytes) {
+  const std::int64_t needed = program.arena.bytes;
   if (needed > (arena ? bytes : 0)) {
     refuse("the arena has {} bytes, and this engine needs {}; take the size from engine.plan().arena().bytes",
            arena ? bytes : 0, needed);
@@ -34,11 +34,14 @@ class Context::State {
     memory_.counters = reinterpret_cast<unsigned*>(counters_.data());
     memory_.place_arena(program_, arena);
 
+    given_.shape.reserve(Binding::Description::max_rank);
+    given_.strides.reserve(Binding::Description::max_rank);
     for (const auto* ports : {&program_.inputs, &program_.outputs}) {
       for (const Port& port : *ports) extents_.push_back({port.name, nullptr, port.bytes()});
     }
     // The graph needs some address for each until the first run.
     std::fill_n(memory_.buffers.begin(), extents_.size(), counters_.data());
+    extents_.push_back({"the counters", counters_.data(), counters_.size()});
     extents_.push_back({"the arena", arena, program_.arena.bytes});
     // Launching a graph costs the host about as much as two kernels.
     if (program_.launches.size() > 2) replay_.emplace(program_, engine_->launcher, memory_, engine_->device);
@@ -51,11 +54,10 @@ class Context::State {
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) bind(i, inputs[i], program_.inputs[i]);
     for (std::size_t i = 0; i < outputs.size(); ++i) bind(inputs.size() + i, outputs[i], program_.outputs[i]);
-    for (std::size_t written = inputs.size(); written < extents_.size(); ++written) {
-      for (std::size_t other = 0; other < written; ++other) require_apart(extents_[written], extents_[other]);
-    }
+    require_apart(extents_, inputs.size());
 
     const DeviceScope scope(engine_->device);
+    const StreamUse use(extents_, stream, engine_->device);
     if (replay_ && !is_capturing(stream)) {
       replay_->launch(memory_, stream);
     } else {
@@ -63,15 +65,25 @@ class Context::State {
     }
   }
 
+  void set_arena(char* arena, std::int64_t bytes) {
+    require_arena(program_, arena, bytes);
+    if (arena != extents_.back().begin) memory_.place_arena(program_, arena);
+    extents_.back().begin = arena;
+  }
+
  private:
+  void require_fit(const Binding::Description& tensor, const void* data, const Port& port) {
+    given_.dtype = tensor.dtype;
+    given_.shape.assign(tensor.shape.begin(), tensor.shape.begin() + tensor.rank);
+    given_.strides.assign(tensor.strides.begin(), tensor.strides.begin() + tensor.rank);
+    require_spec(port.name, given_, port);
+    if (const int device = home_device(data, tensor.device).value_or(engine_->device);
+        device != engine_->device)
+      refuse("{} is on GPU {}, and the engine on GPU {}", port.name, device, engine_->device);
+  }
+
   void bind(std::size_t id, const Binding& binding, const Port& port) {
-    if (binding.tensor) {
-      require_spec(port.name, *binding.tensor, port);
-      if (binding.tensor->device != engine_->device) {
-        refuse("{} is on GPU {}, and the engine on GPU {}", port.name, binding.tensor->device,
-               engine_->device);
-      }
-    }
+    if (binding.tensor) require_fit(*binding.tensor, binding.data, port);
     if (!binding.data && extents_[id].bytes > 0) refuse("{} is a null pointer", port.name);
     const int alignment =
         power_of_two_in(static_cast<Offset>(device_address(binding.data)), program_.alignment);
@@ -85,9 +97,11 @@ class Context::State {
   std::shared_ptr<const Engine::State> engine_;
   const Program& program_;
   DeviceBuffer own_arena_;
+  /// Every run uses it, so freeing it waits for them all before the members above go.
   DeviceBuffer counters_;
   Memory memory_;
-  std::vector<Extent> extents_;  ///< Of the inputs, the outputs and the arena.
+  std::vector<Extent> extents_;  ///< Of the inputs, the outputs, the counters and the arena.
+  TensorSpec given_;             ///< Kept, so that checking a binding allocates nothing.
   std::optional<Replay> replay_;
 };
 
@@ -100,17 +114,21 @@ void Context::run(std::span<const Binding> inputs, std::span<const Binding> outp
   state_->run(inputs, outputs, stream);
 }
 
+void Context::set_arena(void* arena, std::int64_t bytes) {
+  state_->set_arena(static_cast<char*>(arena), bytes);
+}
+
 Context Engine::context() const { return context(DeviceBuffer(plan().arena().bytes, device())); }
 
 Context Engine::context(const DeviceBuffer& arena) const {
   if (arena.size() > 0 && arena.device() != device())
     refuse("the arena is on GPU {}, and the engine on GPU {}", arena.device(), device());
-  require_arena(*this, arena.data(), arena.size());
+  require_arena(state_->program(), arena.data(), arena.size());
   return Context(std::make_unique<Context::State>(state_, arena.data(), arena));
 }
 
 Context Engine::context(void* arena, std::int64_t bytes) const {
-  require_arena(*this, arena, bytes);
+  require_arena(state_->program(), arena, bytes);
   return Context(std::make_unique<Context::State>(state_, static_cast<char*>(arena), DeviceBuffer()));
 }
 

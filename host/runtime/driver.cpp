@@ -8,23 +8,20 @@
 namespace convolt {
 namespace {
 
-constexpr const char* memory_advice = "; use a smaller batch, or f16";
-
 const Library& opened_driver() {
   static const Library library("libcuda.so.1",
                                "convolt needs an NVIDIA driver for CUDA 13 (R580 or later) to use a GPU");
   return library;
 }
 
-int attribute(CUdevice device, CUdevice_attribute which) {
-  int value = 0;
-  CONVOLT_CUDA(cuDeviceGetAttribute, &value, which, device);
-  return value;
+int count_devices() {
+  int count = 0;
+  CONVOLT_CUDA(cuDeviceGetCount, &count);
+  return count;
 }
 
 CUdevice handle_of(int device) {
-  int count = 0;
-  CONVOLT_CUDA(cuDeviceGetCount, &count);
+  const int count = count_devices();
   if (device < 0 || device >= count)
     lack("there is no GPU {}; this machine has {}, numbered from 0", device, count);
   CUdevice handle = 0;
@@ -87,17 +84,57 @@ std::shared_ptr<CUstream_st> make_stream(int device) {
   return owned(stream, device, [](CUstream old) { CONVOLT_CUDA(cuStreamDestroy, old); });
 }
 
+std::shared_ptr<CUevent_st> make_event(int device) {
+  const SetupScope scope(device);
+  CUevent event = nullptr;
+  CONVOLT_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
+  return owned(event, device, [](CUevent old) { CONVOLT_CUDA(cuEventDestroy, old); });
+}
+
 bool is_capturing(Stream stream) {
   CUstreamCaptureStatus status{};
   CONVOLT_CUDA(cuStreamIsCapturing, stream, &status);
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
+unsigned long long stream_id(Stream stream) {
+  unsigned long long id = 0;
+  CONVOLT_CUDA(cuStreamGetId, stream, &id);
+  return id;
+}
+
+int device_attribute(int device, CUdevice_attribute which) {
+  int value = 0;
+  CONVOLT_CUDA(cuDeviceGetAttribute, &value, which, handle_of(device));
+  return value;
+}
+
+std::optional<int> device_holding(const void* pointer) {
+  static const int devices = count_devices();
+  if (devices == 1) return 0;
+  unsigned type = 0;
+  unsigned managed = 0;
+  int device = 0;
+  CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL};
+  void* values[] = {&type, &managed, &device};
+  if (pointer)
+    CONVOLT_CUDA(cuPointerGetAttributes, std::size(values), attributes, values, device_address(pointer));
+  return type == CU_MEMORYTYPE_DEVICE && !managed ? std::optional(device) : std::nullopt;
+}
+
+std::optional<int> device_of(Stream stream) {
+  if (stream == nullptr || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD) return {};
+  CUcontext context = nullptr;
+  CUdevice device = 0;
+  CONVOLT_CUDA(cuStreamGetCtx, stream, &context);
+  CONVOLT_CUDA(cuCtxGetDevice_v2, &device, context);
+  return device;
+}
+
 int device_count() {
   try {
-    int count = 0;
-    CONVOLT_CUDA(cuDeviceGetCount, &count);
-    return count;
+    return count_devices();
   } catch (const MachineError&) {
     return 0;
   }
@@ -107,7 +144,7 @@ DeviceFacts device_facts(int device) {
   const CUdevice handle = handle_of(device);
   std::array<char, 256> name{};
   CONVOLT_CUDA(cuDeviceGetName, name.data(), static_cast<int>(name.size()), handle);
-  const auto of = [&](CUdevice_attribute which) { return attribute(handle, which); };
+  const auto of = [&](CUdevice_attribute which) { return device_attribute(device, which); };
   DeviceFacts facts{
       .name = name.data(),
       .arch = 10 * of(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
@@ -134,24 +171,6 @@ DeviceFacts device_facts(int device) {
 void synchronize(Stream stream, int device) {
   const SetupScope scope(device);
   CONVOLT_CUDA(cuStreamSynchronize, stream);
-}
-
-DeviceBuffer::DeviceBuffer(std::int64_t bytes, int device) : size_(bytes), device_(device) {
-  if (bytes < 0) refuse("a buffer cannot have {} bytes", bytes);
-  const SetupScope scope(device);
-  if (bytes == 0) return;
-  CUdeviceptr address = 0;
-  const CUresult result = CONVOLT_TRY_CUDA(cuMemAlloc, &address, bytes);
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    std::size_t free = 0;
-    std::size_t total = 0;
-    CONVOLT_CUDA(cuMemGetInfo, &free, &total);
-    lack("GPU {} is out of memory: {} bytes are needed and {} of {} are free{}", device, bytes, free, total,
-         memory_advice);
-  }
-  check_cuda(result, "cuMemAlloc");
-  data_ = owned(reinterpret_cast<char*>(address), device,
-                [](char* old) { CONVOLT_CUDA(cuMemFree, device_address(old)); });
 }
 
 }  // namespace convolt

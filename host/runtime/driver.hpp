@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include <memory>
+#include <optional>
 
 #include "convolt/device.hpp"
 #include "host/runtime/library.hpp"
@@ -18,6 +19,9 @@ namespace convolt {
 
 /// Initialised. Throws MachineError if there is no driver, no GPU, or too old a driver.
 const Library& driver();
+
+/// Ends a message about running out of memory.
+constexpr const char* memory_advice = "; use a smaller batch, or f16";
 
 void check_cuda(CUresult result, const char* function);
 
@@ -48,22 +52,43 @@ class SetupScope : DeviceScope {
   CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-/// Owns something of the driver's. `release` runs in its device's context. Failures there are dropped: after
-/// a fault or at exit the driver has freed everything already.
+/// For cleaning up, where a failure can be dropped: after a fault or at exit the driver has ended all work
+/// and freed everything already.
+template <class Action>
+void ignoring_errors(const Action& action) noexcept {
+  try {
+    action();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): see above.
+  }
+}
+
+/// Owns something of the driver's. `release` runs in its device's context.
 template <class Handle, class Release>
 std::shared_ptr<Handle> owned(Handle* handle, int device, Release release) {
   return {handle, [=](Handle* old) noexcept {
-            try {
+            ignoring_errors([&] {
               const SetupScope scope(device);
               release(old);
-            } catch (...) {  // NOLINT(bugprone-empty-catch): see above.
-            }
+            });
           }};
 }
 
 /// A stream that does not wait for the default one.
 std::shared_ptr<CUstream_st> make_stream(int device);
 
+/// An event that keeps no time.
+std::shared_ptr<CUevent_st> make_event(int device);
+
+/// The stream's context must be current for these two.
 bool is_capturing(Stream stream);
+/// Unlike its handle, no other stream ever has it. The stream must not be capturing.
+unsigned long long stream_id(Stream stream);
+
+int device_attribute(int device, CUdevice_attribute which);
+
+/// The GPU whose memory a pointer is in. None for managed or host memory, which any of several may use.
+std::optional<int> device_holding(const void* pointer);
+/// None for the default streams, which every GPU has.
+std::optional<int> device_of(Stream stream);
 
 }  // namespace convolt

@@ -4,33 +4,38 @@
 #include <list>
 #include <mutex>
 
+#include "host/import/weights.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/choices.hpp"
+#include "host/runtime/tuner.hpp"
 #include "host/shape/error.hpp"
 #include "host/shape/trace.hpp"
 
 namespace convolt {
 namespace {
 
-Engine engine_for(Summary summary, Graph graph, PlanOptions options, const Weights& weights,
-                  WeightStore& store) {
-  // A wrong weight should be named before time is spent on compiling.
-  for (const Node& node : graph.nodes) {
-    if (node.as<op::Weight>()) weight_of(node, weights);
-  }
-  options.device = device_facts(store.device());
+void require_weights(const Plan::State& plan, const Weights& weights) {
+  if (plan.network) require_weights(*plan.network, plan.graph, weights, plan.options.strict);
+}
+
+/// Its caller checks the weights first, so that a wrong one is named before time goes on tuning and
+/// compiling.
+Plan plan_for_device(std::optional<Network> network, Summary summary, Graph graph, PlanOptions options,
+                     int device) {
+  options.device = device_facts(device);
+  if (options.tune) tune(graph, options, device, Retune::no);
   const Chooser tuned = remembered_choices(options);
-  return Engine(std::make_shared<Engine::State>(
-      make_plan(std::move(summary), std::move(graph), std::move(options), tuned), store));
+  return make_plan(std::move(summary), std::move(graph), std::move(options), tuned, std::move(network));
 }
 
 }  // namespace
 
-Engine::State::State(Plan for_device, WeightStore& store)
+Engine::State::State(Plan for_device, WeightStore& store, SharedStaging shared)
     : plan(std::move(for_device)),
       device(store.device()),
       launcher(program(), device),
-      weights(store.load(program(), launcher)) {}
+      weights(store.load(program(), launcher)),
+      staging(std::move(shared)) {}
 
 Memory Engine::State::memory() const {
   Memory memory;
@@ -45,8 +50,11 @@ Engine make_engine(Program program, const Weights& weights, int device) {
 }
 
 Engine::Engine(const Plan& plan, const Weights& weights, int device) {
+  const Plan::State& given = plan.state();
+  require_weights(given, weights);
   WeightStore store(weights, device);
-  *this = engine_for(plan.summary(), plan.state().graph, plan.state().options, weights, store);
+  state_ = std::make_shared<State>(
+      plan_for_device(given.network, given.summary, given.graph, given.options, device), store);
 }
 
 const Plan& Engine::plan() const { return state_->plan; }
@@ -54,20 +62,19 @@ int Engine::device() const { return state_->device; }
 
 std::vector<HostTensor> run_on_cpu(const Plan& plan, const Weights& weights,
                                    std::span<const HostTensor> inputs) {
+  require_weights(plan.state(), weights);
   return evaluate(plan.state().graph, inputs, weights, plan.state().options.dtype);
 }
 
 struct Model::State {
   State(Network of, Weights with, PlanOptions how, int device)
-      : network(std::move(of)),
-        weights(std::move(with)),
-        options(std::move(how)),
-        store(weights, device, true) {}
+      : network(std::move(of)), weights(std::move(with)), options(std::move(how)), store(weights, device) {}
 
   Network network;
   Weights weights;
   PlanOptions options;
   WeightStore store;
+  SharedStaging staging = std::make_shared<FreeList<Staging>>();
   std::mutex mutex;
   std::list<std::pair<std::vector<Shape>, Engine>> engines;  ///< The last used first.
 };
@@ -85,8 +92,11 @@ Engine Model::engine(const std::vector<Shape>& inputs) const {
     engines.splice(engines.begin(), engines, known);
   } else {
     Trace traced = trace(state_->network, inputs, state_->options.dtype);
-    engines.emplace_front(inputs, engine_for(std::move(traced.summary), std::move(traced.graph),
-                                             state_->options, state_->weights, state_->store));
+    require_weights(state_->network, traced.graph, state_->weights, state_->options.strict);
+    Plan planned = plan_for_device(state_->network, std::move(traced.summary), std::move(traced.graph),
+                                   state_->options, state_->store.device());
+    engines.emplace_front(
+        inputs, std::make_shared<Engine::State>(std::move(planned), state_->store, state_->staging));
     if (engines.size() > kept) engines.pop_back();
   }
   return engines.front().second;

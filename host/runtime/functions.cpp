@@ -1,14 +1,13 @@
 #include "convolt/functions.hpp"
 
 #include <algorithm>
-#include <map>
-#include <mutex>
 #include <unordered_map>
 
 #include "host/plan/arena.hpp"
-#include "host/runtime/bindings.hpp"
+#include "host/runtime/buffer.hpp"
 #include "host/runtime/choices.hpp"
 #include "host/runtime/launcher.hpp"
+#include "host/runtime/scratch.hpp"
 #include "host/shape/error.hpp"
 #include "host/shape/single_op.hpp"
 
@@ -25,12 +24,11 @@ int alignment_of(const TensorRef& tensor) {
 /// All that a call's program depends on, as bytes.
 class Key {
  public:
-  explicit Key(Tensors tensors) {
+  Key(Tensors tensors, int on_device) : device(on_device) {
     bytes.reserve(1024);
-    add(std::ssize(tensors));
+    add(device, std::ssize(tensors));
     for (const TensorRef* tensor : tensors) {
-      add(tensor->shape, tensor->strides, static_cast<int>(tensor->dtype), tensor->device,
-          alignment_of(*tensor));
+      add(tensor->shape, tensor->strides, static_cast<int>(tensor->dtype), alignment_of(*tensor));
     }
   }
 
@@ -39,6 +37,7 @@ class Key {
     (append(values), ...);
   }
 
+  int device;
   std::string bytes;
 
  private:
@@ -54,7 +53,6 @@ View view_of(const std::string& name, const TensorRef& tensor, const TensorRef& 
     refuse("{} has shape {} and strides {}", name, to_string(tensor.shape), to_string(tensor.strides));
   if (stored_as(tensor.dtype) != stored_as(x.dtype))
     refuse("{} is {}, and x is {}", name, to_string(tensor.dtype), to_string(x.dtype));
-  if (tensor.device != x.device) refuse("{} is on GPU {}, and x on GPU {}", name, tensor.device, x.device);
   if (alignment_of(tensor) < element_bytes(x.dtype)) refuse("{} is not aligned to its elements", name);
   if (std::ranges::any_of(tensor.strides, [](std::int64_t stride) { return stride < 0; }))
     refuse("{} has a negative stride", name);
@@ -71,7 +69,7 @@ bool repeats_elements(const View& view) {
   return false;
 }
 
-Program program_for(const Graph& graph, Tensors tensors) {
+Program program_for(const Graph& graph, Tensors tensors, int device) {
   const TensorRef& x = *tensors.front();
   const Shape& needed = graph[graph.outputs[0].node].shape;
   if (tensors.back()->shape != needed)
@@ -83,36 +81,18 @@ Program program_for(const Graph& graph, Tensors tensors) {
   const View y = view_of("y", *tensors.back(), x);
   if (repeats_elements(y))
     refuse("y has strides {}, under which some of its elements may share an address", to_string(y.strides));
-  const PlanOptions options{.dtype = x.dtype, .device = device_facts(x.device)};
+  const PlanOptions options{.dtype = x.dtype, .device = device_facts(device)};
   return make_program(graph, inputs, {&y, 1}, options, remembered_choices(options));
-}
-
-/// The driver's own pool gives its memory back at every synchronisation, which makes the next call slow.
-CUmemoryPool scratch_pool(int device) {
-  static std::mutex mutex;
-  static std::map<int, CUmemoryPool> pools;
-  const std::lock_guard lock(mutex);
-  CUmemoryPool& pool = pools[device];
-  if (!pool) {
-    const SetupScope scope(device);
-    const CUmemPoolProps properties{.allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
-                                    .location = {CU_MEM_LOCATION_TYPE_DEVICE, device}};
-    CONVOLT_CUDA(cuMemPoolCreate, &pool, &properties);
-    cuuint64_t kept_bytes = 128 << 20;
-    CONVOLT_CUDA(cuMemPoolSetAttribute, pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &kept_bytes);
-  }
-  return pool;
 }
 
 class Prepared {
  public:
-  Prepared(const Graph& graph, Tensors tensors)
-      : device_(tensors[0]->device),
-        program_(program_for(graph, tensors)),
+  Prepared(const Graph& graph, Tensors tensors, int device)
+      : device_(device),
+        program_(program_for(graph, tensors, device)),
         launcher_(program_, device_),
         counters_at_(round_up(program_.arena.bytes, arena_alignment)),
-        scratch_bytes_(counters_at_ + 4 * program_.counters),
-        pool_(scratch_bytes_ > 0 ? scratch_pool(device_) : nullptr) {
+        scratch_bytes_(counters_at_ + 4 * program_.counters) {
     memory_.buffers.resize(program_.buffers.size());
     for (const auto* ports : {&program_.inputs, &program_.outputs}) {
       for (const Port& port : *ports) {
@@ -121,27 +101,24 @@ class Prepared {
              port.bytes() == 0 ? 0 : View{port.shape, port.strides}.span() * element_bytes(port.dtype)});
       }
     }
+    extents_.push_back({"the scratch memory", nullptr, scratch_bytes_});
   }
 
-  void run(Tensors tensors, Stream stream) {
+  void run(Tensors tensors, Stream stream, const ScratchAllocator& allocate) {
+    const Scratch scratch(scratch_bytes_, allocate, device_, stream);
+    extents_.back().begin = scratch.data();
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       extents_[i].begin = memory_.buffers[i] = static_cast<char*>(tensors[i]->data);
       if (!tensors[i]->data && extents_[i].bytes > 0) refuse("{} is a null pointer", extents_[i].name);
     }
-    for (std::size_t i = 0; i + 1 < tensors.size(); ++i) require_apart(extents_.back(), extents_[i]);
+    require_apart(extents_, tensors.size() - 1);
 
     const DeviceScope scope(device_);
-    if (scratch_bytes_ == 0) return launcher_.enqueue(memory_, stream);
-    CUdeviceptr address = 0;
-    CONVOLT_CUDA(cuMemAllocFromPoolAsync, &address, scratch_bytes_, pool_, stream);
-    const auto release = [stream](char* old) {
-      CONVOLT_TRY_CUDA(cuMemFreeAsync, device_address(old), stream);
-    };
-    const std::unique_ptr<char, decltype(release)> scratch(reinterpret_cast<char*>(address), release);
-    memory_.place_arena(program_, scratch.get());
-    memory_.counters = reinterpret_cast<unsigned*>(scratch.get() + counters_at_);
+    const StreamUse use(extents_, stream, device_);
+    memory_.place_arena(program_, scratch.data());
+    memory_.counters = reinterpret_cast<unsigned*>(scratch.data() + counters_at_);
     if (program_.counters > 0)
-      CONVOLT_CUDA(cuMemsetD32Async, address + counters_at_, 0, program_.counters, stream);
+      CONVOLT_CUDA(cuMemsetD32Async, device_address(memory_.counters), 0, program_.counters, stream);
     launcher_.enqueue(memory_, stream);
   }
 
@@ -151,22 +128,22 @@ class Prepared {
   Launcher launcher_;
   Offset counters_at_;
   Offset scratch_bytes_;
-  CUmemoryPool pool_;
   Memory memory_;
-  std::vector<Extent> extents_;
+  std::vector<Extent> extents_;  ///< Of the tensors, then the scratch memory.
 };
 
 template <class MakeGraph>
-void run(const Key& key, Tensors tensors, Stream stream, const MakeGraph& make_graph) {
-  // Each thread has its own, so a call takes no lock. Starting afresh when it is full keeps memory flat.
+void run(const Key& key, Tensors tensors, Stream stream, const ScratchAllocator& scratch,
+         const MakeGraph& make_graph) {
+  // Each thread has its own, so a call waits for no other. Starting afresh when it is full keeps memory flat.
   constexpr std::size_t kept = 512;
   thread_local std::unordered_map<std::string, Prepared> known;
   auto found = known.find(key.bytes);
   if (found == known.end()) {
     if (known.size() == kept) known.clear();
-    found = known.try_emplace(key.bytes, make_graph(), tensors).first;
+    found = known.try_emplace(key.bytes, make_graph(), tensors, key.device).first;
   }
-  found->second.run(tensors, stream);
+  found->second.run(tensors, stream, scratch);
 }
 
 TensorSpec output_of(const Graph& graph, const TensorSpec& x) {
@@ -177,7 +154,7 @@ TensorSpec output_of(const Graph& graph, const TensorSpec& x) {
 
 Tensor allocating_conv(const TensorRef& x, const TensorRef& w, const TensorRef* bias,
                        const ConvOptions& options, Stream stream) {
-  Tensor y(conv_output(x, w.shape, options), x.device);
+  Tensor y(conv_output(x, w.shape, options), common_device({{"x", &x}, {"w", &w}, {"bias", bias}}, stream));
   conv_into(y, x, w, bias, options, stream);
   return y;
 }
@@ -193,14 +170,14 @@ TensorSpec pool_output(const TensorSpec& x, const PoolOptions& options) {
 }
 
 void conv_into(const TensorRef& y, const TensorRef& x, const TensorRef& w, const TensorRef* bias,
-               const ConvOptions& options, Stream stream) {
+               const ConvOptions& options, Stream stream, const ScratchAllocator& scratch) {
   const TensorRef* const all[] = {&x, &w, bias ? bias : &y, &y};
   const Tensors tensors(all, bias ? 4 : 3);
-  Key key(tensors);
+  Key key(tensors, common_device({{"x", &x}, {"w", &w}, {"bias", bias}, {"y", &y}}, stream));
   const auto& [stride, padding, dilation, groups, same_padding, transposed, output_padding, relu] = options;
   key.add(stride.values, padding.values, dilation.values, groups, same_padding, transposed,
           output_padding.values, relu);
-  run(key, tensors, stream, [&] {
+  run(key, tensors, stream, scratch, [&] {
     Graph graph = conv_graph(x.shape, w.shape, bias != nullptr, options);
     if (bias && bias->shape != graph[graph.inputs[2].node].shape) {
       refuse("bias must be {}, and is {}", to_string(graph[graph.inputs[2].node].shape),
@@ -210,14 +187,15 @@ void conv_into(const TensorRef& y, const TensorRef& x, const TensorRef& w, const
   });
 }
 
-void pool_into(const TensorRef& y, const TensorRef& x, const PoolOptions& options, Stream stream) {
+void pool_into(const TensorRef& y, const TensorRef& x, const PoolOptions& options, Stream stream,
+               const ScratchAllocator& scratch) {
   const TensorRef* const tensors[] = {&x, &y};
-  Key key(tensors);
+  Key key(tensors, common_device({{"x", &x}, {"y", &y}}, stream));
   const auto& [kind, kernel, stride, padding, dilation, ceil_mode, count_include_pad, divisor, output_size] =
       options;
   key.add(static_cast<int>(kind), kernel.values, stride.values, padding.values, dilation.values, ceil_mode,
           count_include_pad, divisor, output_size.values);
-  run(key, tensors, stream, [&] { return pool_graph(x.shape, options); });
+  run(key, tensors, stream, scratch, [&] { return pool_graph(x.shape, options); });
 }
 
 Tensor conv(const TensorRef& x, const TensorRef& w, const ConvOptions& options, Stream stream) {
@@ -230,7 +208,7 @@ Tensor conv(const TensorRef& x, const TensorRef& w, const TensorRef& bias, const
 }
 
 Tensor pool(const TensorRef& x, const PoolOptions& options, Stream stream) {
-  Tensor y(pool_output(x, options), x.device);
+  Tensor y(pool_output(x, options), common_device({{"x", &x}}, stream));
   pool_into(y, x, options, stream);
   return y;
 }

@@ -13,10 +13,11 @@ constexpr unsigned char poison = 0xff;  // A NaN in every type.
 }  // namespace
 
 GuardedTensor::GuardedTensor(const TensorSpec& spec, int on_device, int alignment)
-    : TensorRef{spec, nullptr, on_device}, buffer_(spec.bytes() + alignment + 2 * band_bytes, on_device) {
-  data = buffer_.data() + band_bytes + alignment;
+    : TensorRef{spec, nullptr, on_device,
+                DeviceBuffer(spec.bytes() + alignment + 2 * band_bytes, on_device)} {
+  data = owner.data() + band_bytes + alignment;
   const SetupScope scope(device);
-  CONVOLT_CUDA(cuMemsetD8Async, device_address(buffer_.data()), poison, buffer_.size(), nullptr);
+  CONVOLT_CUDA(cuMemsetD8Async, device_address(owner.data()), poison, owner.size(), nullptr);
   CONVOLT_CUDA(cuStreamSynchronize, nullptr);
 }
 

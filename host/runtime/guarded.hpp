@@ -13,9 +13,6 @@ class GuardedTensor : public TensorRef {
   explicit GuardedTensor(const TensorSpec& spec, int on_device = 0, int alignment = 256);
 
   bool bands_are_intact() const;
-
- private:
-  DeviceBuffer buffer_;
 };
 
 /// Like Engine::run. Throws Error if anything outside the outputs and the arena's bounds is written.

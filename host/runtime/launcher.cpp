@@ -5,7 +5,10 @@
 #include <mutex>
 
 #include "host/runtime/compiler.hpp"
+#include "host/runtime/kernel_graph.hpp"
 #include "host/runtime/tensor_map.hpp"
+#include "host/shape/error.hpp"
+#include "host/shape/settings.hpp"
 
 namespace convolt {
 namespace {
@@ -18,6 +21,12 @@ CUfunction load(const Kernel& kernel, const Binary& binary) {
   CONVOLT_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                kernel.shared_bytes);
   return function;
+}
+
+bool dependent_launch_is_on() {
+  const std::string value = setting("CONVOLT_PDL");
+  if (!value.empty() && value != "0" && value != "1") refuse("CONVOLT_PDL must be 0 or 1, not '{}'", value);
+  return value != "0";
 }
 
 }  // namespace
@@ -90,9 +99,11 @@ CUDA_KERNEL_NODE_PARAMS LaunchParameters::node() {
 }
 
 void LaunchParameters::launch(Stream stream, bool early) {
+  const CUDA_KERNEL_NODE_PARAMS grid = node();
+  if (KernelGraph* graph = KernelGraph::under_construction())
+    return graph->append(grid, call_.kernel.cluster, early);
   CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   overlap.value.programmaticStreamSerializationAllowed = 1;
-  const CUDA_KERNEL_NODE_PARAMS grid = node();
   const CUlaunchConfig config{grid.gridDimX,  grid.gridDimY,  grid.gridDimZ,       grid.blockDimX,
                               grid.blockDimY, grid.blockDimZ, grid.sharedMemBytes, stream,
                               &overlap,       early ? 1U : 0U};
@@ -100,7 +111,9 @@ void LaunchParameters::launch(Stream stream, bool early) {
 }
 
 Launcher::Launcher(const Program& program, int device)
-    : program_(&program), functions_(load_kernels(kernels_of(program), device)) {}
+    : program_(&program),
+      overlaps_(dependent_launch_is_on() && program.device.arch >= 90),
+      functions_(load_kernels(kernels_of(program), device)) {}
 
 LaunchParameters Launcher::setup(std::size_t index, const Memory& memory) const {
   return {program_->setup[index], functions_[index], memory};
@@ -112,7 +125,7 @@ LaunchParameters Launcher::parameters(std::size_t index, const Memory& memory) c
 
 void Launcher::enqueue(std::size_t index, const Memory& memory, Stream stream) const {
   // What comes before the first launch is the caller's, and need not be a kernel.
-  parameters(index, memory).launch(stream, index > 0 && program_->device.arch >= 90);
+  parameters(index, memory).launch(stream, index > 0 && overlaps_);
 }
 
 void Launcher::enqueue(const Memory& memory, Stream stream) const {

@@ -56,6 +56,7 @@ class Launcher {
 
  private:
   const Program* program_;
+  bool overlaps_;  ///< By programmatic dependent launch.
   std::vector<CUfunction> functions_;
 };
 

@@ -13,8 +13,7 @@ namespace convolt {
 namespace {
 
 std::vector<int> memory_order(const TensorSpec& spec) {
-  if (spec.strides.size() != spec.shape.size())
-    refuse("a tensor of shape {} has strides {}", to_string(spec.shape), to_string(spec.strides));
+  require_strides(spec);
   std::vector<int> order = axis_order(View{spec.shape, spec.strides});
   require_spec("a tensor with no gaps", spec, {spec.shape, spec.dtype, dense_strides(spec.shape, order)});
   return order;
@@ -30,8 +29,8 @@ TensorSpec tensor_spec(Shape shape, DType dtype, Layout layout) {
 
 Tensor::Tensor(TensorSpec spec, int on_device) : TensorRef{std::move(spec), nullptr, on_device} {
   memory_order(*this);
-  buffer_ = DeviceBuffer(bytes(), device);
-  data = buffer_.data();
+  owner = DeviceBuffer(bytes(), device);
+  data = owner.data();
 }
 
 void to_device_bytes(const HostTensor& tensor, const TensorSpec& spec, void* bytes) {
@@ -59,7 +58,7 @@ HostTensor from_device_bytes(const void* bytes, const TensorSpec& spec) {
 void upload(const HostTensor& values, const TensorRef& target, Stream stream) {
   const auto bytes = std::make_unique_for_overwrite<char[]>(target.bytes());
   to_device_bytes(values, target, bytes.get());
-  const SetupScope scope(target.device);
+  const SetupScope scope(common_device({{"the tensor", &target}}, stream));
   if (target.bytes() > 0)
     CONVOLT_CUDA(cuMemcpyHtoDAsync, device_address(target.data), bytes.get(), target.bytes(), stream);
   CONVOLT_CUDA(cuStreamSynchronize, stream);
@@ -68,7 +67,7 @@ void upload(const HostTensor& values, const TensorRef& target, Stream stream) {
 HostTensor download(const TensorRef& source, Stream stream) {
   memory_order(source);
   const auto bytes = std::make_unique_for_overwrite<char[]>(source.bytes());
-  const SetupScope scope(source.device);
+  const SetupScope scope(common_device({{"the tensor", &source}}, stream));
   if (source.bytes() > 0)
     CONVOLT_CUDA(cuMemcpyDtoHAsync, bytes.get(), device_address(source.data), source.bytes(), stream);
   CONVOLT_CUDA(cuStreamSynchronize, stream);

@@ -76,7 +76,6 @@ class WeightStore::Loading {
     Held source;
     return find_or_make(key, program_.buffers[launch.y.buffer].bytes, [&](char* target) {
       source = upload(filter);
-      if (store_.keeps_filters_) store_.kept_[filter.key] = source;
       memory_.buffers[launch.x.buffer] = source->data();
       memory_.buffers[launch.y.buffer] = target;
       launcher_.setup(index, memory_).launch(stream_.get(), false);
@@ -90,9 +89,6 @@ class WeightStore::Loading {
   std::shared_ptr<CUstream_st> stream_;
   Memory memory_{std::vector<char*>(program_.buffers.size())};
 };
-
-WeightStore::WeightStore(const Weights& weights, int device, bool keeps_filters)
-    : weights_(weights), device_(device), keeps_filters_(keeps_filters) {}
 
 std::vector<WeightStore::Held> WeightStore::load(const Program& program, const Launcher& launcher) {
   std::erase_if(known_, [](const auto& entry) { return entry.second.expired(); });

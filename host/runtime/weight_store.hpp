@@ -12,9 +12,8 @@ class WeightStore {
  public:
   using Held = std::shared_ptr<const DeviceBuffer>;
 
-  /// With `keeps_filters`, filters stay on the GPU as they were uploaded, so that packing them another way
-  /// uploads nothing. The weights must outlive the store.
-  WeightStore(const Weights& weights, int device, bool keeps_filters = false);
+  /// The weights must outlive the store.
+  WeightStore(const Weights& weights, int device) : weights_(weights), device_(device) {}
 
   /// By BufferId, the constants, tables and packed filters that the program's launches read. It waits for
   /// them.
@@ -27,9 +26,7 @@ class WeightStore {
 
   const Weights& weights_;
   int device_;
-  bool keeps_filters_;
   std::map<std::string, std::weak_ptr<const DeviceBuffer>> known_;
-  std::map<std::string, Held> kept_;
 };
 
 }  // namespace convolt

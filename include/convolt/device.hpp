@@ -36,7 +36,8 @@ CONVOLT_API DeviceFacts device_facts(int device = 0);
 /// Waits for the work on a stream, and throws MachineError if some of it failed.
 CONVOLT_API void synchronize(Stream stream = nullptr, int device = 0);
 
-/// GPU memory, aligned to 256 bytes. Copies share it, and the last one frees it.
+/// GPU memory, aligned to 256 bytes. Copies share it. The last one waits for the work that convolt has queued
+/// on it, and frees it.
 class CONVOLT_API DeviceBuffer {
  public:
   DeviceBuffer() = default;

@@ -2,6 +2,7 @@
 // (Engine), memory for each stream (Context), and pointers on each call.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "convolt/plan.hpp"
@@ -9,15 +10,29 @@
 namespace convolt {
 
 /// An input or output of a run: a bare device pointer, or a tensor, which is then checked against the plan.
-struct Binding {
+/// It holds all that it needs of the tensor, which may therefore be a temporary.
+struct CONVOLT_API Binding {
+  /// What a TensorRef says of its memory, in a form that is copied with no allocation.
+  struct Description {
+    static constexpr int max_rank = 8;
+
+    DType dtype = f32;
+    int device = 0;
+    int rank = 0;
+    std::array<std::int64_t, max_rank> shape{};
+    std::array<std::int64_t, max_rank> strides{};
+  };
+
   Binding(const void* pointer) : data(pointer) {}
-  Binding(const TensorRef& ref) : data(ref.data), tensor(&ref) {}
+  Binding(const TensorRef& ref);
 
   const void* data = nullptr;
-  const TensorRef* tensor = nullptr;
+  std::optional<Description> tensor;
+  DeviceBuffer owner;
 };
 
-/// The memory for runs of an Engine. It serves one stream at a time, and must outlive the work it has queued.
+/// The memory for runs of an Engine. It serves one stream at a time. Its destructor waits for the runs that
+/// it has queued, but it must outlive a CUDA graph that captured one.
 class CONVOLT_API Context {
  public:
   class State;
@@ -33,6 +48,9 @@ class CONVOLT_API Context {
            Stream stream = nullptr) {
     run(std::span(inputs), std::span(outputs), stream);
   }
+
+  /// Later runs take this memory of the caller's as their arena. Those already queued keep theirs.
+  void set_arena(void* arena, std::int64_t bytes);
 
  private:
   std::unique_ptr<State> state_;
@@ -54,7 +72,8 @@ class CONVOLT_API Engine {
   Context context(void* arena, std::int64_t bytes) const;
   Context context(const DeviceBuffer& arena) const;
 
-  /// Uploads, runs, waits and downloads: the short way to a result.
+  /// Uploads, runs, waits and downloads: the short way to a result. It keeps its stream and buffers for the
+  /// next call.
   std::vector<HostTensor> run(std::span<const HostTensor> inputs) const;
 
   const State& state() const { return *state_; }
@@ -72,7 +91,7 @@ class CONVOLT_API Model {
  public:
   Model(Network network, Weights weights, PlanOptions options = {}, int device = 0);
 
-  /// Plans for sizes that it has not seen lately. Weights are uploaded only once.
+  /// Plans for sizes that it has not seen lately. Engines whose kernels read a weight alike share it.
   Engine engine(const std::vector<Shape>& inputs) const;
 
  private:

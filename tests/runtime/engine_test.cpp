@@ -87,6 +87,14 @@ TEST_F(Digits, ANewSizeSharesTheWeights) {
   EXPECT_EQ(&model.engine({drawn.shape}).state(), &ten.state());
 }
 
+TEST_F(Digits, AModelHoldsItsWeightsOnce) {
+  SKIP_ON_HARDWARE();
+  const std::size_t before = free_device_bytes();
+  const Model model(network, weights, {.dtype = f16});
+  const Summary summary = model.engine({drawn.shape}).plan().summary();
+  EXPECT_LT(before - free_device_bytes(), 1.05 * 2 * summary.params.number());
+}
+
 TEST_F(Digits, WrongBindingsAreNamedAndTheNextRunWorks) {
   const Engine digits = engine();
   Context context = digits.context();

@@ -3,7 +3,6 @@
 #include <malloc.h>
 
 #include <cmath>
-#include <cstdlib>
 #include <future>
 
 #include "host/reference/evaluate.hpp"
@@ -149,15 +148,10 @@ void convolve_on_two_devices() {
   EXPECT_TRUE(throws([&] { conv(on(1, 0), on(0, 1)); }, {"w is on GPU 0", "x on GPU 1"}));
 }
 
-// The simulator counts its devices when it starts, so this needs a process of its own.
 TEST(OneCallDeathTest, EachDeviceHasItsOwnKernelsAndScratchMemory) {
-  GTEST_FLAG_SET(death_test_style, "threadsafe");
-  const auto with_two_devices = [] {
-    setenv("CONVOLT_SIM_DEVICES", "2", 1);
-    if (is_simulated() || device_count() > 1) convolve_on_two_devices();
-    std::_Exit(HasFailure() ? 1 : 0);
-  };
-  EXPECT_EXIT(with_two_devices(), testing::ExitedWithCode(0), "");
+  in_new_process("CONVOLT_SIM_DEVICES", "2", [] {
+    if (device_count() > 1) convolve_on_two_devices();
+  });
 }
 
 TEST(OneCall, MemoryIsFlatOverManyCallsAndShapes) {

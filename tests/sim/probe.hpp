@@ -22,10 +22,31 @@ struct Counters {
   std::uint64_t conflict_wavefronts = 0;  ///< Those that a conflict-free layout would save.
 };
 
+/// Totals over the life of the process, of how a program uses the driver.
+struct DriverCounters {
+  std::int64_t allocations = 0;  ///< Of device, managed or pinned memory, from a pool or not.
+  std::int64_t streams = 0;
+  std::int64_t graphs = 0;  ///< Instantiated.
+  std::int64_t captures = 0;
+  std::int64_t device_waits = 0;        ///< Calls of cuCtxSynchronize.
+  std::int64_t dependent_launches = 0;  ///< Those that have run, in a graph or not.
+  std::int64_t live_objects = 0;        ///< Allocations, streams, events and graphs that exist now.
+
+  bool operator==(const DriverCounters&) const = default;
+};
+
 }  // namespace convolt::sim
 
 #pragma GCC visibility push(default)
 extern "C" {
+
+void convolt_sim_read_driver_counters(convolt::sim::DriverCounters* counters);
+
+/// Lets `calls` calls go by and refuses the next one, once. A negative number calls it off. Gives whether a
+/// refusal was still to come. Calls that free something or switch contexts neither count nor fail.
+bool convolt_sim_fail_call(std::int64_t calls);
+
+// The functions from here on first run all the work that is queued.
 
 /// Zeroes the counters. Sectors and wavefronts, which cost time to count, are counted from this call until
 /// the next convolt_sim_read_counters.

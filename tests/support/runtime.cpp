@@ -2,19 +2,20 @@
 
 #include <cstdlib>
 
+#include "host/runtime/kernel_graph.hpp"
+#include "tests/support/kernels.hpp"
+
 namespace convolt::test {
 
 StrictCapture::StrictCapture(const std::function<void(Stream)>& enqueue) {
   const DeviceScope scope(0);
   const auto stream = make_stream(0);
   CUgraph graph = nullptr;
-  CUgraphExec executable = nullptr;
   CONVOLT_CUDA(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_GLOBAL);
   enqueue(stream.get());
   CONVOLT_CUDA(cuStreamEndCapture, stream.get(), &graph);
-  CONVOLT_CUDA(cuGraphInstantiateWithFlags, &executable, graph, 0);
+  executable_ = instantiate(graph, 0);
   CONVOLT_CUDA(cuGraphDestroy, graph);
-  executable_ = owned(executable, 0, [](CUgraphExec old) { CONVOLT_CUDA(cuGraphExecDestroy, old); });
 }
 
 void StrictCapture::launch() const {
@@ -38,6 +39,25 @@ std::size_t free_device_bytes() {
   std::size_t total = 0;
   CONVOLT_CUDA(cuMemGetInfo, &free, &total);
   return free;
+}
+
+sim::DriverCounters driver_counters() {
+  sim::DriverCounters counters;
+  SIM_PROBE(convolt_sim_read_driver_counters)(&counters);
+  return counters;
+}
+
+void in_new_process(const char* variable, const char* value, const std::function<void()>& body) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto child = [&] {
+    setenv(variable, value, 1);
+    body();
+    // The parent shows only what the child writes to stderr.
+    const testing::TestResult& result = *testing::UnitTest::GetInstance()->current_test_info()->result();
+    for (int i = 0; i < result.total_part_count(); ++i) std::cerr << result.GetTestPartResult(i);
+    std::_Exit(result.Failed() ? 1 : 0);
+  };
+  EXPECT_EXIT(child(), testing::ExitedWithCode(0), "");
 }
 
 }  // namespace convolt::test

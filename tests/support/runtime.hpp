@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "host/runtime/driver.hpp"
+#include "tests/sim/probe.hpp"
 #include "tests/support/files.hpp"
 
 namespace convolt::test {
@@ -31,5 +32,11 @@ class ScratchCache : public ScratchFolder {
 };
 
 std::size_t free_device_bytes();
+
+/// Only the simulator has them.
+sim::DriverCounters driver_counters();
+
+/// Runs `body` in a new process with a variable set, since the simulator reads its settings when it starts.
+void in_new_process(const char* variable, const char* value, const std::function<void()>& body);
 
 }  // namespace convolt::test

@@ -37,6 +37,7 @@ void initialise() {
   if (devices == 0) fail(CUDA_ERROR_NO_DEVICE, "CONVOLT_SIM_DEVICES is 0");
   driver().model = *model;
   driver().model.memory = setting("CONVOLT_SIM_MEMORY", model->memory);
+  driver().has_pools = setting("CONVOLT_SIM_POOLS", 1) != 0;
   for (int device = 0; device < static_cast<int>(devices); ++device) driver().contexts.push_back({device});
   driver().initialised = true;
 }
@@ -83,8 +84,9 @@ int attribute_of(const Model& model, CUdevice_attribute attribute) {
     case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
       return model.bus_bits;
     case CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING:
-    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
       return 1;
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED:
+      return driver().has_pools;
     case CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH:
     case CU_DEVICE_ATTRIBUTE_TENSOR_MAP_ACCESS_SUPPORTED:
       return architecture >= 90;
@@ -93,12 +95,17 @@ int attribute_of(const Model& model, CUdevice_attribute attribute) {
   }
 }
 
-void push_context(CUcontext handle) {
+Context& context_of(CUcontext handle) {
   const auto found =
       std::ranges::find(driver().contexts, reinterpret_cast<Context*>(handle), [](Context& c) { return &c; });
   if (found == driver().contexts.end()) fail(CUDA_ERROR_INVALID_CONTEXT, "the handle is no context");
+  return *found;
+}
+
+void push_context(CUcontext handle) {
+  Context& context = context_of(handle);
   require(context_depth < context_stack.size(), "{} contexts were pushed and not popped", context_depth);
-  context_stack[context_depth++] = &*found;
+  context_stack[context_depth++] = &context;
 }
 
 CUcontext top_context() {
@@ -201,4 +208,9 @@ CUresult cuCtxGetCurrent(CUcontext* context) {
 
 CUresult cuCtxGetDevice(CUdevice* device) {
   return call(__func__, [&] { out(device) = current_context().device; });
+}
+
+CUresult cuCtxGetDevice_v2(CUdevice* device, CUcontext context) {
+  if (!context) return cuCtxGetDevice(device);
+  return call(__func__, [&] { out(device) = context_of(context).device; });
 }

@@ -1,6 +1,7 @@
-// The driver's state. Work runs on the calling thread as soon as it is queued, outside the driver's lock.
+// The driver's state. Work runs only when a wait covers it, on the waiting thread, outside the driver's lock.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <deque>
 #include <map>
@@ -20,17 +21,30 @@ struct Model {
   u64 memory;
 };
 
-struct Context {
-  int device = 0;
-  int retained = 0;
-  CUresult sticky = CUDA_SUCCESS;
+struct Context;
+
+/// Work on a stream, and what it must follow.
+struct Task {
+  Context* context;
+  std::function<void()> work;
+  std::vector<std::shared_ptr<Task>> after;  ///< Guarded by the driver's lock, and emptied once it has run.
+  int depth = 0;                             ///< The longest chain of work before it that had not run.
+  bool polled = false;
+  std::mutex running;
+  std::atomic<bool> done = false;
+  std::chrono::steady_clock::time_point ended;
 };
 
-/// One piece of queued work.
+struct Function;
+
+/// A piece of work, for a stream or a graph.
 struct Node {
   CUgraphNodeType type;
-  std::function<void()> run;
-  std::size_t index = 0;  ///< In its graph.
+  std::function<void()> run;           ///< Of any but a kernel.
+  std::shared_ptr<Function> function;  ///< Of a kernel,
+  Launch launch{};                     ///< with this.
+  std::size_t index = 0;               ///< In its graph,
+  std::vector<std::size_t> after;      ///< where it follows these.
 };
 
 struct Graph {
@@ -50,17 +64,27 @@ struct Capture {
 struct Stream {
   Context* context;
   bool blocking;
+  unsigned long long id;
+  std::shared_ptr<Task> last;
   std::shared_ptr<Capture> capture;
-  std::set<size_t> behind;          ///< The captured nodes that its next one would follow.
-  CUgraphNode last_node = nullptr;  ///< That it captured.
+  std::set<size_t> behind;  ///< The captured nodes that its next one would follow.
 };
 
 struct Event {
   Context* context;
   bool timed;
-  std::optional<std::chrono::steady_clock::time_point> time;
+  std::shared_ptr<Task> mark;
   std::shared_ptr<Capture> capture;
   std::set<size_t> behind;
+};
+
+struct Context {
+  int device = 0;
+  int retained = 0;
+  CUresult sticky = CUDA_SUCCESS;
+  std::shared_ptr<Stream> legacy;
+  std::map<std::thread::id, std::shared_ptr<Stream>> per_thread;
+  std::vector<std::shared_ptr<Stream>> streams;  ///< All of them, and destroyed ones that still have work.
 };
 
 /// Objects of one kind, by handles that are never reused, so that a stale one is refused.
@@ -94,9 +118,16 @@ struct Driver {
   std::mutex mutex;
   bool initialised = false;
   Model model;
+  bool has_pools = true;
   std::vector<Context> contexts;  ///< Each device's primary one.
   Handles<CUstream, Stream> streams;
+  Handles<CUevent, Event> events;
+  Handles<CUgraph, Graph> graphs;
+  Handles<CUgraphExec, Graph> executables;
+  std::atomic<s64> live_allocations = 0;
+  s64 calls_before_failure = -1;
   Counters counters;
+  DriverCounters driver_counters;
   RunOptions options;
   std::string last_fault;
 };
@@ -107,20 +138,33 @@ Driver& driver();
 Context& current_context();
 Context& context_of_device(CUdevice device);
 
-/// Runs `body` under the lock, then whatever it queued, and turns a Fault into its status.
+/// Runs `body` under the lock, then the work that it waits for, and turns a Fault into its status.
 CUresult call(const char* name, const std::function<void()>& body);
 /// The same for the few functions that work before cuInit.
 CUresult call_uninitialised(const char* name, const std::function<void()>& body);
 
-/// Runs `work` after this call has let go of the lock. A Fault in it becomes the context's sticky error.
-void run_unlocked(std::function<void()> work);
+/// Makes the present call wait for a task, which may be null. A fault in its context becomes the call's
+/// status.
+void wait_for(std::shared_ptr<Task> task);
 
-/// Runs a node on a stream, or adds it to the stream's capture.
+/// A task that ends after all the work that the context has now.
+std::shared_ptr<Task> end_of(Context& context);
+
+/// Queues a node on a stream, or adds it to the stream's capture.
 void enqueue(CUstream handle, Node node);
+/// Waits for the work on a stream.
+void synchronize(CUstream handle);
 bool is_capturing(CUstream handle);
 
-/// Gives a node of an executable graph other work, from its next launch on.
-void replace_node(CUgraphExec executable, CUgraphNode handle, Node node);
+/// Fails, and invalidates the stream's capture, if it has one.
+void forbid_capturing(CUstream handle, const char* why);
+
+Node kernel_node(const CUlaunchConfig& config, CUfunction handle, void** arguments, void** extra);
+void apply_attribute(const CUlaunchAttribute& attribute, Launch& launch);
+void check_launch(const Launch& launch, const Function& function);
+
+/// Does a node's work. It is called without the lock.
+void run(const Node& node);
 
 /// Fails, and invalidates the captures concerned, if a capture forbids calls such as cuMemAlloc on this
 /// thread.

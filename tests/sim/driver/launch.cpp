@@ -5,15 +5,13 @@
 #include "tests/sim/driver/driver.hpp"
 
 namespace convolt::sim {
-namespace {
-
-constexpr u32 default_shared_limit = 48 << 10, registers_per_multiprocessor = 65536;
 
 struct Module {
   Cubin cubin;
   Program program;
   Context* context;
   std::map<std::string, CUfunction> functions;
+  bool loaded = true;
 };
 
 struct Function {
@@ -22,6 +20,10 @@ struct Function {
   u32 dynamic_shared_limit;
   bool allows_large_clusters = false;
 };
+
+namespace {
+
+constexpr u32 default_shared_limit = 48 << 10, registers_per_multiprocessor = 65536;
 
 struct Objects {
   Handles<CUmodule, Module> modules;
@@ -62,17 +64,6 @@ u32 blocks_per_multiprocessor(const Kernel& kernel, u64 threads, u64 dynamic_sha
                    (model.shared_per_block + shared_start) / shared, u64{32}});
 }
 
-void apply_attribute(const CUlaunchAttribute& attribute, Launch& launch) {
-  const CUlaunchAttributeValue& value = attribute.value;
-  if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
-    launch.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
-  } else if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
-    launch.overlaps_predecessor = value.programmaticStreamSerializationAllowed != 0;
-  } else if (attribute.id != CU_LAUNCH_ATTRIBUTE_IGNORE) {
-    fail(CUDA_ERROR_NOT_SUPPORTED, "launch attribute {} is not simulated", static_cast<int>(attribute.id));
-  }
-}
-
 Launch checked_launch(const CUlaunchConfig& config, const Function& function) {
   const Kernel& kernel = *function.kernel;
   Launch launch{&kernel,
@@ -86,39 +77,14 @@ Launch checked_launch(const CUlaunchConfig& config, const Function& function) {
   for (const CUlaunchAttribute& attribute : std::span(config.attrs, config.numAttrs))
     apply_attribute(attribute, launch);
 
-  const Dim3 &grid = launch.grid, &block = launch.block, &cluster = launch.cluster;
-  require(volume(grid) > 0 && grid[0] <= 0x7fffffff && grid[1] <= 65535 && grid[2] <= 65535,
-          "a grid of {} x {} x {} is empty or too large", grid[0], grid[1], grid[2]);
-  require(volume(block) > 0 && volume(block) <= kernel.max_threads && block[2] <= 64 &&
-              block == kernel.required_block.value_or(block),
-          "{} cannot run with a block of {} x {} x {}", kernel.name, block[0], block[1], block[2]);
-  if (volume(block) > warps_that_fit(kernel) * warp_size) {
-    fail(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "{} threads of {} registers do not fit", volume(block),
-         kernel.registers_per_thread);
-  }
-  require(
-      config.sharedMemBytes <= function.dynamic_shared_limit,
-      "{} bytes of dynamic shared memory exceed the function's limit of {}; raise it with cuFuncSetAttribute",
-      config.sharedMemBytes, function.dynamic_shared_limit);
-  if (launch.architecture < 90 && (volume(cluster) != 1 || launch.overlaps_predecessor)) {
-    fail(CUDA_ERROR_NOT_SUPPORTED, "clusters and dependent launches need sm_90");
-  }
-  if (volume(cluster) == 0 || volume(cluster) > (function.allows_large_clusters ? 16 : 8) ||
-      grid[0] % cluster[0] || grid[1] % cluster[1] || grid[2] % cluster[2] ||
-      cluster != kernel.required_cluster.value_or(cluster)) {
-    fail(CUDA_ERROR_INVALID_CLUSTER_SIZE,
-         "a cluster of {} x {} x {} is too large, does not divide the grid or is not the kernel's",
-         cluster[0], cluster[1], cluster[2]);
-  }
-  const auto waits = [](const Statement& s) { return s.opcode == "griddepcontrol" && s.has("wait"); };
-  require(!launch.overlaps_predecessor || std::ranges::any_of(kernel.statements, waits),
-          "{} has no griddepcontrol.wait, so it must not overlap the launch before it", kernel.name);
+  check_launch(launch, function);
   return launch;
 }
 
 void run_and_count(const Launch& launch) {
   std::unique_lock lock(driver().mutex);
   const RunOptions options = driver().options;
+  driver().driver_counters.dependent_launches += launch.overlaps_predecessor;
   lock.unlock();
   using Fields = std::array<u64, sizeof(Counters) / sizeof(u64)>;
   auto totals = std::bit_cast<Fields>(run_grid(launch, options));
@@ -138,6 +104,50 @@ void misbehave_if_asked(const Kernel& kernel) {
   while (is_named_by("CONVOLT_SIM_HANG", kernel)) std::this_thread::sleep_for(std::chrono::hours(1));
 }
 
+}  // namespace
+
+void apply_attribute(const CUlaunchAttribute& attribute, Launch& launch) {
+  const CUlaunchAttributeValue& value = attribute.value;
+  if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
+    launch.cluster = {value.clusterDim.x, value.clusterDim.y, value.clusterDim.z};
+  } else if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+    launch.overlaps_predecessor = value.programmaticStreamSerializationAllowed != 0;
+  } else if (attribute.id != CU_LAUNCH_ATTRIBUTE_IGNORE) {
+    fail(CUDA_ERROR_NOT_SUPPORTED, "launch attribute {} is not simulated", static_cast<int>(attribute.id));
+  }
+}
+
+void check_launch(const Launch& launch, const Function& function) {
+  const Kernel& kernel = *function.kernel;
+  const Dim3 &grid = launch.grid, &block = launch.block, &cluster = launch.cluster;
+  require(volume(grid) > 0 && grid[0] <= 0x7fffffff && grid[1] <= 65535 && grid[2] <= 65535,
+          "a grid of {} x {} x {} is empty or too large", grid[0], grid[1], grid[2]);
+  require(volume(block) > 0 && volume(block) <= kernel.max_threads && block[2] <= 64 &&
+              block == kernel.required_block.value_or(block),
+          "{} cannot run with a block of {} x {} x {}", kernel.name, block[0], block[1], block[2]);
+  if (volume(block) > warps_that_fit(kernel) * warp_size) {
+    fail(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES, "{} threads of {} registers do not fit", volume(block),
+         kernel.registers_per_thread);
+  }
+  require(
+      launch.dynamic_shared_bytes <= function.dynamic_shared_limit,
+      "{} bytes of dynamic shared memory exceed the function's limit of {}; raise it with cuFuncSetAttribute",
+      launch.dynamic_shared_bytes, function.dynamic_shared_limit);
+  if (launch.architecture < 90 && (volume(cluster) != 1 || launch.overlaps_predecessor)) {
+    fail(CUDA_ERROR_NOT_SUPPORTED, "clusters and dependent launches need sm_90");
+  }
+  if (volume(cluster) == 0 || volume(cluster) > (function.allows_large_clusters ? 16 : 8) ||
+      grid[0] % cluster[0] || grid[1] % cluster[1] || grid[2] % cluster[2] ||
+      cluster != kernel.required_cluster.value_or(cluster)) {
+    fail(CUDA_ERROR_INVALID_CLUSTER_SIZE,
+         "a cluster of {} x {} x {} is too large, does not divide the grid or is not the kernel's",
+         cluster[0], cluster[1], cluster[2]);
+  }
+  const auto waits = [](const Statement& s) { return s.opcode == "griddepcontrol" && s.has("wait"); };
+  require(!launch.overlaps_predecessor || std::ranges::any_of(kernel.statements, waits),
+          "{} has no griddepcontrol.wait, so it must not overlap the launch before it", kernel.name);
+}
+
 Node kernel_node(const CUlaunchConfig& config, CUfunction handle, void** arguments, void** extra) {
   const Function& function = function_of(handle);
   Launch launch = checked_launch(config, function);
@@ -145,16 +155,16 @@ Node kernel_node(const CUlaunchConfig& config, CUfunction handle, void** argumen
   launch.parameters.resize(function.kernel->parameter_bytes);
   for (const auto& [offset, size] : function.kernel->parameters)
     std::memcpy(&launch.parameters[offset], out(arguments++), size);
-  return {CU_GRAPH_NODE_TYPE_KERNEL,
-          [launch, kernel = function.kernel, module = std::weak_ptr(function.module)] {
-            const auto loaded = module.lock();
-            expect(loaded != nullptr, "a graph launches a kernel whose module has been unloaded");
-            misbehave_if_asked(*kernel);
-            run_and_count(launch);
-          }};
+  return {CU_GRAPH_NODE_TYPE_KERNEL, {}, objects().functions[handle], std::move(launch)};
 }
 
-}  // namespace
+void run(const Node& node) {
+  if (!node.function) return node.run();
+  expect(node.function->module->loaded, "the kernel's module has been unloaded");
+  misbehave_if_asked(*node.function->kernel);
+  run_and_count(node.launch);
+}
+
 }  // namespace convolt::sim
 
 using namespace convolt::sim;
@@ -182,11 +192,12 @@ CUresult cuModuleLoadData(CUmodule* handle, const void* image) {
 
 CUresult cuModuleUnload(CUmodule handle) {
   return call(__func__, [&] {
-    const Module& module = *objects().modules[handle];
+    Module& module = *objects().modules[handle];
     if (module.context != &current_context())
       fail(CUDA_ERROR_INVALID_HANDLE, "the module belongs to another context");
     for (const auto& variable : module.program.variables) unmap_memory(*variable);
     for (const auto& [name, function] : module.functions) objects().functions.remove(function);
+    module.loaded = false;
     objects().modules.remove(handle);
   });
 }
@@ -256,16 +267,6 @@ CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction function, const 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction handle, void** arguments, void** extra) {
   return call("cuLaunchKernel",
               [&] { enqueue(out(config).hStream, kernel_node(*config, handle, arguments, extra)); });
-}
-
-CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable, CUgraphNode node,
-                                        const CUDA_KERNEL_NODE_PARAMS* given) {
-  return call(__func__, [&] {
-    const CUDA_KERNEL_NODE_PARAMS& to = out(given);
-    const CUlaunchConfig config = {to.gridDimX,  to.gridDimY,  to.gridDimZ,      to.blockDimX,
-                                   to.blockDimY, to.blockDimZ, to.sharedMemBytes};
-    replace_node(executable, node, kernel_node(config, to.func, to.kernelParams, to.extra));
-  });
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,

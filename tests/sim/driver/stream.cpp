@@ -1,4 +1,4 @@
-// Streams, events, capture and graphs.
+// Streams, events and capture.
 #include <algorithm>
 #include <utility>
 
@@ -7,16 +7,8 @@
 namespace convolt::sim {
 namespace {
 
-struct Objects {
-  Handles<CUevent, Event> events;
-  Handles<CUgraph, Graph> graphs;
-  Handles<CUgraphExec, Graph> executables;
-};
-
-Objects& objects() {
-  static auto* all = new Objects;
-  return *all;
-}
+/// A stream holds no more work than this. Queueing more makes the host wait, as on hardware.
+constexpr int deepest_queue = 1024;
 
 thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
@@ -25,62 +17,107 @@ thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
   fail(code, why);
 }
 
-/// Null for the default streams, which never capture.
-Stream* stream_of(CUstream handle) {
-  const Context& context = current_context();
-  if (handle == CU_STREAM_PER_THREAD) return nullptr;
-  if (handle == nullptr || handle == CU_STREAM_LEGACY) {
-    for (const auto& [key, other] : driver().streams.all) {
-      if (!other->capture || !other->blocking || other->context != &context) continue;
-      invalidate(*other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
-                 "the legacy stream was used while a blocking stream captures");
-    }
-    return nullptr;
-  }
-  Stream* stream = driver().streams[handle].get();
-  if (stream->context != &context) fail(CUDA_ERROR_INVALID_HANDLE, "the stream belongs to another context");
-  return stream;
+std::shared_ptr<Stream> new_stream(Context& context, bool blocking) {
+  static unsigned long long ids = 0;
+  std::erase_if(context.streams, [](const auto& stream) {
+    return stream.use_count() == 1 && (!stream->last || stream->last->done);
+  });
+  return context.streams.emplace_back(std::make_shared<Stream>(Stream{&context, blocking, ++ids}));
 }
 
-Event& finished_event(CUevent handle) {
+bool is_default(CUstream handle) {
+  return handle == nullptr || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD;
+}
+
+Stream& stream_of(CUstream handle) {
+  Context& context = current_context();
+  if (!is_default(handle)) {
+    Stream& stream = *driver().streams[handle];
+    if (stream.context != &context) fail(CUDA_ERROR_INVALID_HANDLE, "the stream belongs to another context");
+    return stream;
+  }
+  const bool is_legacy = handle != CU_STREAM_PER_THREAD;
+  for (const auto& other : context.streams) {
+    if (!is_legacy || !other->capture || !other->blocking) continue;
+    invalidate(*other->capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
+               "the legacy stream was used while a blocking stream captures");
+  }
+  auto& stream = is_legacy ? context.legacy : context.per_thread[std::this_thread::get_id()];
+  if (!stream) stream = new_stream(context, true);
+  return *stream;
+}
+
+void follow(Task& task, const std::shared_ptr<Task>& earlier) {
+  if (!earlier || earlier->done) return;
+  task.after.push_back(earlier);
+  task.depth = std::max(task.depth, earlier->depth + 1);
+}
+
+/// The legacy stream and the blocking ones wait for each other.
+std::shared_ptr<Task> add_task(Stream& stream, std::function<void()> work = {}) {
+  Context& context = *stream.context;
+  const auto task = std::make_shared<Task>(&context, std::move(work));
+  follow(*task, stream.last);
+  if (&stream == context.legacy.get()) {
+    for (const auto& other : context.streams) {
+      if (other->blocking && other != context.legacy) follow(*task, other->last);
+    }
+  } else if (stream.blocking && context.legacy) {
+    follow(*task, context.legacy->last);
+  }
+  if (task->depth >= deepest_queue) wait_for(task);
+  return stream.last = task;
+}
+
+const Event& uncaptured_event(CUevent handle) {
   current_context();
-  Event& event = *objects().events[handle];
+  const Event& event = *driver().events[handle];
   if (event.capture)
     invalidate(*event.capture, CUDA_ERROR_CAPTURED_EVENT, "the event was recorded in a capture");
   return event;
 }
 
-void forbid_synchronising(const Stream* stream) {
-  if (stream && stream->capture)
-    invalidate(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-               "a capturing stream cannot be synchronised");
+/// Work is not ready when it is first asked about, and is the next time.
+void poll(const std::shared_ptr<Task>& task) {
+  forbid_during_capture();
+  if (task && !task->done && !std::exchange(task->polled, true)) fail(CUDA_ERROR_NOT_READY, "");
+  wait_for(task);
 }
 
 }  // namespace
 
-bool is_capturing(CUstream handle) {
-  const Stream* stream = stream_of(handle);
-  return stream && stream->capture;
+std::shared_ptr<Task> end_of(Context& context) {
+  auto end = std::make_shared<Task>(&context);
+  for (const auto& stream : context.streams) follow(*end, stream->last);
+  return end;
+}
+
+bool is_capturing(CUstream handle) { return stream_of(handle).capture != nullptr; }
+
+void forbid_capturing(CUstream handle, const char* why) {
+  if (is_capturing(handle))
+    invalidate(*stream_of(handle).capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, why);
 }
 
 void enqueue(CUstream handle, Node node) {
-  if (!is_capturing(handle)) return run_unlocked(std::move(node.run));
-  Stream& stream = *stream_of(handle);
+  Stream& stream = stream_of(handle);
+  if (!stream.capture) {
+    add_task(stream, [node = std::move(node)] { run(node); });
+    return;
+  }
   if (stream.capture->invalidated)
     fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier error invalidated the capture");
   node.index = stream.capture->graph.nodes.size();
+  node.after.assign(stream.behind.begin(), stream.behind.end());
   stream.behind.insert(node.index);
-  stream.last_node =
-      reinterpret_cast<CUgraphNode>(&stream.capture->graph.nodes.emplace_back(std::move(node)));
+  stream.capture->graph.nodes.push_back(std::move(node));
 }
 
-void replace_node(CUgraphExec executable, CUgraphNode handle, Node node) {
-  const Node& old = out(reinterpret_cast<Node*>(handle));
-  require(old.type == node.type, "the node is of another type");
-  // The graph that it came from, and launches under way, keep the old work.
-  const auto changed = std::make_shared<Graph>(*objects().executables[executable]);
-  changed->nodes.at(old.index).run = std::move(node.run);
-  objects().executables.all[executable] = changed;
+void synchronize(CUstream handle) {
+  forbid_capturing(handle, "a capturing stream cannot be synchronised");
+  forbid_during_capture();
+  Stream& stream = stream_of(handle);
+  wait_for(&stream == stream.context->legacy.get() ? add_task(stream) : stream.last);
 }
 
 void forbid_during_capture() {
@@ -102,83 +139,97 @@ void forbid_during_capture() {
 
 using namespace convolt::sim;
 
+// In any thread and any mode, it ends every capture in the context.
 CUresult cuCtxSynchronize() {
   return call(__func__, [&] {
-    const Context& context = current_context();
-    for (const auto& [handle, stream] : driver().streams.all) {
-      if (stream->context == &context) forbid_synchronising(stream.get());
+    Context& context = current_context();
+    ++driver().driver_counters.device_waits;
+    bool broke_capture = false;
+    for (const auto& stream : context.streams) {
+      if (stream->capture) stream->capture->invalidated = broke_capture = true;
     }
+    if (broke_capture) fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a stream of the device is capturing");
+    wait_for(end_of(context));
   });
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   return call(__func__, [&] {
     require(flags <= CU_STREAM_NON_BLOCKING, "unknown flags {}", flags);
-    out(stream) = driver().streams.add(
-        std::make_shared<Stream>(Stream{&current_context(), flags == CU_STREAM_DEFAULT}));
+    out(stream) = driver().streams.add(new_stream(current_context(), flags == CU_STREAM_DEFAULT));
+    ++driver().driver_counters.streams;
   });
 }
 
 CUresult cuStreamDestroy(CUstream stream) {
-  return call(__func__, [&] { driver().streams.remove(stream); });
+  return call(__func__, [&] {
+    driver().streams[stream]->capture = nullptr;
+    driver().streams.remove(stream);
+  });
+}
+
+CUresult cuStreamGetId(CUstream stream, unsigned long long* id) {
+  return call(__func__, [&] {
+    forbid_capturing(stream, "a capturing stream's id cannot be asked for");
+    out(id) = stream_of(stream).id;
+  });
+}
+
+CUresult cuStreamGetCtx(CUstream stream, CUcontext* context) {
+  return call(__func__, [&] {
+    out(context) = reinterpret_cast<CUcontext>(is_default(stream) ? &current_context()
+                                                                  : driver().streams[stream]->context);
+  });
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
-  return call(__func__, [&] { forbid_synchronising(stream_of(stream)), forbid_during_capture(); });
+  return call(__func__, [&] { synchronize(stream); });
 }
 
-CUresult cuStreamQuery(CUstream stream) { return cuStreamSynchronize(stream); }
+CUresult cuStreamQuery(CUstream stream) {
+  return call(__func__, [&] {
+    forbid_capturing(stream, "a capturing stream cannot be queried");
+    poll(stream_of(stream).last);
+  });
+}
 
 CUresult cuStreamWaitEvent(CUstream handle, CUevent event_handle, unsigned) {
   return call(__func__, [&] {
-    Stream* stream = stream_of(handle);
-    const Event& event = *objects().events[event_handle];
+    Stream& stream = stream_of(handle);
+    const Event& event = *driver().events[event_handle];
     if (!event.capture) {
-      if (event.time && is_capturing(handle))
-        invalidate(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
+      if (event.mark && stream.capture)
+        invalidate(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_ISOLATION,
                    "the event was recorded outside the capture");
+      if (event.mark) follow(*add_task(stream), event.mark);
       return;
     }
     require(!event.capture->ended, "the event was recorded in a capture that has ended");
-    if (!stream)
+    if (is_default(handle))
       invalidate(*event.capture, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT,
                  "a default stream cannot join a capture");
-    if (stream->capture && stream->capture != event.capture)
-      invalidate(*stream->capture, CUDA_ERROR_STREAM_CAPTURE_MERGE, "the event belongs to another capture");
-    stream->capture = event.capture;
-    stream->behind.insert(event.behind.begin(), event.behind.end());
+    if (stream.capture && stream.capture != event.capture)
+      invalidate(*stream.capture, CUDA_ERROR_STREAM_CAPTURE_MERGE, "the event belongs to another capture");
+    stream.capture = event.capture;
+    stream.behind.insert(event.behind.begin(), event.behind.end());
   });
 }
 
 CUresult cuStreamIsCapturing(CUstream handle, CUstreamCaptureStatus* status) {
   return call(__func__, [&] {
-    out(status) = !is_capturing(handle)                     ? CU_STREAM_CAPTURE_STATUS_NONE
-                  : stream_of(handle)->capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
-                                                            : CU_STREAM_CAPTURE_STATUS_ACTIVE;
-  });
-}
-
-CUresult cuStreamGetCaptureInfo(CUstream handle, CUstreamCaptureStatus* status, cuuint64_t* id,
-                                CUgraph* graph, const CUgraphNode** nodes, const CUgraphEdgeData** edges,
-                                size_t* count) {
-  const CUresult result = cuStreamIsCapturing(handle, status);
-  if (result != CUDA_SUCCESS || *status != CU_STREAM_CAPTURE_STATUS_ACTIVE) return result;
-  return call(__func__, [&] {
-    if (id || graph) fail(CUDA_ERROR_NOT_SUPPORTED, "only a capture's last node is simulated");
-    static constexpr CUgraphEdgeData plain{};
-    const CUgraphNode& last = stream_of(handle)->last_node;
-    out(nodes) = &last;
-    out(edges) = &plain;
-    out(count) = last ? 1 : 0;
+    out(status) = !is_capturing(handle)                    ? CU_STREAM_CAPTURE_STATUS_NONE
+                  : stream_of(handle).capture->invalidated ? CU_STREAM_CAPTURE_STATUS_INVALIDATED
+                                                           : CU_STREAM_CAPTURE_STATUS_ACTIVE;
   });
 }
 
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   return call(__func__, [&] {
-    Stream* stream = stream_of(handle);
-    if (!stream) fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a default stream cannot capture");
-    if (stream->capture) fail(CUDA_ERROR_ILLEGAL_STATE, "the stream is capturing already");
-    stream->capture = std::make_shared<Capture>(Capture{{}, stream, mode, std::this_thread::get_id()});
+    Stream& stream = stream_of(handle);
+    if (is_default(handle)) fail(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "a default stream cannot capture");
+    if (stream.capture) fail(CUDA_ERROR_ILLEGAL_STATE, "the stream is capturing already");
+    stream.capture = std::make_shared<Capture>(Capture{{}, &stream, mode, std::this_thread::get_id()});
+    ++driver().driver_counters.captures;
   });
 }
 
@@ -186,7 +237,7 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
   return call(__func__, [&] {
     out(graph) = nullptr;
     if (!is_capturing(handle)) fail(CUDA_ERROR_ILLEGAL_STATE, "the stream is not capturing");
-    const Stream& stream = *stream_of(handle);
+    const Stream& stream = stream_of(handle);
     const auto capture = stream.capture;
     if (capture->origin != &stream)
       invalidate(*capture, CUDA_ERROR_STREAM_CAPTURE_UNMATCHED, "another stream began the capture");
@@ -196,12 +247,14 @@ CUresult cuStreamEndCapture(CUstream handle, CUgraph* graph) {
     const bool is_joined = stream.behind.size() == capture->graph.nodes.size();
     capture->ended = true;
     for (const auto& [key, member] : driver().streams.all) {
-      if (member->capture == capture) *member = {member->context, member->blocking};
+      if (member->capture != capture) continue;
+      member->capture = nullptr;
+      member->behind.clear();
     }
     if (capture->invalidated)
       fail(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "an earlier error invalidated the capture");
     if (!is_joined) fail(CUDA_ERROR_STREAM_CAPTURE_UNJOINED, "work forked to another stream was not joined");
-    *graph = objects().graphs.add(std::make_shared<Graph>(std::move(capture->graph)));
+    *graph = driver().graphs.add(std::make_shared<Graph>(std::move(capture->graph)));
   });
 }
 
@@ -211,87 +264,46 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) {
   return call(__func__, [&] {
-    out(event) = objects().events.add(
+    out(event) = driver().events.add(
         std::make_shared<Event>(Event{&current_context(), !(flags & CU_EVENT_DISABLE_TIMING)}));
   });
 }
 
 CUresult cuEventDestroy(CUevent event) {
-  return call(__func__, [&] { objects().events.remove(event); });
+  return call(__func__, [&] { driver().events.remove(event); });
 }
 
 CUresult cuEventRecord(CUevent handle, CUstream stream_handle) {
   return call(__func__, [&] {
-    const Stream* stream = stream_of(stream_handle);
-    Event& event = *objects().events[handle];
+    Stream& stream = stream_of(stream_handle);
+    Event& event = *driver().events[handle];
     if (event.context != &current_context())
       fail(CUDA_ERROR_INVALID_HANDLE, "the event belongs to another context");
-    event.time = std::chrono::steady_clock::now();
-    event.capture = stream ? stream->capture : nullptr;
-    if (stream) event.behind = stream->behind;
+    event.mark = stream.capture ? nullptr : add_task(stream);
+    event.capture = stream.capture;
+    event.behind = stream.behind;
   });
 }
 
 CUresult cuEventSynchronize(CUevent event) {
-  return call(__func__, [&] { finished_event(event); });
+  return call(__func__, [&] {
+    const auto mark = uncaptured_event(event).mark;
+    forbid_during_capture();
+    wait_for(mark);
+  });
 }
 
-CUresult cuEventQuery(CUevent event) { return cuEventSynchronize(event); }
+CUresult cuEventQuery(CUevent event) {
+  return call(__func__, [&] { poll(uncaptured_event(event).mark); });
+}
 
 CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUevent end) {
   return call(__func__, [&] {
-    const Event &first = finished_event(start), &second = finished_event(end);
-    if (!first.timed || !second.timed || !first.time || !second.time)
+    const Event &first = uncaptured_event(start), &second = uncaptured_event(end);
+    if (!first.timed || !second.timed || !first.mark || !second.mark)
       fail(CUDA_ERROR_INVALID_HANDLE, "an event is untimed or was never recorded");
-    out(milliseconds) = std::chrono::duration<float, std::milli>(*second.time - *first.time).count();
-  });
-}
-
-CUresult cuGraphGetNodes(CUgraph handle, CUgraphNode* nodes, size_t* count) {
-  return call(__func__, [&] {
-    std::deque<Node>& all = objects().graphs[handle]->nodes;
-    for (size_t i = 0; nodes && i < out(count); ++i)
-      nodes[i] = i < all.size() ? reinterpret_cast<CUgraphNode>(&all[i]) : nullptr;
-    out(count) = nodes ? std::min(*count, all.size()) : all.size();
-  });
-}
-
-CUresult cuGraphNodeGetType(CUgraphNode node, CUgraphNodeType* type) {
-  return call(__func__, [&] { out(type) = out(reinterpret_cast<Node*>(node)).type; });
-}
-
-CUresult cuGraphDestroy(CUgraph graph) {
-  return call(__func__, [&] { objects().graphs.remove(graph); });
-}
-
-CUresult cuGraphInstantiateWithFlags(CUgraphExec* executable, CUgraph graph, unsigned long long) {
-  return call(__func__, [&] {
-    current_context(), out(executable) = objects().executables.add(objects().graphs[graph]);
-  });
-}
-
-CUresult cuGraphExecUpdate(CUgraphExec executable, CUgraph graph, CUgraphExecUpdateResultInfo* info) {
-  return call(__func__, [&] {
-    const auto& next = objects().graphs[graph];
-    const bool matches = std::ranges::equal(objects().executables[executable]->nodes, next->nodes, {},
-                                            &Node::type, &Node::type);
-    out(info) = {matches ? CU_GRAPH_EXEC_UPDATE_SUCCESS : CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED};
-    if (!matches) fail(CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE, "the graphs differ in their nodes");
-    objects().executables.all[executable] = next;
-  });
-}
-
-CUresult cuGraphExecDestroy(CUgraphExec executable) {
-  return call(__func__, [&] { objects().executables.remove(executable); });
-}
-
-CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
-  return call(__func__, [&] {
-    if (is_capturing(stream))
-      invalidate(*stream_of(stream)->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED,
-                 "a graph cannot be launched into a capture");
-    run_unlocked([graph = objects().executables[executable]] {
-      for (const Node& node : graph->nodes) node.run();
-    });
+    if (!first.mark->done || !second.mark->done) fail(CUDA_ERROR_NOT_READY, "an event was not waited for");
+    out(milliseconds) =
+        std::chrono::duration<float, std::milli>(second.mark->ended - first.mark->ended).count();
   });
 }

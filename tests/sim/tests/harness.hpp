@@ -29,10 +29,14 @@ class Buffer {
   explicit Buffer(size_t count) : count_(count) { ok(cuMemAlloc(&address, count * sizeof(T))); }
   explicit Buffer(const std::vector<T>& values) : Buffer(values.size()) {
     ok(cuMemcpyHtoD(address, values.data(), count_ * sizeof(T)));
+    ok(cuStreamSynchronize(nullptr));
   }
   Buffer(const Buffer&) = delete;
   Buffer& operator=(const Buffer&) = delete;
-  ~Buffer() { cuMemFree(address); }
+  ~Buffer() {
+    cuStreamSynchronize(nullptr);
+    cuMemFree(address);
+  }
 
   std::vector<T> read() const {
     std::vector<T> values(count_);

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+
+#include "host/runtime/driver.hpp"
+
+namespace convolt {
+
+/// Work recorded as a CUDA graph.
+class CapturedGraph {
+ public:
+  /// Records what `enqueue` puts on the stream that it is given: `on`, or else a new one.
+  CapturedGraph(int device, const std::function<void(Stream)>& enqueue, Stream on = nullptr);
+
+  CUgraphExec get() const { return executable_.get(); }
+  /// The device's context must be current.
+  void launch(Stream stream) const { CONVOLT_CUDA(cuGraphLaunch, get(), stream); }
+
+ private:
+  std::shared_ptr<CUgraph_st> graph_;
+  std::shared_ptr<CUgraphExec_st> executable_;
+};
+
+}  // namespace convolt
