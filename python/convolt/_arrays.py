@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from convolt import _core
@@ -18,11 +18,13 @@ Layout = Literal["nchw", "nhwc"]
 
 # DLPack's kinds of device.
 _ON_HOST = (1, 3)
-_ON_GPU = (2, 13)
+_MANAGED = 13
+_ON_GPU = (2, _MANAGED)
 
 _TORCH_TYPES = {"f32": "float32", "tf32": "float32", "f16": "float16", "bf16": "bfloat16"}
 
 NO_GRADIENTS = "convolt is for inference, and has no gradients"
+_LAZY = "a PyTorch tensor that is lazily negated or zero"
 
 
 def is_torch(array: object) -> bool:
@@ -30,10 +32,53 @@ def is_torch(array: object) -> bool:
     return torch is not None and isinstance(array, torch.Tensor)
 
 
+def is_lazy(tensor: Any) -> bool:
+    """Whether a PyTorch tensor is negated, or all zeros, by a flag that its memory does not show."""
+    return bool(tensor.is_neg() or tensor._is_zerotensor())
+
+
+def refuse_tangents(tensors: Sequence[Any]) -> None:
+    """Forward-mode gradients would be dropped with no sign of it."""
+    forward_ad = sys.modules["torch"].autograd.forward_ad
+    if forward_ad._current_level >= 0 and any(
+        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
+    ):
+        raise InputError(f"{NO_GRADIENTS}, in forward mode either")
+
+
+def _require_dense(tensor: Any) -> None:
+    torch = sys.modules["torch"]
+    for kind, is_of_kind in (
+        ("nested", tensor.is_nested),
+        ("sparse or opaque", tensor.layout != torch.strided),
+        ("quantised", tensor.is_quantized),
+        ("on the meta device", tensor.is_meta),
+        ("inside a torch.func transform", torch._C._functorch.is_functorch_wrapped_tensor(tensor)),
+        ("functionalised", torch._is_functional_tensor(tensor)),
+        (
+            "of a class with __torch_dispatch__",
+            type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__,
+        ),
+    ):
+        if is_of_kind:
+            raise InputError(f"a tensor must hold its values densely in memory, and one is {kind}")
+
+
+def _materialised(tensor: Any) -> Any:
+    return tensor.clone() if is_lazy(tensor) else tensor
+
+
+def torch_allocator(like: Any) -> Callable[[int], object]:
+    """Scratch memory from PyTorch, which reuses it only behind the work on the current stream."""
+    return lambda size: like.new_empty(size, dtype=sys.modules["torch"].uint8)
+
+
 def gpu_of(array: Any) -> int | None:
     """The GPU that holds an array, or None if the host does."""
     if not hasattr(array, "__dlpack_device__"):
         return None
+    if is_torch(array):
+        _require_dense(array)
     kind, number = array.__dlpack_device__()
     if kind not in _ON_HOST + _ON_GPU:
         raise InputError(f"a tensor is on a device of DLPack kind {kind}, which is neither the host nor CUDA")
@@ -60,8 +105,12 @@ def host_array(values: Any) -> NDArray[Any]:
     if is_torch(values):
         if values.is_complex():
             raise InputError(f"a tensor must hold real numbers, not {values.dtype}")
-        values = values.detach().cpu().float()
-    array = np.asarray(values)
+        _require_dense(values)
+        values = _materialised(values.detach()).cpu().float()
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"a {type(values).__name__} cannot be read as a tensor: {error}") from error
     if array.dtype.kind not in "biuf":
         raise InputError(f"a tensor must hold real numbers, not {array.dtype}")
     return np.require(array, np.float16 if array.dtype == np.float16 else np.float32, "A")
@@ -75,7 +124,7 @@ def to_device(
     if gpu is None:
         raise InputError("to_device needs a GPU, such as 'cuda:0'")
     array = host_array(values)
-    result = DeviceArray(_core.Spec(array.shape, dtype, layout), gpu)
+    result = DeviceArray(_core.Spec(array.shape, str(dtype), str(layout)), gpu)
     _core.upload(array, result)
     return result
 
@@ -85,6 +134,7 @@ class Place:
 
     gpu: int | None = None
     stream: int | None = None  # There is one exactly where there is a GPU.
+    allocate: Callable[[int], object] | None = None  # Of scratch memory. With none, it is convolt's.
 
     def export(self, array: Any) -> object:
         """The array for C++, ready for work on the stream."""
@@ -112,13 +162,15 @@ class TorchPlace(Place):
         self.torch = sys.modules["torch"]
         if self.torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
             raise InputError(f"{NO_GRADIENTS}; call it under torch.no_grad(), or detach the tensors")
+        refuse_tangents(tensors)
         self.like = tensors[0]
         self.gpu = gpu
         if gpu is not None:
             self.stream = self.torch.cuda.current_stream(gpu).cuda_stream
+            self.allocate = torch_allocator(self.like)
 
     def export(self, array: Any) -> object:
-        return self.torch.utils.dlpack.to_dlpack(array)
+        return self.torch.utils.dlpack.to_dlpack(_materialised(array))
 
     def empty(self, spec: _core.Spec) -> Any:
         return self.like.new_empty_strided(spec.shape, spec.strides, dtype=self._dtype(spec))
@@ -154,6 +206,8 @@ class DevicePlace(Place):
         self.stream = _stream_handle(stream)
 
     def export(self, array: Any) -> object:
+        if is_torch(array) and is_lazy(array):
+            raise InputError(f"{_LAZY} cannot go with another library's; clone it first")
         # In DLPack the default stream is 1.
         return array.__dlpack__(stream=self.stream or 1)
 
@@ -175,12 +229,22 @@ def _stream_handle(stream: Any) -> int:
     return handle
 
 
-def place_of(arrays: Sequence[Any], stream: object) -> Place:
+def _common_gpu(arrays: Sequence[Any]) -> int | None:
     gpus = [gpu_of(array) for array in arrays]
+    if len(set(gpus)) > 1 and None not in gpus:
+        # DLPack gives 0 for managed memory, which any GPU can use.
+        gpus = [gpu_of(array) for array in arrays if array.__dlpack_device__() != (_MANAGED, 0)]
     if len(set(gpus)) > 1:
         raise InputError(f"the tensors are on different devices: {', '.join(map(device_name, gpus))}")
-    gpu = gpus[0]
-    if all(map(is_torch, arrays)):
+    return gpus[0] if gpus else None
+
+
+def place_of(inputs: Sequence[Any], outputs: Sequence[Any], stream: object) -> Place:
+    if any(is_torch(output) and is_lazy(output) for output in outputs):
+        raise InputError(f"out= cannot be {_LAZY}")
+    arrays = [*inputs, *outputs]
+    gpu = _common_gpu(arrays)
+    if arrays and all(map(is_torch, arrays)):
         if stream is not None:
             raise InputError(
                 "PyTorch tensors use PyTorch's current stream; write `with torch.cuda.stream(...)`"

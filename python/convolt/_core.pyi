@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Array: TypeAlias = object
+_Allocate: TypeAlias = Callable[[int], object] | None
 _Ints: TypeAlias = Sequence[int]
 _Path: TypeAlias = str | PathLike[str]
 _Size: TypeAlias = int | Formula
@@ -50,8 +51,13 @@ def written_on(array: DeviceArray, stream: int, /) -> None: ...
 
 class Operation:
     def output(self, x: Spec, w: _Ints, /) -> Spec: ...
-    def run(self, x: _Array, w: _Array, bias: _Array, y: _Array, stream: int | None) -> None:
-        """With no stream, the arrays are in host memory and the reference computes."""
+    def run(
+        self, x: _Array, w: _Array, bias: _Array, y: _Array, stream: int | None, allocate: _Allocate
+    ) -> None:
+        """With no stream, the arrays are in host memory and the reference computes.
+
+        `allocate` gives a PyTorch tensor of that many bytes, as scratch memory.
+        """
 
 def convolution(
     stride: _Ints,
@@ -80,7 +86,7 @@ def pooling(
 
 class Options: ...
 
-def options(dtype: str, layout: str | None, arch: str | None) -> Options: ...
+def options(dtype: str, layout: str | None, arch: str | None, tune: bool, strict: bool) -> Options: ...
 
 class Network:
     @property
@@ -99,7 +105,9 @@ class Runner:
     ) -> None: ...
     def run_on_host_arrays(self, inputs: Sequence[_Array], /) -> list[NDArray[np.float32]]: ...
     def ports(self, shapes: Sequence[_Ints], /) -> tuple[list[Spec], list[Spec]]: ...
-    def run(self, inputs: Sequence[_Array], outputs: Sequence[_Array], stream: int, /) -> None: ...
+    def run(
+        self, inputs: Sequence[_Array], outputs: Sequence[_Array], stream: int, allocate: _Allocate
+    ) -> None: ...
 
 class Formula:
     def __add__(self, other: _Size, /) -> _Size: ...

@@ -24,6 +24,12 @@ def per_axis(name: str, value: Any) -> list[int]:
     return values
 
 
+def whole_number(name: str, value: Any) -> int:
+    if value is None or isinstance(value, Iterable):
+        raise InputError(f"{name} must be a whole number, not {value!r}")
+    return per_axis(name, value)[0]
+
+
 def padding_of(padding: Any) -> tuple[list[int], bool]:
     """The padding, and whether it is 'same'."""
     if not isinstance(padding, str):
@@ -35,7 +41,7 @@ def padding_of(padding: Any) -> tuple[list[int], bool]:
 
 def _run(operation: _core.Operation, tensors: Sequence[Any], out: Any, stream: object) -> Any:
     """`tensors` are x, then any weight and bias."""
-    place = _arrays.place_of([*tensors] if out is None else [*tensors, out], stream)
+    place = _arrays.place_of(tensors, () if out is None else (out,), stream)
     if type(place) is _arrays.Place:
         if out is not None:
             raise InputError("out= is for tensors on a GPU")
@@ -45,7 +51,7 @@ def _run(operation: _core.Operation, tensors: Sequence[Any], out: Any, stream: o
         weight_shape = tuple(tensors[1].shape) if len(tensors) > 1 else ()
         out = place.empty(operation.output(_core.spec_of(place.export(tensors[0])), weight_shape))
     x, w, bias = [*map(place.export, tensors), None, None][:3]
-    operation.run(x, w, bias, place.export(out), place.stream)
+    operation.run(x, w, bias, place.export(out), place.stream, place.allocate)
     place.finish([out])
     return out
 
@@ -72,7 +78,7 @@ def conv(
         per_axis("stride", stride),
         pads,
         per_axis("dilation", dilation),
-        groups,
+        whole_number("groups", groups),
         same,
         bool(transposed),
         per_axis("output_padding", output_padding),
@@ -117,4 +123,4 @@ def pool(
 def divisor_of(divisor_override: int | None) -> int:
     if divisor_override == 0:
         raise InputError("divisor_override must not be zero")
-    return divisor_override or 0
+    return 0 if divisor_override is None else whole_number("divisor_override", divisor_override)

@@ -26,6 +26,14 @@ class _Recipe(NamedTuple):
     dtype: DType
     layout: Layout | None
     device: str
+    # A pickle that lacks these was made where every weight was accepted.
+    tune: bool = False
+    strict: bool = False
+
+
+def name_of(choice: object) -> str | None:
+    """Anything but a name becomes a wrong name, for which the error lists the right ones."""
+    return None if choice is None else str(choice)
 
 
 class Model:
@@ -36,8 +44,10 @@ class Model:
 
     def __init__(self, recipe: _Recipe) -> None:
         self._recipe = recipe
-        self._network = _core.parse_model(recipe.name, recipe.data, recipe.external, recipe.dialect)
-        self._options = _core.options(recipe.dtype, recipe.layout, None)
+        self._network = _core.parse_model(recipe.name, recipe.data, recipe.external, name_of(recipe.dialect))
+        self._options = _core.options(
+            str(recipe.dtype), name_of(recipe.layout), None, recipe.tune, recipe.strict
+        )
         self._inputs = self._network.inputs
         self._gpus = [] if recipe.device == "auto" else [_arrays.parse_device(recipe.device)]
         self._runners: dict[int | None, _core.Runner] = {}
@@ -62,9 +72,10 @@ class Model:
     def __call__(self, *inputs: Any, out: Any = None, stream: object = None) -> Any:
         """Gives the output, or a tuple if there are several. See docs/python.md for kinds of arrays."""
         if len(inputs) != len(self._inputs):
-            raise InputError(f"the model takes {', '.join(self._inputs)}, and {len(inputs)} inputs are given")
+            names = ", ".join(self._inputs) or "no input"
+            raise InputError(f"the model takes {names}, and {len(inputs)} inputs are given")
         given = None if out is None else list(out) if isinstance(out, (list, tuple)) else [out]
-        place = _arrays.place_of([*inputs, *(given or ())], stream)
+        place = _arrays.place_of(inputs, given or (), stream)
         if place.stream is not None:
             outputs = self._run_in_place(place, place.stream, inputs, given)
         elif given is None:
@@ -87,7 +98,7 @@ class Model:
         inputs = [place.fitted(array, spec) for array, spec in zip(inputs, input_specs, strict=True)]
         if outputs is None:
             outputs = [place.empty(spec) for spec in output_specs]
-        runner.run([*map(place.export, inputs)], [*map(place.export, outputs)], stream)
+        runner.run([*map(place.export, inputs)], [*map(place.export, outputs)], stream, place.allocate)
         place.finish(outputs)
         return outputs
 
@@ -110,6 +121,28 @@ class Model:
             return self._runners[gpu]
 
 
+def checked_path(path: Path) -> Path:
+    if "\0" in os.fsdecode(path):
+        raise InputError(f"the path {path!r} has a null character")
+    return path
+
+
+def _weight_arrays(weights: object) -> dict[str, Any]:
+    if isinstance(weights, (str, os.PathLike)):
+        return _core.load_weights(checked_path(weights))
+    if not isinstance(weights, Mapping):
+        raise InputError(f"weights are a path or a state dict, not a {type(weights).__name__}")
+    arrays = {}
+    for name, values in weights.items():
+        if not isinstance(name, str):
+            raise InputError(f"a weight's name must be a str, not {name!r}")
+        try:
+            arrays[name] = _arrays.host_array(values).copy()
+        except InputError as error:
+            raise InputError(f"weight {name!r}: {error}") from None
+    return arrays
+
+
 def load(
     path: Path,
     weights: Path | Mapping[str, Any] | None = None,
@@ -118,15 +151,34 @@ def load(
     layout: Layout | None = None,
     device: str = "auto",
     dialect: Dialect | None = None,
+    tune: bool = False,
+    strict: bool = True,
 ) -> Model:
     """Reads an `.onnx` file, or a layer list with weights: a safetensors file, or a state dict to copy.
 
     `device` is 'cuda', 'cuda:N' or 'cpu'. With 'auto', tensors on a GPU run there, and host arrays run on the
     first GPU, or with a warning on the CPU.
+
+    With `tune`, the first call with each input shape times kernels on the GPU and takes the fastest. With
+    `strict`, it refuses weights that the network never reads.
     """
-    data, external = _core.read_model(path)
-    if isinstance(weights, (str, os.PathLike)):
-        arrays = _core.load_weights(weights)
-    else:
-        arrays = {name: _arrays.host_array(values).copy() for name, values in (weights or {}).items()}
-    return Model(_Recipe(os.fspath(path), data, external, dialect, arrays, dtype, layout, str(device)))
+    if not isinstance(path, (str, os.PathLike)):
+        raise InputError(
+            f"a model is the path of an .onnx file or of a layer list, not a {type(path).__name__}"
+        )
+    data, external = _core.read_model(checked_path(path))
+    arrays = {} if weights is None else _weight_arrays(weights)
+    return Model(
+        _Recipe(
+            os.fspath(path),
+            data,
+            external,
+            dialect,
+            arrays,
+            dtype,
+            layout,
+            str(device),
+            bool(tune),
+            bool(strict),
+        )
+    )

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from convolt import _core
 from convolt._arrays import DType, Layout
 from convolt._core import InputError
-from convolt._model import Dialect, Path
+from convolt._model import Dialect, Path, checked_path, name_of
 
 if TYPE_CHECKING:
     from torch import nn
@@ -121,10 +121,13 @@ def plan(
     `shape` includes the batch, and may have letters: `(1, 3, 224, 224)` or `"N,3,H,W"`. Several inputs take a
     list or a dict of shapes.
     """
-    options = _core.options(dtype, layout, arch)
+    options = _core.options(str(dtype), name_of(layout), name_of(arch), tune=False, strict=True)
     if isinstance(model, (str, os.PathLike)):
+        name = name_of(dialect)
         network = (
-            _core.load_network(model, dialect) if _is_path(model) else _core.parse_layers(str(model), dialect)
+            _core.load_network(checked_path(model), name)
+            if _is_path(model)
+            else _core.parse_layers(str(model), name)
         )
         return _plan(network, shape, options)
     if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):

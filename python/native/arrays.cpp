@@ -37,11 +37,7 @@ class DeviceArray {
     const SetupScope scope(tensor_.device);
     // A captured event could not be waited for outside its graph.
     if (is_capturing(stream)) return;
-    if (!written_) {
-      CUevent event = nullptr;
-      CONVOLT_CUDA(cuEventCreate, &event, CU_EVENT_DISABLE_TIMING);
-      written_ = owned(event, tensor_.device, [](CUevent old) { CONVOLT_CUDA(cuEventDestroy, old); });
-    }
+    if (!written_) written_ = make_event(tensor_.device);
     CONVOLT_CUDA(cuEventRecord, written_.get(), stream);
   }
 
@@ -110,10 +106,20 @@ void bind_device_array(nb::module_& module) {
 
 TensorRef ref_of(const Array& array) {
   const std::size_t rank = array.ndim();
+  if (!array.data() && array.size() > 0) refuse("a tensor has no memory of its own to read");
   return {{Shape(array.shape_ptr(), array.shape_ptr() + rank), dtype_of(array),
            Shape(array.stride_ptr(), array.stride_ptr() + rank)},
           const_cast<void*>(array.data()),
           array.device_id()};
+}
+
+BorrowedScratch::BorrowedScratch(nb::handle allocate) {
+  if (allocate.is_none()) return;
+  allocator_ = [this, allocate](std::int64_t bytes) {
+    const nb::gil_scoped_acquire held;
+    tensor_ = allocate(bytes);
+    return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(tensor_.attr("data_ptr")()));
+  };
 }
 
 HostTensor read_host(const TensorRef& tensor) {

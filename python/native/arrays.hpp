@@ -3,7 +3,7 @@
 
 #include <nanobind/ndarray.h>
 
-#include "convolt/tensor.hpp"
+#include "convolt/functions.hpp"
 #include "python/native/bindings.hpp"
 
 namespace convolt::python {
@@ -17,6 +17,22 @@ using StreamHandle = std::uintptr_t;
 inline Stream stream_of(StreamHandle handle) { return reinterpret_cast<Stream>(handle); }
 
 TensorRef ref_of(const Array& array);
+
+/// Scratch memory from a Python function, which takes a number of bytes and gives a PyTorch tensor. Both are
+/// kept while this lives, and it must be made and destroyed with the GIL held.
+class BorrowedScratch {
+ public:
+  /// With None, the allocator is empty.
+  explicit BorrowedScratch(nb::handle allocate);
+  BorrowedScratch(const BorrowedScratch&) = delete;
+  BorrowedScratch& operator=(const BorrowedScratch&) = delete;
+
+  const ScratchAllocator& allocator() const { return allocator_; }
+
+ private:
+  nb::object tensor_;
+  ScratchAllocator allocator_;
+};
 
 /// Copies a tensor in host memory, whatever its strides.
 HostTensor read_host(const TensorRef& tensor);

@@ -1,4 +1,5 @@
 #include "convolt/device.hpp"
+#include "host/shape/printable.hpp"
 #include "python/native/bindings.hpp"
 
 namespace convolt::python {
@@ -15,13 +16,15 @@ nb::handle add_error(nb::module_& module, const std::string& name, nb::handle ba
   return type;
 }
 
+nb::str message_of(const Error& error) { return to_python(std::string_view(printable(error.what(), "\n"))); }
+
 void translate(const std::exception_ptr& thrown, void* /*payload*/) {
   try {
     std::rethrow_exception(thrown);
   } catch (const InputError& error) {
-    PyErr_SetObject(errors.input.ptr(), to_python(std::string_view(error.what())).ptr());
+    PyErr_SetObject(errors.input.ptr(), message_of(error).ptr());
   } catch (const MachineError& error) {
-    PyErr_SetObject(errors.machine.ptr(), to_python(std::string_view(error.what())).ptr());
+    PyErr_SetObject(errors.machine.ptr(), message_of(error).ptr());
   }
 }
 

@@ -83,19 +83,20 @@ nb::dict plan_source(const Source& source, const std::vector<std::string>& shape
   return summary_to_python(without_gil([&] { return summarize_with_arena(source.network, sizes, options); }));
 }
 
-}  // namespace
-
-PlanOptions plan_options(const std::string& dtype, const Name& layout, const Name& arch) {
-  PlanOptions options{.dtype = parse_dtype(dtype)};
+PlanOptions plan_options(const std::string& dtype, const Name& layout, const Name& arch, bool tune,
+                         bool strict) {
+  PlanOptions options{.dtype = parse_dtype(dtype), .tune = tune, .strict = strict};
   if (layout) options.layout = parse_layout(*layout);
   if (arch) options.device = typical_device(*arch);
   return options;
 }
 
+}  // namespace
+
 void bind_network(nb::module_& module) {
   using namespace nb::literals;
   const nb::class_<PlanOptions> options(module, "Options");
-  module.def("options", plan_options, "dtype"_a, "layout"_a.none(), "arch"_a.none());
+  module.def("options", plan_options, "dtype"_a, "layout"_a.none(), "arch"_a.none(), "tune"_a, "strict"_a);
   nb::class_<Source>(module, "Network")
       .def("plan", plan_source)
       .def_prop_ro("inputs", [](const Source& self) {

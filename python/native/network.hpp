@@ -16,6 +16,4 @@ struct Source {
 
 using Name = std::optional<std::string>;
 
-PlanOptions plan_options(const std::string& dtype, const Name& layout, const Name& arch);
-
 }  // namespace convolt::python

@@ -31,9 +31,9 @@ struct Operation {
     return conv() ? conv_output(x, w, *conv()) : pool_output(x, pool());
   }
 
-  void run_on_gpu(const Operands& on, Stream stream) const {
-    if (!conv()) return pool_into(on.y, on.x, pool(), stream);
-    conv_into(on.y, on.x, *on.w, on.bias ? &*on.bias : nullptr, *conv(), stream);
+  void run_on_gpu(const Operands& on, Stream stream, const ScratchAllocator& scratch) const {
+    if (!conv()) return pool_into(on.y, on.x, pool(), stream, scratch);
+    conv_into(on.y, on.x, *on.w, on.bias ? &*on.bias : nullptr, *conv(), stream, scratch);
   }
 
   void run_on_cpu(const Operands& on) const {
@@ -48,13 +48,18 @@ struct Operation {
   }
 };
 
+bool is_on_gpu(const Array& array) {
+  return array.device_type() == nb::device::cuda::value ||
+         array.device_type() == nb::device::cuda_managed::value;
+}
+
 void run(const Operation& operation, const Array& x, const Array& w, const Array& bias, const Array& y,
-         std::optional<StreamHandle> stream) {
+         std::optional<StreamHandle> stream, nb::handle allocate) {
   if (operation.conv() && !w.is_valid()) refuse("a convolution needs a weight");
   const auto beside_x = [&](const char* name, const Array& array) -> std::optional<TensorRef> {
     if (!array.is_valid()) return {};
-    if (array.device_type() != x.device_type() || array.device_id() != x.device_id())
-      refuse("the {} and the input are on different devices", name);
+    // Which GPU each is on, the library checks.
+    if (is_on_gpu(array) != is_on_gpu(x)) refuse("the {} and the input are on different devices", name);
     TensorRef tensor = ref_of(array);
     if (array.dtype() != x.dtype())
       refuse("the {} is {}, and the input is {}", name, to_string(tensor.dtype), to_string(ref_of(x).dtype));
@@ -62,7 +67,10 @@ void run(const Operation& operation, const Array& x, const Array& w, const Array
   };
   Operands on{ref_of(x), beside_x("weight", w), beside_x("bias", bias), *beside_x("output", y)};
   if (operation.allow_tf32 && on.x.dtype == f32) on.x.dtype = tf32;
-  without_gil([&] { stream ? operation.run_on_gpu(on, stream_of(*stream)) : operation.run_on_cpu(on); });
+  const BorrowedScratch scratch(allocate);
+  without_gil([&] {
+    stream ? operation.run_on_gpu(on, stream_of(*stream), scratch.allocator()) : operation.run_on_cpu(on);
+  });
 }
 
 }  // namespace
@@ -70,7 +78,7 @@ void run(const Operation& operation, const Array& x, const Array& w, const Array
 void bind_operation(nb::module_& module) {
   nb::class_<Operation>(module, "Operation")
       .def("output", &Operation::output)
-      .def("run", run, "x"_a, "w"_a.none(), "bias"_a.none(), "y"_a, "stream"_a.none());
+      .def("run", run, "x"_a, "w"_a.none(), "bias"_a.none(), "y"_a, "stream"_a.none(), "allocate"_a.none());
   module.def("convolution", [](const Shape& stride, const Shape& padding, const Shape& dilation,
                                std::int64_t groups, bool same, bool transposed, const Shape& output_padding,
                                bool relu, bool allow_tf32) {

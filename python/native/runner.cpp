@@ -2,11 +2,11 @@
 #include <algorithm>
 #include <list>
 #include <mutex>
-#include <thread>
 
 #include "convolt/engine.hpp"
+#include "host/import/weights.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/runtime/driver.hpp"
+#include "host/runtime/buffer.hpp"
 #include "host/shape/trace.hpp"
 #include "python/native/arrays.hpp"
 #include "python/native/network.hpp"
@@ -28,91 +28,67 @@ std::vector<TensorRef> refs_of(const std::vector<Array>& arrays) {
   return refs;
 }
 
-/// The contexts that a model has used lately. Those of one stream share an arena, as their runs cannot
-/// overlap.
+/// The contexts that a model has used lately. Unless the caller has an allocator, those of one stream share
+/// an arena, as their runs cannot overlap.
 class Contexts {
  public:
   Contexts(Model model, int device) : model_(std::move(model)), device_(device) {}
-  Contexts(const Contexts&) = delete;
-  Contexts& operator=(const Contexts&) = delete;
-
-  ~Contexts() {
-    try {
-      if (!recent_.empty() || !captured_.empty()) wait_for_all();
-    } catch (const MachineError&) {  // NOLINT(bugprone-empty-catch): a failed GPU runs nothing more.
-    }
-  }
 
   const Model& model() const { return model_; }
 
-  void run(const std::vector<TensorRef>& inputs, const std::vector<TensorRef>& outputs, Stream stream) {
+  void run(const std::vector<TensorRef>& inputs, const std::vector<TensorRef>& outputs, Stream stream,
+           const ScratchAllocator& allocate) {
     const std::vector<Binding> from(inputs.begin(), inputs.end());
     const std::vector<Binding> to(outputs.begin(), outputs.end());
     const std::lock_guard lock(mutex_);
-    const DeviceScope scope(device_);
-    // A graph may be replayed at any time and on any stream, so it gets memory of its own, for good.
-    Context& context = is_capturing(stream)
-                           ? captured_.emplace_back(model_.engine(shapes_of(inputs)).context())
-                           : context_for(shapes_of(inputs), stream);
-    context.run(from, to, stream);
+    Entry& entry = entry_for(shapes_of(inputs), stream);
+    const std::int64_t bytes = entry.engine.plan().arena().bytes;
+    if (!allocate) grow(*entry.arena, bytes, device_);
+    void* const arena = allocate && bytes > 0 ? allocate(bytes) : entry.arena->data();
+    if (!entry.context) entry.context = entry.engine.context(arena, bytes);
+    entry.context->set_arena(arena, bytes);
+    entry.context->run(from, to, stream);
   }
 
  private:
-  /// The per-thread stream has one handle, and is another stream in each thread.
-  using Queue = std::pair<Stream, std::thread::id>;
-
   struct Entry {
-    Queue queue;
+    Engine engine;
     std::vector<Shape> shapes;
-    DeviceBuffer arena;
-    Context context;
+    unsigned long long stream = 0;
+    std::shared_ptr<DeviceBuffer> arena = std::make_shared<DeviceBuffer>();
+    std::optional<Context> context;
   };
 
-  Context& context_for(std::vector<Shape> shapes, Stream stream) {
+  Entry& entry_for(std::vector<Shape> shapes, Stream stream) {
     constexpr std::size_t kept = 64;
-    const Queue queue{stream,
-                      stream == CU_STREAM_PER_THREAD ? std::this_thread::get_id() : std::thread::id()};
+    const DeviceScope scope(device_);
+    // A graph may be replayed at any time and on any stream, so it gets memory of its own, for good.
+    if (is_capturing(stream)) return captured_.emplace_back(Entry{model_.engine(shapes)});
+    const unsigned long long id = stream_id(stream);
     const auto known = std::ranges::find_if(
-        recent_, [&](const Entry& entry) { return entry.queue == queue && entry.shapes == shapes; });
+        recent_, [&](const Entry& entry) { return entry.stream == id && entry.shapes == shapes; });
     if (known != recent_.end()) {
       recent_.splice(recent_.begin(), recent_, known);
-      return known->context;
+      return *known;
     }
-    const Engine engine = model_.engine(shapes);
-    const DeviceBuffer arena = arena_for(queue, engine.plan().arena().bytes);
-    if (recent_.size() == kept) {
-      wait_for_all();
-      recent_.pop_back();
-    }
-    return recent_.emplace_front(Entry{queue, std::move(shapes), arena, engine.context(arena)}).context;
-  }
-
-  DeviceBuffer arena_for(const Queue& queue, std::int64_t bytes) {
-    if (const auto other = std::ranges::find(recent_, queue, &Entry::queue); other != recent_.end()) {
-      if (other->arena.size() >= bytes) return other->arena;
-      synchronize(queue.first, device_);
-      recent_.remove_if([&](const Entry& entry) { return entry.queue == queue; });
-    }
-    return DeviceBuffer(bytes, device_);
-  }
-
-  /// A context must outlive its work, and its stream may be gone.
-  void wait_for_all() const {
-    const SetupScope scope(device_);
-    CONVOLT_CUDA(cuCtxSynchronize);
+    Entry entry{model_.engine(shapes), std::move(shapes), id};
+    if (const auto other = std::ranges::find(recent_, id, &Entry::stream); other != recent_.end())
+      entry.arena = other->arena;
+    if (recent_.size() == kept) recent_.pop_back();
+    return recent_.emplace_front(std::move(entry));
   }
 
   Model model_;
   int device_;
   std::mutex mutex_;
   std::list<Entry> recent_;  ///< The last used first.
-  std::list<Context> captured_;
+  std::list<Entry> captured_;
 };
 
 class Runner {
  public:
   Runner(const Source& source, const nb::dict& arrays, const PlanOptions& options, std::optional<int> device)
-      : source_(source), dtype_(options.dtype) {
+      : source_(source), options_(options) {
     if (source.own_weights) weights_ = without_gil(source.own_weights);
     for (const auto& [name, array] : arrays)
       weights_[nb::cast<std::string>(name)] = read_host(ref_of(nb::cast<Array>(array)));
@@ -124,7 +100,9 @@ class Runner {
       std::vector<HostTensor> inputs;
       for (const TensorRef& tensor : refs_of(arrays)) inputs.push_back(read_host(tensor));
       if (gpu_) return gpu_->model().engine(shapes_of(inputs)).run(inputs);
-      return evaluate(trace(source_.network, shapes_of(inputs), dtype_).graph, inputs, weights_, dtype_);
+      const Graph graph = trace(source_.network, shapes_of(inputs), options_.dtype).graph;
+      require_weights(source_.network, graph, weights_, options_.strict);
+      return evaluate(graph, inputs, weights_, options_.dtype);
     });
     nb::list results;
     for (HostTensor& output : outputs) results.append(to_numpy(std::move(output)));
@@ -139,13 +117,16 @@ class Runner {
     return nb::make_tuple(specs(engine.plan().inputs()), specs(engine.plan().outputs()));
   }
 
-  void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs, StreamHandle stream) {
-    without_gil([&] { gpu_.value().run(refs_of(inputs), refs_of(outputs), stream_of(stream)); });
+  void run(const std::vector<Array>& inputs, const std::vector<Array>& outputs, StreamHandle stream,
+           nb::handle allocate) {
+    const BorrowedScratch scratch(allocate);
+    without_gil(
+        [&] { gpu_.value().run(refs_of(inputs), refs_of(outputs), stream_of(stream), scratch.allocator()); });
   }
 
  private:
   Source source_;
-  DType dtype_;
+  PlanOptions options_;
   Weights weights_;  ///< For the CPU.
   std::optional<Contexts> gpu_;
 };
@@ -159,7 +140,7 @@ void bind_runner(nb::module_& module) {
            "weights"_a, "options"_a, "device"_a.none())
       .def("run_on_host_arrays", &Runner::run_on_host_arrays)
       .def("ports", &Runner::ports)
-      .def("run", &Runner::run);
+      .def("run", &Runner::run, "inputs"_a, "outputs"_a, "stream"_a, "allocate"_a.none());
 }
 
 }  // namespace convolt::python

@@ -4,7 +4,7 @@ import types
 
 import numpy as np
 import pytest
-from gpu import Foreign, Graph, free_bytes, new_stream
+from gpu import Foreign, Graph, Managed, free_bytes, new_stream
 from numpy.lib.stride_tricks import sliding_window_view
 
 import convolt
@@ -51,6 +51,18 @@ def test_device_arrays(dtype, layout):
     assert (y.shape, y.dtype, y.device) == (Y.shape, dtype, "cuda:0")
     np.testing.assert_array_equal(y.numpy(), Y)
     np.testing.assert_array_equal(convolt.pool(x, "max", 2).numpy(), POOLED)
+
+
+def test_managed_memory_goes_with_that_of_any_gpu():
+    for gpu in range(convolt.device_count()):
+        y = convolt.conv(Managed(X), convolt.to_device(W, device=f"cuda:{gpu}"), Managed(B))
+        assert y.device == f"cuda:{gpu}"
+        np.testing.assert_array_equal(y.numpy(), Y)
+
+
+def test_device_arrays_may_be_dropped_with_their_work_queued():
+    stream = new_stream()
+    np.testing.assert_array_equal(convolt.conv(*on_gpu(), stream=stream).numpy(), Y)
 
 
 def test_tf32_is_used_only_when_asked_for():
@@ -114,6 +126,12 @@ def test_a_capsule_keeps_the_memory_until_it_goes(options, name):
         (lambda: convolt.conv(X, W, B[:3]), "bias"),
         (lambda: convolt.conv(X, W, stride=1.5), "stride must be a whole number"),
         (lambda: convolt.conv(X, W, stride=2**70), "too large"),
+        (lambda: convolt.conv(X, W, groups=1.5), "groups must be a whole number"),
+        (
+            lambda: convolt.pool(X, "average", 2, divisor_override=[2]),
+            "divisor_override must be a whole number",
+        ),
+        (lambda: convolt.to_device(X, dtype=np.float16), "float16.*f16"),
         (lambda: convolt.conv(X, W, padding="full"), "'same', 'valid'"),
         (lambda: convolt.conv(X * 1j, W), "real numbers"),
         (lambda: convolt.conv(X, W, stream=5), "on the host"),

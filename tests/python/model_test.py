@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from gpu import ROOT, Foreign, Graph, free_bytes, new_stream
+from gpu import ROOT, Foreign, Graph, Managed, driver_counters, free_bytes, new_stream
 
 import convolt
 
@@ -89,6 +89,88 @@ def test_the_shapes_of_a_stream_share_one_arena(doubler):
     )
 
 
+def test_a_warm_call_on_host_arrays_makes_no_allocation_stream_or_graph(doubler):
+    model, (x, y) = doubler(), ramp(8)
+    model(-x)
+    before = driver_counters()
+    np.testing.assert_array_equal(model(x), y)
+    after = driver_counters()
+    assert (after.allocations, after.streams, after.graphs) == (
+        before.allocations,
+        before.streams,
+        before.graphs,
+    )
+
+
+def test_nothing_captures_or_waits_for_the_whole_device_and_nothing_is_left(doubler):
+    stream = new_stream()
+    before, model = driver_counters(), doubler()
+    model(ramp(8)[0])
+    # More sizes than it keeps contexts for, and with their work still queued when those go.
+    results = [model(convolt.to_device(ramp(length)[0]), stream=stream) for length in range(8, 288, 4)]
+    del model
+    assert all(np.array_equal(y.numpy(), ramp(4 * y.shape[2])[1]) for y in results)
+    del results
+    after = driver_counters()
+    assert (after.captures, after.device_waits) == (before.captures, before.device_waits)
+    assert after.live_objects == before.live_objects
+
+
+def test_dropping_a_model_leaves_the_callers_capture_whole(doubler):
+    kept, dropped, (x, y), graph = doubler(), doubler(), ramp(8), Graph()
+    given, out = convolt.to_device(x), convolt.to_device(np.zeros_like(y))
+    earlier = dropped(given, stream=graph.stream)
+    with graph.capture() as stream:
+        del dropped
+        kept(given, out=out, stream=stream)
+    graph.replay()
+    np.testing.assert_array_equal(out.numpy(), y)
+    np.testing.assert_array_equal(earlier.numpy(), y)
+
+
+def test_managed_memory(doubler):
+    x, y = ramp(8)
+    out = Managed(np.zeros_like(y))
+    doubler()(Managed(x), out=out)
+    np.testing.assert_array_equal(out.values, y)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_unused_weights_are_refused_unless_leniency_is_asked_for(doubler, device):
+    path, (x, y) = doubler()._recipe.name, ramp(8)
+    weights = {"1.weight": [[[2]]], "1.bias": [5], "2.num_batches_tracked": 3}
+    for passed in (lambda model: model, lambda model: pickle.loads(pickle.dumps(model))):
+        with pytest.raises(convolt.InputError, match=r"never reads the weight '1\.bias';.*strict"):
+            passed(convolt.load(path, weights, device=device))(x)
+        np.testing.assert_array_equal(passed(convolt.load(path, weights, device=device, strict=False))(x), y)
+
+
+def test_tuning_is_an_option_that_a_pickle_keeps(doubler, tmp_path, monkeypatch):
+    x, y = ramp(8)
+    cache = tmp_path / "cache"
+    monkeypatch.setenv("CONVOLT_CACHE_DIR", str(cache))
+    np.testing.assert_array_equal(doubler()(x), y)
+    assert not list(cache.glob("tuning/*"))
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(doubler(tune=True)))(x), y)
+    assert list(cache.glob("tuning/*"))
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_model_may_have_no_inputs(tmp_path, device):
+    def field(number, payload):
+        return bytes([number << 3 | 2, len(payload)]) + payload
+
+    # ONNX for y = Relu(w), where w holds two floats.
+    node = field(1, b"w") + field(2, b"y") + field(4, b"Relu")
+    w = b"\x08\x02\x10\x01" + field(8, b"w") + field(9, np.float32([-1, 3]).tobytes())
+    graph = field(1, node) + field(5, w) + field(12, field(1, b"y"))
+    (tmp_path / "model.onnx").write_bytes(field(7, graph) + field(8, b"\x10\x14"))
+    model = convolt.load(tmp_path / "model.onnx", device=device)
+    assert model().tolist() == [0, 3]
+    with pytest.raises(convolt.InputError, match="takes no input, and 1"):
+        model([1])
+
+
 def test_threads_share_a_model(doubler):
     model = doubler()
 
@@ -140,6 +222,21 @@ def test_a_tensor_runs_on_its_own_gpu(doubler):
         (lambda load, x: load(device="tpu"), "'cuda:N'"),
         (lambda load, x: convolt.load(load()._recipe.name)(x), "1.weight"),
         (lambda load, x: convolt.load("missing.onnx"), "missing.onnx"),
+        (lambda load, x: convolt.load(load()), "path of an .onnx file.*not a Model"),
+        (lambda load, x: convolt.load(b"bytes"), "not a bytes"),
+        (lambda load, x: convolt.load("a\0b"), "path"),
+        (lambda load, x: convolt.load(load()._recipe.name, [x]), "state dict, not a list"),
+        (lambda load, x: convolt.load(load()._recipe.name, x), "state dict, not a ndarray"),
+        (lambda load, x: convolt.load(load()._recipe.name, {1: x}), "must be a str, not 1"),
+        (
+            lambda load, x: convolt.load(load()._recipe.name, {"state": {"a": x}}),
+            "weight 'state'.*real numbers",
+        ),
+        (lambda load, x: load(dtype=np.float16), "float16.*f16"),
+        (lambda load, x: load(layout=1), "nhwc"),
+        (lambda load, x: load(dialect=1), "keras"),
+        (lambda load, x: load()([[1], [2, 3]]), "list cannot be read as a tensor"),
+        (lambda load, x: convolt.load(load()._recipe.name, {"\x1b[2J": x})(x), r"\\x1b\[2J"),
     ],
 )
 def test_bad_input_names_its_cause(doubler, call, cause):

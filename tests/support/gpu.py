@@ -3,10 +3,14 @@
 import contextlib
 import ctypes
 import functools
+import types
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 DIGITS = ROOT / "examples/digits"
+RELEASES = sorted((ROOT / "tests/data/released").iterdir())
 
 
 @functools.cache
@@ -40,6 +44,24 @@ def new_stream():
 def free_bytes():
     use_first_gpu()
     return make("cuMemGetInfo_v2", ctypes.byref(ctypes.c_uint64()))
+
+
+def driver_counters():
+    """DriverCounters of tests/sim/probe.hpp. On a real GPU, it skips the test."""
+    if not hasattr(_driver(), "convolt_sim_read_driver_counters"):
+        pytest.skip("needs the simulated GPU")
+    names = (
+        "allocations",
+        "streams",
+        "graphs",
+        "captures",
+        "device_waits",
+        "dependent_launches",
+        "live_objects",
+    )
+    values = (ctypes.c_int64 * len(names))()
+    _driver().convolt_sim_read_driver_counters(values)
+    return types.SimpleNamespace(**dict(zip(names, values, strict=True)))
 
 
 class Graph:
@@ -76,3 +98,29 @@ class Foreign:
 
     def __dlpack_device__(self):
         return self._array.__dlpack_device__()
+
+
+class Managed:
+    """A copy of a float32 NumPy array in managed memory, as DLPack describes that: kind 13, number 0."""
+
+    def __init__(self, values):
+        import numpy as np
+
+        use_first_gpu()
+        address = make("cuMemAllocManaged", values.nbytes, 1)
+        self.values = np.ctypeslib.as_array((ctypes.c_float * values.size).from_address(address)).reshape(
+            values.shape
+        )
+        self.values[...] = values
+        self.shape = values.shape
+
+    def __dlpack__(self, *, stream=None):
+        capsule = self.values.__dlpack__()
+        pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+        tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+        # The kind of device follows the data's address.
+        ctypes.c_int32.from_address(tensor + 8).value = 13
+        return capsule
+
+    def __dlpack_device__(self):
+        return 13, 0

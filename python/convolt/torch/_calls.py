@@ -11,7 +11,7 @@ from torch._C import _to_dlpack as to_dlpack
 from torch._prims_common import suggest_memory_format
 
 from convolt import _core
-from convolt._arrays import NO_GRADIENTS
+from convolt._arrays import NO_GRADIENTS, torch_allocator
 
 NO_TRAINING = f"{NO_GRADIENTS}; train with torch.nn's own layers"
 
@@ -45,6 +45,7 @@ class Call(NamedTuple):
             None if bias is None else to_dlpack(bias),
             to_dlpack(y),
             stream,
+            None if stream is None else torch_allocator(x),
         )
         return y
 

@@ -1,6 +1,7 @@
 """The functions of `torch.nn.functional`, with its arguments.
 
-An eager call on plain tensors goes straight to C++. A compiled or traced one goes through the operators.
+An eager call on plain tensors goes straight to C++. Any other goes through the operators, so that
+PyTorch's dispatcher first unwraps its tensors and gives lazy ones their values.
 """
 
 from __future__ import annotations
@@ -10,12 +11,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import _is_any_autocast_enabled, _is_tracing, _len_torch_dispatch_stack
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_any_autocast_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
 from torch.compiler import is_compiling
 from torch.nn import Parameter
 
+from convolt._arrays import is_lazy, refuse_tangents
 from convolt._core import InputError
-from convolt._functions import PerAxis, divisor_of, padding_of, per_axis
+from convolt._functions import PerAxis, divisor_of, padding_of, per_axis, whole_number
 from convolt.torch import _operators
 from convolt.torch._calls import Call, WithoutGradients, find_call, prepare_conv, prepare_pool
 
@@ -27,9 +34,16 @@ _NO_INDICES = "return_indices is not supported; use torch.nn.functional's pool f
 
 
 def _is_eager(x: Tensor, w: Tensor | None, bias: Tensor | None) -> bool:
-    if is_compiling() or type(x) not in _PLAIN or type(w) not in _PLAIN or type(bias) not in _PLAIN:
+    if is_compiling():
         return False
-    return not (x.is_meta or _len_torch_dispatch_stack() or _is_tracing())
+    refuse_tangents((x, w, bias))
+    if type(x) not in _PLAIN or type(w) not in _PLAIN or type(bias) not in _PLAIN:
+        return False
+    if is_lazy(x) or (w is not None and is_lazy(w)) or (bias is not None and is_lazy(bias)):
+        return False
+    return not (
+        x.is_meta or _len_torch_dispatch_stack() or _is_tracing() or _are_functorch_transforms_active()
+    )
 
 
 def _run(call: Call, x: Tensor, w: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -69,7 +83,7 @@ def _conv_options(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         _each("stride", stride, rank),
         _each("padding", pads, rank),
         _each("dilation", dilation, rank),
-        groups,
+        whole_number("groups", groups),
         same,
         output_padding is not None,
         _each("output_padding", output_padding or 0, rank),

@@ -44,3 +44,10 @@ def channels_last(tensor):
 
 def assert_same(ours, theirs):
     torch.testing.assert_close(ours, theirs, rtol=0, atol=0, check_stride=theirs.numel() > 0)
+
+
+def lazily_negated(tensor):
+    """Equal to `tensor`, over memory that holds its negation."""
+    result = torch.complex(tensor, -tensor).conj().imag
+    assert result.is_neg()
+    return result

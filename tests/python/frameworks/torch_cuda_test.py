@@ -6,7 +6,7 @@ import torch
 from gpu import DIGITS
 from torch import nn
 from torch.nn import functional
-from torch_cases import assert_same, channels_last, each_case, whole_numbers
+from torch_cases import assert_same, channels_last, each_case, lazily_negated, whole_numbers
 
 import convolt
 
@@ -31,6 +31,11 @@ def test_agrees_with_the_cpu(name, shapes, options, dtype, arrange):
     function = getattr(convolt.torch, name)
     y = function(*(tensor.cuda() for tensor in tensors), **options)
     assert_same(y, function(*tensors, **options).cuda())
+
+
+def test_a_lazily_negated_tensor():
+    for function in (convolt.torch.conv2d, convolt.conv):
+        assert torch.equal(function(lazily_negated(X.cuda()), W.cuda()).cpu(), functional.conv2d(X, W))
 
 
 def test_uses_the_current_stream():

@@ -3,8 +3,9 @@
 import pytest
 import torch
 from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
 from torch.nn import functional
-from torch_cases import assert_same, channels_last, each_case, whole_numbers
+from torch_cases import assert_same, channels_last, each_case, lazily_negated, whole_numbers
 
 import convolt
 
@@ -59,6 +60,39 @@ def test_positional_arguments_are_in_pytorchs_order():
 def test_memory_formats_and_views(x, w):
     assert_same(convolt.torch.conv2d(x, w), functional.conv2d(x, w))
     assert_same(convolt.torch.max_pool2d(x, 2), functional.max_pool2d(x, 2))
+
+
+@pytest.fixture
+def model(tmp_path):
+    (tmp_path / "net.txt").write_text("Conv2d(3, 4, 3)")
+    return lambda x, w, b: convolt.load(tmp_path / "net.txt", {"0.weight": w, "0.bias": b}, device="cpu")(x)
+
+
+@pytest.mark.parametrize("lazy", [lazily_negated, lambda tensor: torch._efficientzerotensor(tensor.shape)])
+@pytest.mark.parametrize("which", range(3))
+def test_lazy_tensors_are_read_by_value(model, lazy, which):
+    tensors = [lazy(tensor) if i == which else tensor for i, tensor in enumerate((X, W, B))]
+    plain = [tensor.clone() for tensor in tensors]
+    compiled = torch.compile(convolt.torch.conv2d, backend="eager")
+    for function in (convolt.torch.conv2d, convolt.conv, model, compiled):
+        assert torch.equal(function(*tensors), functional.conv2d(*plain))
+    for pool in (convolt.torch.max_pool2d, lambda x, size: convolt.pool(x, "max", size)):
+        assert torch.equal(pool(tensors[0], 2), functional.max_pool2d(plain[0], 2))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_function_transforms_work_or_are_refused(model):
+    def ours(x):
+        return convolt.torch.conv2d(x, W, B)
+
+    assert_same(torch.func.functionalize(ours)(X), functional.conv2d(X, W, B))
+    assert torch.equal(torch.vmap(ours)(X), functional.conv2d(X, W, B))
+    for function in (convolt.conv, model):
+        with pytest.raises(convolt.InputError, match=r"torch\.func"):
+            torch.func.functionalize(function)(X, W, B)
+    for function in (convolt.torch.conv2d, convolt.conv, model):
+        with forward_ad.dual_level(), pytest.raises(convolt.InputError, match="forward mode"):
+            function(forward_ad.make_dual(X, X), W, B)
 
 
 def test_opcheck():
@@ -124,6 +158,13 @@ def test_only_asking_for_gradients_fails(wrap):
         (lambda: convolt.torch.avg_pool2d(X, 2, divisor_override=0), "zero"),
         (lambda: convolt.conv(X.clone().requires_grad_(), W), "no gradients"),
         (lambda: convolt.conv(X, W, stream=5), "current stream"),
+        (lambda: convolt.conv(X, W, out=lazily_negated(functional.conv2d(X, W))), "out= cannot be.*negated"),
+        (lambda: convolt.conv(X.to_sparse(), W), "sparse"),
+        (lambda: convolt.conv(X.to("meta"), W), "meta"),
+        (lambda: convolt.conv(FakeTensorMode().from_tensor(X), W), "__torch_dispatch__"),
+        (lambda: convolt.torch.conv2d(torch._to_functional_tensor(X), W), "no memory"),
+        (lambda: convolt.torch.conv2d(torch.complex(X, X).conj(), torch.complex(W, W)), "float32, float16"),
+        (lambda: convolt.load(torch.nn.ReLU()), "not a ReLU"),
     ],
 )
 def test_bad_input_names_its_cause(call, cause):

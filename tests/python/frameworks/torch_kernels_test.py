@@ -9,7 +9,7 @@ import types
 import numpy as np
 import pytest
 import torch
-from gpu import DIGITS, Graph, call, make, use_first_gpu
+from gpu import DIGITS, Graph, call, driver_counters, make, use_first_gpu
 from torch.nn import functional
 from torch_cases import assert_same, channels_last, whole_numbers
 
@@ -26,12 +26,14 @@ def over_gpu_memory(shape, strides, dtype):
         make("cuMemAlloc_v2", size), torch.device("cpu"), size
     )
     call("cuMemsetD8_v2", storage.data_ptr(), 0, size)
+    call("cuCtxSynchronize")
     return torch.empty(0, dtype=dtype).set_(storage, 0, shape, strides)
 
 
 def upload(tensor):
     result = over_gpu_memory(tensor.shape, tensor.stride(), tensor.dtype)
     call("cuMemcpyHtoD_v2", result.data_ptr(), tensor.data_ptr(), tensor.nbytes)
+    call("cuCtxSynchronize")
     return result
 
 
@@ -52,6 +54,22 @@ def graph(monkeypatch):
         torch.cuda, "current_stream", lambda _: types.SimpleNamespace(cuda_stream=graph.stream)
     )
     return graph
+
+
+@pytest.fixture(autouse=True)
+def scratch(monkeypatch):
+    """Stands for PyTorch's allocator, which hands out another block each time. Lists the sizes asked for."""
+    use_first_gpu()
+    blocks, sizes = [over_gpu_memory((1 << 20,), (1,), torch.uint8) for _ in range(2)], []
+
+    def allocate(x, size, dtype):
+        assert dtype == torch.uint8
+        assert size <= len(blocks[0])
+        sizes.append(size)
+        return blocks[len(sizes) % 2]
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", allocate)
+    return sizes
 
 
 def allocate_outputs(monkeypatch, expected):
@@ -105,6 +123,28 @@ def test_a_model_runs_on_the_current_stream(graph, monkeypatch):
     assert not download(y).any()
     graph.replay()
     torch.testing.assert_close(download(y), expected, rtol=0, atol=1e-4)
+
+
+def test_scratch_memory_comes_from_pytorch(graph, monkeypatch, scratch, tmp_path):
+    x, w = whole_numbers(1, 200, 4, 4), whole_numbers(24, 200, 3, 3)
+    expected = functional.conv2d(x, w)
+    (tmp_path / "net.txt").write_text("MaxPool2d(3, 1, 1) Conv2d(200, 24, 3, bias=False) MaxPool2d(3, 1, 1)")
+    model = convolt.load(tmp_path / "net.txt", {"1.weight": w})
+    pooled = functional.max_pool2d(functional.conv2d(functional.max_pool2d(x, 3, 1, 1), w), 3, 1, 1)
+    x, w = upload(x), upload(w)
+    for function, result in (
+        (convolt.torch.conv2d, expected),
+        (convolt.conv, expected),
+        (lambda x, _: model(x), pooled),
+    ):
+        allocate_outputs(monkeypatch, result)
+        function(x, w)
+        allocate_outputs(monkeypatch, result)
+        asked, allocations = len(scratch), driver_counters().allocations
+        y = function(x, w)
+        assert (len(scratch), driver_counters().allocations) == (asked + 1, allocations)
+        call("cuStreamSynchronize", graph.stream)
+        assert_same(download(y), result)
 
 
 def test_a_model_copies_only_an_input_that_does_not_fit():
