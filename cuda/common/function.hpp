@@ -26,6 +26,12 @@ enum class Fn {
   tanh,
   erf,
   sigmoid,
+  // `a` as a narrower float holds it: the nearest, with ties to even. Past the largest it is infinite, or
+  // NaN in e4m3, which has no infinity.
+  round_f16,
+  round_bf16,
+  round_e4m3,
+  round_e5m2,
   // `a` reduced over the axes of its node. The result broadcasts back over them.
   sum_over,
   max_over,
@@ -38,5 +44,21 @@ constexpr int arity(Fn fn) {
 }
 
 constexpr bool is_reduction(Fn fn) { return fn >= Fn::sum_over; }
+constexpr bool is_rounding(Fn fn) { return fn >= Fn::round_f16 && fn <= Fn::round_e5m2; }
+
+/// The float that a rounding step rounds to.
+struct FloatFormat {
+  int mantissa_bits;
+  int least_exponent;  ///< Of a normal number.
+  float largest;
+  bool has_infinity;
+};
+
+constexpr FloatFormat format_of(Fn rounding) {
+  return rounding == Fn::round_f16    ? FloatFormat{10, -14, 65504, true}
+         : rounding == Fn::round_bf16 ? FloatFormat{7, -126, 0x1.fep127F, true}
+         : rounding == Fn::round_e4m3 ? FloatFormat{3, -6, 448, false}
+                                      : FloatFormat{2, -14, 57344, true};
+}
 
 }  // namespace convolt

@@ -8,7 +8,7 @@
 
 namespace convolt {
 
-template <MapConfig config>
+template <const MapConfig& config>
 __forceinline__ void map(const Pointers& pointers, const MapArgs& args) {
   using Index = IndexType<config.space.wide>;
   using Lanes = Team<config.teams>;

@@ -1,34 +1,51 @@
 #pragma once
 
+#include "cuda/common/resample.hpp"
 #include "cuda/common/space.hpp"
 
 namespace convolt {
 
-/// A Tap, as the kernel reads it from the table in `Pointers::w`.
-struct alignas(chunk_bytes) TableEntry {
-  int low;
-  int high;
-  float weight;
+/// How an axis of the output finds its elements in the source.
+struct SampledAxis {
+  enum class Kind {
+    same,
+    shifted,  ///< Padding: index `i` reads `i + first`.
+    nearest,  ///< It reads `(scale * i + remainder) / divisor + first`.
+    linear,   ///< It blends that element with the next, by what the division leaves.
+    listed,   ///< It reads the index at `i + first` of the table in `Pointers::w`.
+  };
+
+  Kind kind;
+  AxisBorder border;
+  CONVOLT_FIELDS(kind, border)
 };
 
 struct ResampleConfig {
   SpaceConfig space;
   SpaceTensor x;
   SpaceTensor y;
-  int mapped;   ///< A bit for each axis that goes through the table.
-  int blended;  ///< A bit for each of those on which some weight is not zero.
-  CONVOLT_FIELDS(space, x, y, mapped, blended)
+  SampledAxis axes[max_rank];
+  CONVOLT_FIELDS(space, x, y, axes)
 
   static constexpr int threads() { return 256; }
   static constexpr int shared_bytes() { return 0; }
 };
 
 struct ResampleArgs {
+  /// No term of the division is negative.
+  struct Axis {
+    Offset length;  ///< In the source.
+    Offset first;
+    Offset scale;
+    Offset remainder;
+    Divisor divisor;
+  };
+
   SpaceSizes sizes;
   Offset runs;
   SpaceStrides x;
   SpaceStrides y;
-  Offset first_entry[max_rank];
+  Axis axes[max_rank];
   float fill;
 };
 

@@ -6,7 +6,7 @@
 namespace convolt {
 
 /// An element of an index space.
-template <SpaceConfig space>
+template <const SpaceConfig& space>
 struct Position {
   using Index = IndexType<space.wide>;
 
@@ -22,7 +22,7 @@ struct Position {
     }
   }
 
-  template <SpaceTensor tensor>
+  template <const SpaceTensor& tensor>
   __forceinline__ Offset byte_offset(const SpaceStrides& strides) const {
     Index offset = 0;
 #pragma unroll
@@ -32,20 +32,20 @@ struct Position {
     return Offset{offset} * bytes_of(tensor.type);
   }
 
-  template <SpaceTensor tensor, int count = space.run>
+  template <const SpaceTensor& tensor, int count = space.run>
   __forceinline__ Floats<count> load(const char* base, const SpaceStrides& strides) const {
     return load_floats<tensor.type, count, tensor.vector>(base + byte_offset<tensor>(strides),
                                                           step<tensor>(strides));
   }
 
-  template <SpaceTensor tensor, int count>
+  template <const SpaceTensor& tensor, int count>
   __forceinline__ void store(char* base, const SpaceStrides& strides, const Floats<count>& values) const {
     store_floats<tensor.type, tensor.vector>(base + byte_offset<tensor>(strides), step<tensor>(strides),
                                              values);
   }
 
  private:
-  template <SpaceTensor tensor>
+  template <const SpaceTensor& tensor>
   __forceinline__ static Index step(const SpaceStrides& strides) {
     return tensor.vector > 1 ? 1 : static_cast<Index>(strides[space.run_axis]);
   }

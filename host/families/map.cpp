@@ -13,16 +13,6 @@ namespace {
 constexpr int threads = 256;
 constexpr int reduced = 1;
 
-Shape common_shape(const View& y, std::span<const View> operands) {
-  Shape shape = y.shape;
-  for (const View& view : operands) {
-    for (int back = 1; back <= view.rank(); ++back) {
-      if (view.shape[view.rank() - back] != 1) shape[shape.size() - back] = view.shape[view.rank() - back];
-    }
-  }
-  return shape;
-}
-
 /// More lanes to a row while the GPU has room for them, and at least enough for coalesced loads.
 Teams teams_for(Offset rows, Offset columns, Offset neighbours, const DeviceFacts& device) {
   const int spacing = power_of_two_over(static_cast<int>(lesser(neighbours, 8)));
@@ -41,7 +31,9 @@ Call map_call(const op::Map& map, const View& y, std::span<const View> operands,
     refuse("an element-wise expression has {} operands, and the GPU kernels take at most {}", operands.size(),
            max_operands);
   }
-  const Shape shape = common_shape(y, operands);
+  std::vector<Shape> shapes(operands.size());
+  std::ranges::transform(operands, shapes.begin(), &View::shape);
+  const Shape shape = common_shape(y.shape, shapes);
   std::vector<View> tensors{y.broadcast_to(shape)};
   for (const View& view : operands) tensors.push_back(view.broadcast_to(shape));
   std::vector<int> roles(shape.size());

@@ -6,18 +6,22 @@
 #include "host/shape/error.hpp"
 
 namespace convolt {
+namespace {
+
+SampledAxis::Kind kind_of(const AxisMap& map) {
+  using enum SampledAxis::Kind;
+  if (!map.indices.empty()) return listed;
+  if (map.divisor == 1) return map.scale == 1 ? shifted : nearest;
+  return map.linear ? linear : nearest;
+}
+
+}  // namespace
 
 Call resample_call(const op::Resample& resample, const View& y, const View& x) {
-  // An axis that is looked up has a role of its own, one more than its number, so that it never merges.
+  // An axis that is resampled has a role of its own, one more than its number, so that it never merges.
   std::vector<int> roles(y.rank());
   for (int a = 0; a < y.rank(); ++a) {
-    if (resample.axes[a] == AxisMap{} && x.shape[a] == y.shape[a]) continue;
-    roles[a] = a + 1;
-    constexpr std::int64_t limit = 1 << 26;
-    if (greater(x.shape[a], y.shape[a]) > limit) {
-      refuse("padding or resizing an axis of {} to {} is past the GPU kernels' limit of 2^26", x.shape[a],
-             y.shape[a]);
-    }
+    if (resample.axes[a] != AxisMap{} || x.shape[a] != y.shape[a]) roles[a] = a + 1;
   }
   Space space({y, x}, roles, 0);
   space.set_run(space.rank() - 1, chunk_elements(y.type));
@@ -25,21 +29,27 @@ Call resample_call(const op::Resample& resample, const View& y, const View& x) {
   ResampleArgs args{.runs = space.runs(0, space.rank()), .fill = resample.fill};
   space.write_sizes(args.sizes);
   ResampleConfig config{.space = space.config(), .x = space.tensor(1, args.x), .y = space.tensor(0, args.y)};
-  std::vector<TableEntry> table;
+  std::vector<Offset> table;
   for (int axis = 0; axis < space.rank(); ++axis) {
     const int a = space.axes[axis].role - 1;
     if (a < 0) continue;
-    config.mapped |= 1 << axis;
-    args.first_entry[axis] = std::ssize(table);
-    for (std::int64_t i = 0; i < y.shape[a]; ++i) {
-      const Tap tap = source_tap(resample.axes[a], i, x.shape[a]);
-      table.push_back(
-          {static_cast<int>(tap.low), static_cast<int>(tap.high), static_cast<float>(tap.weight)});
-      if (tap.weight != 0) config.blended |= 1 << axis;
-    }
+    const AxisMap& map = resample.axes[a];
+    const Offset whole = floor_div(map.shift, map.divisor);
+    config.axes[axis] = {kind_of(map), map.border};
+    args.axes[axis] = {.length = x.shape[a],
+                       .first = map.indices.empty() ? whole : std::ssize(table),
+                       .scale = map.scale,
+                       .remainder = map.shift - whole * map.divisor,
+                       .divisor = Divisor(map.divisor)};
+    table.insert(table.end(), map.indices.begin(), map.indices.end());
+    // A reflection's period is twice the axis.
+    const Offset largest = map.scale * y.shape[a] + map.divisor + std::abs(whole) + 2 * x.shape[a];
+    config.space.wide |= needs_wide_index(greater(largest, std::ssize(table)));
   }
   Call call = make_call("resample", "Resample", config, args, ceil_div(args.runs, ResampleConfig::threads()));
-  call.table = bytes_in(table.data(), table.size());
+  const std::vector<int> narrow(table.begin(), table.end());
+  call.table =
+      config.space.wide ? bytes_in(table.data(), table.size()) : bytes_in(narrow.data(), narrow.size());
   return call;
 }
 

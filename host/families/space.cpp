@@ -70,7 +70,7 @@ SpaceTensor Space::tensor(int index, SpaceStrides& strides) const {
   int varying = 0;
   for (int axis = 0; axis < rank(); ++axis) {
     strides[axis] = axes[axis].strides[index];
-    // An axis of size 1 is kept only if it is looked up, and may then move anywhere in this tensor.
+    // An axis of size 1 is kept only if it is resampled, and may then move anywhere in this tensor.
     view.shape.push_back(axis == run_axis_ ? run_ : 2);
     view.strides.push_back(strides[axis]);
     if (strides[axis] != 0) varying |= 1 << axis;

@@ -14,29 +14,6 @@ bool suits_epilogue(const Shape& operand, const Shape& full) {
 
 }  // namespace
 
-std::vector<bool> constant_nodes(const Graph& graph) {
-  std::vector<bool> constant;
-  constant.reserve(graph.nodes.size());
-  for (const Node& node : graph.nodes) {
-    constant.push_back(!node.as<op::Input>() &&
-                       std::ranges::all_of(node.inputs, [&](NodeId id) { return constant[id]; }));
-  }
-  return constant;
-}
-
-std::vector<int> reader_counts(const Graph& graph) {
-  std::vector<int> counts(graph.size());
-  std::vector<NodeId> last_reader(graph.size(), no_node);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    for (const NodeId input : graph[id].inputs) {
-      if (last_reader[input] != id) ++counts[input];
-      last_reader[input] = id;
-    }
-  }
-  for (const Graph::Port& output : graph.outputs) ++counts[output.node];
-  return counts;
-}
-
 NodeId epilogue_head(const Graph& graph, const Node& node, const std::vector<int>& readers,
                      const std::vector<bool>& constant) {
   if (!as_elementwise(node)) return no_node;

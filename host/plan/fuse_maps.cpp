@@ -11,7 +11,7 @@ namespace {
 
 /// `reader` with the Map `source`, which is node `id`, computed in place.
 Node with_inlined(const Node& reader, NodeId id, const Node& source) {
-  Node fused{{}, {}, reader.shape, reader.layer};
+  Node fused{{}, {}, reader.shape, reader.layer, reader.type};
   const auto operand_for = [&](NodeId input) {
     const auto index = std::ranges::find(fused.inputs, input) - fused.inputs.begin();
     if (index == std::ssize(fused.inputs)) fused.inputs.push_back(input);
@@ -58,6 +58,12 @@ class Fuser {
  private:
   NodeId head(const Node& node) const { return epilogue_head(graph_, node, readers_, constant_); }
 
+  Shape worked_over(const Node& map) const {
+    std::vector<Shape> shapes(map.inputs.size());
+    std::ranges::transform(map.inputs, shapes.begin(), [&](NodeId id) { return graph_[id].shape; });
+    return common_shape(map.shape, shapes);
+  }
+
   std::optional<Node> fuse(const Node& reader, NodeId id) const {
     const Node& source = graph_[id];
     if (!source.as<op::Map>() || constant_[id] || readers_[id] != 1) return std::nullopt;
@@ -72,6 +78,8 @@ class Fuser {
     Node fused = with_inlined(reader, id, source);
     if (fused.inputs.size() > max_operands || fused.as<op::Map>()->expression.steps().size() > max_steps)
       return std::nullopt;
+    // Only the operands tell how long a reduced axis is, so one that an expansion made would be lost.
+    if (!as_elementwise(reader) && worked_over(fused) != worked_over(reader)) return std::nullopt;
     // Neither may lose its place in an epilogue, where it costs nothing.
     const bool keeps_heads = std::ranges::all_of(std::array{head(source), head(reader)}, [&](NodeId old) {
       return old == no_node || old == head(fused);

@@ -42,7 +42,7 @@ NodeId add_hoisted(Rewriter& out, Node map) {
   const NodeId id = view_to_pass(out, map);
   if (id == no_node) return out.add(std::move(map));
   const Node view = out[id];
-  Node inner{map.op, {}, out[view.inputs[0]].shape, map.layer};
+  Node inner{map.op, {}, out[view.inputs[0]].shape, map.layer, map.type};
 
   if (const auto* permute = view.as<op::Permute>()) {
     for (const NodeId input : map.inputs) {

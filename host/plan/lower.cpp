@@ -14,7 +14,7 @@ namespace convolt {
 namespace {
 
 Address address_of(const Placement& place) {
-  return {place.buffer, place.offset * bytes_of(place.view.type)};
+  return {place.buffer, place.offset * bytes_of(place.view.type), place.view};
 }
 
 Offset bytes_of(const View& view) { return element_count(view.shape) * bytes_of(view.type); }
@@ -106,7 +106,9 @@ class Lowering {
     } else if (const auto* resample = node.as<op::Resample>()) {
       Launch launch{layer_, resample_call(*resample, at(id).view, at(node.inputs[0]).view),
                     address_of(at(id)), address_of(at(node.inputs[0]))};
-      launch.w = {add_buffer(Buffer::Kind::table, std::ssize(launch.call.table), program_.launches.size())};
+      launch.op = node.op;
+      if (const Offset bytes = std::ssize(launch.call.table); bytes > 0)
+        launch.w = {add_buffer(Buffer::Kind::table, bytes, program_.launches.size())};
       program_.launches.push_back(std::move(launch));
     } else if (node.as<op::Concat>()) {
       const std::vector<Placement> parts = Placements::parts_of(graph_, id, at(id));
@@ -122,7 +124,7 @@ class Lowering {
   }
 
   void add_map(const op::Map& map, const Placement& y, const std::vector<Placement>& operands) {
-    Launch launch{.layer = layer_, .y = address_of(y)};
+    Launch launch{.layer = layer_, .y = address_of(y), .op = map};
     std::vector<View> views;
     for (const Placement& place : operands) {
       views.push_back(place.view);
@@ -136,9 +138,15 @@ class Lowering {
     if (element_count(to.view.shape) > 0 && !to.coincides(from)) add_map({operand(0)}, to, {from});
   }
 
-  Placement channels_last_copy(const Placement& from) {
+  /// What a convolution or pool reads its input as.
+  DType operand_type(NodeId id) const {
+    const Node& node = graph_[id];
+    return node.as<op::Conv>() ? node.multiplied_as : graph_[node.inputs[0]].type;
+  }
+
+  Placement channels_last_copy(const Placement& from, Storage type) {
     const View view{from.view.shape, dense_strides(from.view.shape, axis_order(from.view.rank(), nhwc)),
-                    stored_as(options_.dtype)};
+                    type};
     Placement to{add_buffer(Buffer::Kind::arena, bytes_of(view)), 0, view};
     copy(to, from);
     return to;
@@ -147,15 +155,16 @@ class Lowering {
   Layer prepare(NodeId id) {
     const NodeId head = places_.head[id] == no_node ? id : places_.head[id];
     Layer layer{head, at(graph_[head].inputs[0])};
-    if (!layer_layout(layer.x.view) || layer.x.view.type != stored_as(options_.dtype))
-      layer.x = channels_last_copy(layer.x);
+    const Storage type = stored_as(operand_type(head));
+    if (!layer_layout(layer.x.view) || layer.x.view.type != type) layer.x = channels_last_copy(layer.x, type);
     if (head == id) return layer;
     std::vector<Expression> renumbered;
     for (const NodeId input : graph_[id].inputs) {
       if (input != head) {
         Placement place = at(input);
         place.view = place.view.broadcast_to(graph_[id].shape);
-        layer.operands.push_back(layer_strides(place.view) ? place : channels_last_copy(place));
+        layer.operands.push_back(layer_strides(place.view) ? place
+                                                           : channels_last_copy(place, place.view.type));
       }
       renumbered.push_back(operand(input == head ? 0 : static_cast<int>(layer.operands.size())));
     }
@@ -165,7 +174,7 @@ class Lowering {
 
   Choice choose(const Layer& layer, const Placement& y, FusedPool pool = no_pool) {
     Operation operation = operation_of(graph_, layer.head);
-    operation.dtype = options_.dtype;
+    operation.dtype = operand_type(layer.head);
     std::vector<View> operands(layer.operands.size());
     std::ranges::transform(layer.operands, operands.begin(), &Placement::view);
     const Problem problem({std::move(operation), layer.x.view, y.view, layer.epilogue, operands, pool});
@@ -182,6 +191,8 @@ class Lowering {
 
     Choice choice = known->second;
     choice.launch.layer = layer_;
+    choice.launch.op = op::Map{layer.epilogue};
+    choice.launch.pool = pool;
     choice.launch.y = address_of(y);
     choice.launch.x = address_of(layer.x);
     for (const Placement& place : layer.operands) choice.launch.operands.push_back(address_of(place));
@@ -234,6 +245,7 @@ class Lowering {
     if (is_packed(packing, *conv.as<op::Conv>(), w.view)) return address_of(w);
     const bool once = places_.constant[conv.inputs[1]];
     Launch launch{layer_, pack_call(packing, *conv.as<op::Conv>(), w.view), {}, address_of(w)};
+    launch.op = conv.op;
     // The steps of a recurrent layer share one filter.
     Address& packed = packed_[{conv.inputs[1], launch.call.kernel.config, launch.call.args}];
     if (packed.buffer < 0) {

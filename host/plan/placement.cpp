@@ -30,8 +30,8 @@ std::optional<Placement> view_of(const Node& node, const std::vector<Placement>&
 
 class Placer {
  public:
-  Placer(const Graph& graph, Placements& result, Storage type)
-      : graph_(graph), result_(result), placed_(result.of_node), type_(type), wanted_(graph.size()) {}
+  Placer(const Graph& graph, Placements& result)
+      : graph_(graph), result_(result), placed_(result.of_node), wanted_(graph.size()) {}
 
   void place_forwards() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
@@ -63,7 +63,8 @@ class Placer {
 
  private:
   void wish(NodeId id, std::optional<Placement> place) {
-    if (!wanted_[id] && !result_.constant[id]) wanted_[id] = std::move(place);
+    if (wanted_[id] || result_.constant[id]) return;
+    if (place && place->view.type == stored_as(graph_[id].type)) wanted_[id] = std::move(place);
   }
 
   bool can_write(NodeId id, const Placement& place) const {
@@ -74,7 +75,7 @@ class Placer {
 
   Placement dense(NodeId id, const std::vector<int>& order) const {
     const Shape& shape = graph_[id].shape;
-    return {id, 0, {shape, dense_strides(shape, order), result_.constant[id] ? Storage::f32 : type_}};
+    return {id, 0, {shape, dense_strides(shape, order), stored_as(graph_[id].type)}};
   }
 
   Placement own_buffer(NodeId id) const {
@@ -100,7 +101,6 @@ class Placer {
   const Graph& graph_;
   const Placements& result_;
   std::vector<Placement>& placed_;
-  Storage type_;
   std::vector<std::optional<Placement>> wanted_;
 };
 
@@ -132,8 +132,7 @@ std::vector<Placement> Placements::parts_of(const Graph& graph, NodeId concat, c
   return parts;
 }
 
-Placements place(const Graph& graph, std::span<const View> inputs, std::span<const View> outputs,
-                 Storage type) {
+Placements place(const Graph& graph, std::span<const View> inputs, std::span<const View> outputs) {
   Placements result{.of_node = std::vector<Placement>(graph.size()),
                     .constant = constant_nodes(graph),
                     .readers = reader_counts(graph)};
@@ -145,7 +144,7 @@ Placements place(const Graph& graph, std::span<const View> inputs, std::span<con
     result.of_output.push_back({graph.size() + static_cast<int>(result.of_output.size()), 0, view});
 
   // The first pass finds the order that each concatenation should have.
-  Placer placer(graph, result, type);
+  Placer placer(graph, result);
   placer.place_forwards();
   placer.pass_wishes_backwards();
   placer.place_forwards();

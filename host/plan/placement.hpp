@@ -35,8 +35,7 @@ struct Placements {
   static std::vector<Placement> parts_of(const Graph& graph, NodeId concat, const Placement& whole);
 };
 
-/// Constants are dense f32. Other results have the type `type`.
-Placements place(const Graph& graph, std::span<const View> inputs, std::span<const View> outputs,
-                 Storage type);
+/// The graph has its types. Constants are dense.
+Placements place(const Graph& graph, std::span<const View> inputs, std::span<const View> outputs);
 
 }  // namespace convolt

@@ -8,6 +8,7 @@
 #include "host/plan/lower.hpp"
 #include "host/plan/rewrites.hpp"
 #include "host/shape/error.hpp"
+#include "host/shape/typing.hpp"
 
 namespace convolt {
 namespace {
@@ -115,12 +116,12 @@ Program make_program(const Graph& graph, std::span<const View> inputs, std::span
                      const PlanOptions& options, const Chooser& choose) {
   require_family(options.family);
   const bool channels_last = !inputs.empty() && inputs[0].rank() > 2 && layer_layout(inputs[0]) == nhwc;
-  Program program{.graph = rewrite(graph, channels_last ? nhwc : nchw),
+  Program program{.graph = rewrite(assign_types(graph, options.dtype), channels_last ? nhwc : nchw),
                   .device = device_of(options),
                   .alignment = lesser(options.alignment, chunk_bytes),
                   .inputs = ports_of(graph.inputs, inputs, options.dtype),
                   .outputs = ports_of(graph.outputs, outputs, options.dtype)};
-  lower(program, place(program.graph, inputs, outputs, stored_as(options.dtype)), options, choose);
+  lower(program, place(program.graph, inputs, outputs), options, choose);
   drop_unused_buffers(program);
   lay_out_arena(program);
   return program;

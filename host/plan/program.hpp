@@ -31,6 +31,7 @@ struct Buffer {
 struct Address {
   BufferId buffer = -1;  ///< Negative for none.
   Offset bytes = 0;
+  View view;  ///< Of the tensor that starts there. A table, a packed filter and workspace have none.
 };
 
 struct Launch {
@@ -46,6 +47,11 @@ struct Launch {
   std::optional<Operation> operation;
   std::string candidate;                   ///< The name of the one that was chosen.
   std::vector<std::string_view> families;  ///< Those that had one, the chosen first.
+  FusedPool pool = no_pool;
+
+  /// The Map or Resample that it computes, or the Conv whose filter it packs. With an `operation`, the Map of
+  /// its epilogue.
+  Op op;
 
   std::string_view family() const { return families.empty() ? call.kernel.name : families.front(); }
   std::vector<Address> addresses() const;

@@ -40,13 +40,14 @@ NodeId Rewriter::permute(NodeId id, std::vector<int> order) {
   }
   if (std::ranges::is_sorted(order)) return id;
   Shape shape = reordered(graph_[id].shape, order);
-  return add({op::Permute{std::move(order)}, {id}, std::move(shape), layer});
+  return add({op::Permute{std::move(order)}, {id}, std::move(shape), layer, graph_[id].type});
 }
 
 NodeId Rewriter::reshape(NodeId id, Shape shape) {
   const std::string layer = graph_[id].layer;
   if (graph_[id].shape != shape && graph_[id].as<op::Reshape>()) id = graph_[id].inputs[0];
-  return graph_[id].shape == shape ? id : add({op::Reshape{}, {id}, std::move(shape), layer});
+  return graph_[id].shape == shape ? id
+                                   : add({op::Reshape{}, {id}, std::move(shape), layer, graph_[id].type});
 }
 
 Graph prune(Graph graph) {

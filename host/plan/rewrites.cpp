@@ -100,6 +100,9 @@ Graph relu_before_max_pool(Graph graph) {
     std::swap(node.op, pool.op);
     std::swap(node.layer, pool.layer);
     pool.shape = source.shape;
+    // Neither rounds, so each result fits the type that it is made from.
+    if (element_bytes(pool.type) < element_bytes(node.type)) node.type = pool.type;
+    pool.type = source.type;
   }
   return graph;
 }

@@ -13,29 +13,33 @@ using Index = std::int64_t;
 class Resampler {
  public:
   Resampler(const op::Resample& resample, const Source& x, const Shape& shape)
-      : fill_(resample.fill), values_(x.values), strides_(strides_of(x.shape)), taps_(shape.size()) {
+      : resample_(resample), x_(x), shape_(shape), strides_(strides_of(x.shape)), taps_(shape.size()) {
+    // A tap takes divisions, and an image uses each many times.
+    constexpr Index most_kept = 1 << 14;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) {
-      for (Index i = 0; i < shape[axis]; ++i) {
-        taps_[axis].push_back(source_tap(resample.axes[axis], i, x.shape[axis]));
-      }
+      for (Index i = 0; i < std::min(shape[axis], most_kept); ++i) taps_[axis].push_back(tap_at(axis, i));
     }
   }
 
   /// Output element `index`. The first `axes` axes are still to be resolved; the rest came to `offset`.
   double at(Index index, std::size_t axes, Index offset = 0) const {
-    if (axes == 0) return values_[offset];
-    const std::vector<Tap>& taps = taps_[axes - 1];
-    const Tap& tap = taps[index % std::ssize(taps)];
+    if (axes == 0) return x_.values[offset];
+    const std::size_t axis = axes - 1;
+    const Tap tap = tap_at(axis, index % shape_[axis]);
     const auto side = [&](Index source) {
-      return source < 0 ? fill_
-                        : at(index / std::ssize(taps), axes - 1, offset + source * strides_[axes - 1]);
+      return source < 0 ? resample_.fill : at(index / shape_[axis], axis, offset + source * strides_[axis]);
     };
     return tap.weight == 0 ? side(tap.low) : side(tap.low) * (1 - tap.weight) + side(tap.high) * tap.weight;
   }
 
  private:
-  double fill_;
-  const float* values_;
+  Tap tap_at(std::size_t axis, Index i) const {
+    return i < std::ssize(taps_[axis]) ? taps_[axis][i] : source_tap(resample_.axes[axis], i, x_.shape[axis]);
+  }
+
+  const op::Resample& resample_;
+  const Source& x_;
+  Shape shape_;
   Shape strides_;
   std::vector<std::vector<Tap>> taps_;
 };

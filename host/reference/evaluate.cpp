@@ -6,6 +6,7 @@
 #include "host/io/half.hpp"
 #include "host/reference/operators.hpp"
 #include "host/shape/error.hpp"
+#include "host/shape/typing.hpp"
 
 namespace convolt {
 namespace {
@@ -28,6 +29,9 @@ struct Buffer {
   std::shared_ptr<std::vector<float>> owner;
 };
 
+/// tf32 is only multiplied.
+DType stored(DType dtype) { return dtype == tf32 ? f32 : dtype; }
+
 Buffer owning(std::vector<float> values, DType dtype) {
   round_to(values, dtype);
   const auto owner = std::make_shared<std::vector<float>>(std::move(values));
@@ -40,18 +44,16 @@ Buffer rounded(const Buffer& buffer, DType dtype) {
 
 class Evaluator {
  public:
-  Evaluator(const Graph& graph, const Weights& weights, DType dtype)
-      : graph_(graph), weights_(weights), multiplied_(dtype), stored_(dtype == tf32 ? f32 : dtype) {}
+  Evaluator(const Graph& graph, const Weights& weights) : graph_(graph), weights_(weights) {}
 
   void bind(NodeId input, const HostTensor& tensor) {
-    slots_[input] = {.buffer = rounded({tensor.values}, stored_), .varies = true};
+    slots_[input] = {.buffer = rounded({tensor.values}, stored(graph_[input].type)), .is_bound = true};
   }
 
   std::vector<HostTensor> run(const std::vector<NodeId>& wanted) {
     count_uses(wanted);
     for (auto& [id, slot] : slots_) {
       const Node& node = graph_[id];
-      for (const NodeId input : node.inputs) slot.varies |= slots_.at(input).varies;
       std::visit([&, &slot = slot](const auto& op) { fill(slot, op, node); }, node.op);
       for (const NodeId input : node.inputs) release(input);
     }
@@ -65,7 +67,7 @@ class Evaluator {
   struct Slot {
     Buffer buffer;
     int uses = 0;
-    bool varies = false;  ///< Depends on an input.
+    bool is_bound = false;
   };
 
   /// Also finds a wrong weight before any time is spent.
@@ -91,7 +93,7 @@ class Evaluator {
   }
 
   static void fill(Slot& slot, const op::Input& /*input*/, const Node& node) {
-    if (!slot.varies) throw Error(fmt::format("the input '{}' has no value", node.layer));
+    if (!slot.is_bound) throw Error(fmt::format("the input '{}' has no value", node.layer));
   }
   void fill(Slot& slot, const op::Weight& /*weight*/, const Node& node) const {
     slot.buffer = {weight_of(node, weights_).values};
@@ -102,27 +104,26 @@ class Evaluator {
   void fill(Slot& slot, const op::Reshape& /*reshape*/, const Node& node) const {
     slot.buffer = slots_.at(node.inputs[0]).buffer;
   }
+  void fill(Slot& slot, const op::Upcast& /*upcast*/, const Node& node) const {
+    fill(slot, op::Reshape{}, node);
+  }
 
   template <class Kind>
   void fill(Slot& slot, const Kind& op, const Node& node) const {
     std::vector<Buffer> buffers;
     std::vector<reference::Source> inputs;
     for (const NodeId id : node.inputs) {
-      const Slot& input = slots_.at(id);
-      const bool ready = input.varies && stored_ == multiplied_;
-      const bool multiplies = std::is_same_v<Kind, op::Conv> && slot.varies;
-      buffers.push_back(rounded(input.buffer, multiplies && !ready ? multiplied_ : f32));
+      const bool converts = std::is_same_v<Kind, op::Conv> && stored(graph_[id].type) != node.multiplied_as;
+      buffers.push_back(rounded(slots_.at(id).buffer, converts ? node.multiplied_as : f32));
       inputs.push_back({graph_[id].shape, buffers.back().values.data()});
     }
     std::vector<float> values(element_count(node.shape));
     if (!values.empty()) reference::compute(op, inputs, {node.shape, values.data()});
-    slot.buffer = owning(std::move(values), slot.varies ? stored_ : f32);
+    slot.buffer = owning(std::move(values), stored(node.type));
   }
 
   const Graph& graph_;
   const Weights& weights_;
-  DType multiplied_;
-  DType stored_;
   std::map<NodeId, Slot> slots_;  ///< In the graph's order, which puts inputs first.
 };
 
@@ -150,7 +151,8 @@ std::vector<HostTensor> evaluate(const Graph& graph, std::span<const HostTensor>
   if (inputs.size() != graph.inputs.size()) {
     refuse("the network takes {} inputs, but {} were given", graph.inputs.size(), inputs.size());
   }
-  Evaluator evaluator(graph, weights, dtype);
+  const Graph typed = assign_types(graph, dtype);
+  Evaluator evaluator(typed, weights);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Graph::Port& port = graph.inputs[i];
     require_shape("input", port.name, inputs[i], graph[port.node].shape);
@@ -159,11 +161,15 @@ std::vector<HostTensor> evaluate(const Graph& graph, std::span<const HostTensor>
   std::vector<NodeId> wanted;
   wanted.reserve(graph.outputs.size());
   for (const Graph::Port& port : graph.outputs) wanted.push_back(port.node);
-  return evaluator.run(wanted);
+  std::vector<HostTensor> outputs = evaluator.run(wanted);
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (typed[wanted[i]].type != dtype) round_to(outputs[i].values, stored(dtype));
+  }
+  return outputs;
 }
 
 HostTensor evaluate_node(const Graph& graph, NodeId node, const Weights& weights) {
-  return std::move(Evaluator(graph, weights, f32).run({node})[0]);
+  return std::move(Evaluator(graph, weights).run({node})[0]);
 }
 
 }  // namespace convolt

@@ -11,8 +11,8 @@ namespace convolt {
 
 /// The graph's outputs. Each node computes in double precision, and its result is kept as floats.
 ///
-/// With f16 or bf16, the inputs, the filters and the result of each node that depends on an input are
-/// rounded to that type. With tf32, only what a convolution multiplies is.
+/// Each result, and what each convolution multiplies, is rounded to the type that `assign_types` gives it.
+/// Inputs and outputs have `dtype`.
 std::vector<HostTensor> evaluate(const Graph& graph, std::span<const HostTensor> inputs,
                                  const Weights& weights, DType dtype = f32);
 

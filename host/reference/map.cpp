@@ -15,6 +15,17 @@ using Step = Expression::Step;
 constexpr Index batch = 256;
 using Batch = std::array<double, batch>;
 
+/// Of the value as f32 holds it, which is what a model casts.
+double round_to_format(double value, const FloatFormat& format) {
+  const double single = static_cast<float>(value);
+  if (std::isnan(single)) return single;
+  const int exponent = std::clamp(std::ilogb(single), format.least_exponent, 127);
+  const double step = std::ldexp(1.0, exponent - format.mantissa_bits);
+  const double rounded = std::nearbyint(single / step) * step;
+  if (std::abs(rounded) <= format.largest) return rounded;
+  return format.has_infinity ? std::copysign(HUGE_VAL, single) : NAN;
+}
+
 void apply_step(Fn fn, const Batch& a, const Batch& b, const Batch& c, std::span<double> out) {
   const auto each = [&](auto function) {
     for (std::size_t i = 0; i < out.size(); ++i) out[i] = function(i);
@@ -39,6 +50,8 @@ void apply_step(Fn fn, const Batch& a, const Batch& b, const Batch& c, std::span
     case Fn::tanh: return each([&](auto i) { return std::tanh(a[i]); });
     case Fn::erf: return each([&](auto i) { return std::erf(a[i]); });
     case Fn::sigmoid: return each([&](auto i) { return 1 / (1 + std::exp(-a[i])); });
+    case Fn::round_f16: case Fn::round_bf16: case Fn::round_e4m3: case Fn::round_e5m2:
+      return each([&](auto i) { return round_to_format(a[i], format_of(fn)); });
     case Fn::operand: case Fn::constant: case Fn::sum_over: case Fn::max_over: case Fn::min_over: return;
   }
   // clang-format on
@@ -79,13 +92,10 @@ struct Rows {
 
 /// How the axes of the operands' common shape divide into rows. With no reduction there is one row.
 struct RowLayout {
-  RowLayout(const op::Map& map, std::span<const Source> inputs, const Shape& result) : shape(result) {
-    for (const Source& input : inputs) {
-      auto size = shape.rbegin();
-      for (auto own = input.shape.rbegin(); own != input.shape.rend(); ++own, ++size) {
-        if (*own != 1) *size = *own;
-      }
-    }
+  RowLayout(const op::Map& map, std::span<const Source> inputs, const Shape& result) {
+    std::vector<Shape> shapes(inputs.size());
+    std::ranges::transform(inputs, shapes.begin(), &Source::shape);
+    shape = common_shape(result, shapes);
     for (int axis = 0; axis < std::ssize(shape); ++axis) {
       (!map.expression.reduces() || std::ranges::count(map.axes, axis) > 0 ? inner : outer).push_back(axis);
     }

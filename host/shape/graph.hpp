@@ -5,6 +5,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <string>
 #include <variant>
 #include <vector>
@@ -87,16 +88,27 @@ struct Resample {
   float fill = 0;
 };
 
+/// The same elements, which the model has cast to float32. What is made from them stays in f32, until a
+/// step rounds it. A cast that rounds is such a step, in a Map.
+struct Upcast {
+  /// If the model held them in 16 bits, it means convolutions too. If not, the first one ends the request.
+  bool from_16_bits = false;
+};
+
 }  // namespace op
 
 using Op = std::variant<op::Input, op::Weight, op::Constant, op::Conv, op::Pool, op::Map, op::Reshape,
-                        op::Permute, op::Slice, op::Concat, op::Resample>;
+                        op::Permute, op::Slice, op::Concat, op::Resample, op::Upcast>;
 
 struct Node {
   Op op;
   std::vector<NodeId> inputs;
   Shape shape;
   std::string layer;  ///< The name of the user's layer that it comes from.
+
+  // `assign_types` sets these, for the type of a plan.
+  DType type = f32;           ///< Of the result in memory. A fused kernel may leave it unrounded.
+  DType multiplied_as = f32;  ///< Of a Conv: what both its inputs are rounded to.
 
   template <class Kind>
   const Kind* as() const {
@@ -122,5 +134,23 @@ struct Graph {
     return size() - 1;
   }
 };
+
+/// Whether each node is known before any input is: a weight, a constant, or something made of those.
+std::vector<bool> constant_nodes(const Graph& graph);
+
+/// For each node, how many nodes and graph outputs read it. A node that reads it twice counts once.
+std::vector<int> reader_counts(const Graph& graph);
+
+inline bool is_window_op(const Node& node) { return node.as<op::Conv>() || node.as<op::Pool>(); }
+
+/// The node's Map if it has no reduction, else null.
+inline const op::Map* as_elementwise(const Node& node) {
+  const auto* map = node.as<op::Map>();
+  return map && !map->expression.reduces() ? map : nullptr;
+}
+
+/// The shape that a Map works over: that of its result, with the sizes that its operands have on the axes
+/// that it reduces.
+Shape common_shape(Shape result, std::span<const Shape> operands);
 
 }  // namespace convolt

@@ -50,7 +50,8 @@ class Widener {
   }
 
   bool works_along_first_axis(const Node& node) const {
-    if (node.as<op::Reshape>() || node.as<op::Conv>() || node.as<op::Pool>()) return false;
+    if (node.as<op::Reshape>() || node.as<op::Conv>() || node.as<op::Pool>() || node.as<op::Upcast>())
+      return false;
     const auto lines_up = [&](NodeId id) {
       const Shape& shape = piece_[id].shape;
       if (shape.size() < node.shape.size()) return !held_[id];

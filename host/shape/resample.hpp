@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "cuda/common/resample.hpp"
+
 namespace convolt {
 
 /// Output `i` reads the source at position `(scale * i + shift) / divisor`, or at `indices[i]` if there are
 /// any. The position is a ratio of integers so that no rounding can move it across an element.
 struct AxisMap {
-  enum class Border { fill, edge, reflect, wrap };
+  using Border = AxisBorder;
 
   std::int64_t scale = 1;
   std::int64_t shift = 0;

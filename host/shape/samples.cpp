@@ -81,6 +81,7 @@ class Follower {
   bool has(NodeId id, SampleAxis at) const { return std::ranges::count(found_.axes[id], at) > 0; }
 
   bool keeps(const Node& node, SampleAxis at) const {
+    if (node.as<op::Upcast>()) return true;
     if (node.as<op::Conv>()) return at.axis == 0 && !found_.held[node.inputs[1]];
     if (node.as<op::Pool>()) return at.axis < 2;
     if (const auto* map = node.as<op::Map>()) {

@@ -44,6 +44,12 @@ void check_least(std::string_view name, const Size& value, std::int64_t least) {
   }
 }
 
+void check_pooled(const Traced& x, std::size_t spatial_rank) {
+  check_rank(x, spatial_rank);
+  if (x.shape[1] == 0)
+    refuse("the input {} has no channels; only the batch may be empty", to_string(x.shape));
+}
+
 void check_steps(const SizeAxis& axis) {
   check_least("the kernel size", axis.kernel, 1);
   check_least("the stride", axis.stride, 1);
@@ -191,7 +197,7 @@ Traced conv(Tracer& tracer, const Traced& x, const Traced& w, const ConvSpec& sp
 }
 
 Traced pool(Tracer& tracer, const Traced& x, const PoolSpec& spec) {
-  check_rank(x, spec.axes.size());
+  check_pooled(x, spec.axes.size());
   Sizes shape{x.shape[0], x.shape[1]};
   std::vector<SizeAxis> axes = spec.axes;
   for (int i = 0; i < std::ssize(axes); ++i) {
@@ -202,7 +208,7 @@ Traced pool(Tracer& tracer, const Traced& x, const PoolSpec& spec) {
 }
 
 Traced adaptive_pool(Tracer& tracer, const Traced& x, op::Pool::Mode mode, const Sizes& output) {
-  check_rank(x, output.size());
+  check_pooled(x, output.size());
   Sizes shape{x.shape[0], x.shape[1]};
   const int rank = static_cast<int>(output.size());
   ReceptiveField field = x.field;

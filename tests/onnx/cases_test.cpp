@@ -1,13 +1,16 @@
 // Case folders, each with model.onnx, input_N.npy and output_N.npy, on every device.
 #include <fmt/core.h>
+#include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <fstream>
 #include <functional>
 
 #include "convolt/files.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/guarded.hpp"
 #include "host/shape/trace.hpp"
+#include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/kernels.hpp"
 
@@ -22,6 +25,7 @@ struct Case {
   Weights weights;
   Tensors inputs;
   std::vector<Shape> shapes;  ///< Of the inputs.
+  DType dtype = f32;
 };
 
 struct Device {
@@ -32,12 +36,15 @@ struct Device {
 
 void PrintTo(const Device& device, std::ostream* out) { *out << device.name; }
 
-const std::vector<Device> devices{
-    {"cpu", [](const Case& c) { return evaluate(trace(c.network, c.shapes).graph, c.inputs, c.weights); },
-     1e-5},
-    {"gpu", [](const Case& c) { return run_guarded(Engine(plan(c.network, c.shapes), c.weights), c.inputs); },
-     1e-5},
-};
+Tensors on_cpu(const Case& c) {
+  return evaluate(trace(c.network, c.shapes).graph, c.inputs, c.weights, c.dtype);
+}
+
+Tensors on_gpu(const Case& c) {
+  return run_guarded(Engine(plan(c.network, c.shapes, {.dtype = c.dtype}), c.weights), c.inputs);
+}
+
+const std::vector<Device> devices{{"cpu", on_cpu, 1e-5}, {"gpu", on_gpu, 1e-5}};
 
 Tensors load_numbered(const fs::path& folder, std::string_view stem) {
   Tensors tensors;
@@ -64,15 +71,33 @@ void for_each_entry(const fs::path& folder, const std::function<void(const fs::p
   }
 }
 
+void expect_close(const Tensors& outputs, const fs::path& folder, double tolerance) {
+  const Tensors expected = load_numbered(folder, "output");
+  ASSERT_EQ(outputs.size(), expected.size());
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    EXPECT_TRUE(test::is_close(outputs[i], expected[i], tolerance));
+}
+
 void expect_outputs(const fs::path& folders, const Device& device, double tolerance) {
   for_each_entry(folders, [&](const fs::path& folder) {
-    const Tensors expected = load_numbered(folder, "output");
-    const Tensors outputs = device.run(load_case(folder));
-    ASSERT_EQ(outputs.size(), expected.size());
     // The ONNX project typed this case's input and output with four decimals.
     const double typed = folder.filename() == "averagepool_2d_ceil_last_window_starts_on_pad" ? 3e-4 : 0;
-    for (std::size_t i = 0; i < outputs.size(); ++i)
-      EXPECT_TRUE(test::is_close(outputs[i], expected[i], tolerance + typed));
+    expect_close(device.run(load_case(folder)), folder, tolerance + typed);
+  });
+}
+
+/// Each case has a case.json with its `dtype` and `tolerance`, and says whether a `refusal` is "required",
+/// and perhaps what that `says`. Where one is only "allowed", this library runs the model.
+void expect_verdicts(const fs::path& folders, const Device& device) {
+  for_each_entry(folders, [&](const fs::path& folder) {
+    const auto rules = nlohmann::json::parse(std::ifstream(folder / "case.json"));
+    Case loaded = load_case(folder);
+    loaded.dtype = parse_dtype(rules.at("dtype").get<std::string>());
+    if (rules.at("refusal") == "required") {
+      EXPECT_TRUE(test::throws([&] { device.run(loaded); }, {rules.value("says", "")}));
+    } else {
+      expect_close(device.run(loaded), folder, rules.at("tolerance").get<double>());
+    }
   });
 }
 
@@ -85,6 +110,8 @@ TEST_P(OnnxCases, Edge) {
 TEST_P(OnnxCases, Networks) {
   expect_outputs(test::source_path("tests/data/onnx/networks"), GetParam(), GetParam().tolerance);
 }
+
+TEST_P(OnnxCases, OnceWrong) { expect_verdicts(test::source_path("tests/data/onnx/wrong"), GetParam()); }
 
 TEST_P(OnnxCases, Backend) {
   SKIP_WITHOUT_SHARED("onnx/backend");

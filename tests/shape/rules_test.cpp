@@ -91,6 +91,8 @@ TEST(SingleOp, ErrorsNameTheRuleAndTheValues) {
   EXPECT_TRUE(throws([] { conv_graph({1, -3, 8}, {4, 3, 3}, false, {}); }, {"negative"}));
   EXPECT_TRUE(throws([] { pool_graph({1, 3, 8}, {}); }, {"pool:", "kernel or an output_size"}));
   EXPECT_TRUE(throws([] { pool_graph({8, 8}, {.kernel = 2}); }, {"[batch, channels]", "8x8"}));
+  for (const PoolOptions& options : {PoolOptions{.kernel = 2}, PoolOptions{.output_size = 1}})
+    EXPECT_TRUE(throws([&] { pool_graph({1, 0, 8}, options); }, {"1x0x8 has no channels"}));
 }
 
 }  // namespace

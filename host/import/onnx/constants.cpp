@@ -104,7 +104,13 @@ Value cast_to_integers(const Call& call) {
     return to == bool_data_type ? truth(wide != 0) : Size(value);
   };
   if (!call.is_integer(0)) {
-    const auto cast = [&](float a) { return to == bool_data_type ? truth(a != 0) : narrow(truncate(a)); };
+    const bool of_double = scalar_of(call.node.integer("from", 0)) == Scalar::f64;
+    const auto cast = [&](float a) {
+      if (to == bool_data_type) return truth(a != 0);
+      if (of_double && std::abs(a) >= 0x1p24F)
+        refuse("a double near {} cannot be cast exactly, since doubles are held as floats", a);
+      return narrow(truncate(a));
+    };
     return each_element(call, cast, *call.floats(0));
   }
   const auto cast = [&](const Size& a) { return a.known() || to == bool_data_type ? narrow(a.number()) : a; };

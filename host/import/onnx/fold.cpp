@@ -73,7 +73,11 @@ std::vector<Value> run(const Operator& op, const Call& call, bool wanted) {
     if (op.work != Operator::Work::movement) refuse("it is not supported on integers");
     return move_integers(op, call);
   }
-  if (wanted && op.work != Operator::Work::heavy) return fold_floats(op, call);
+  // An exponent or an epsilon should reach its expression as a number, however the exporter spelt it.
+  const bool on_numbers =
+      op.work == Operator::Work::arithmetic && op.known_inputs == 0 && !data.empty() &&
+      std::ranges::all_of(data, [&](std::size_t i) { return call.scalar(i).has_value(); });
+  if ((wanted || on_numbers) && op.work != Operator::Work::heavy) return fold_floats(op, call);
   const std::vector<Traced> results = trace_rule(op, call);
   return {results.begin(), results.end()};
 }

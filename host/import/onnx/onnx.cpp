@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "host/import/onnx/casts.hpp"
 #include "host/import/onnx/frozen.hpp"
 #include "host/io/extension.hpp"
 #include "host/shape/definition.hpp"
@@ -196,6 +197,7 @@ class OnnxDefinition : public Definition {
 bool is_onnx_path(const std::filesystem::path& path) { return has_extension(path, {".onnx"}); }
 
 Network import_onnx(onnx::Model model) {
+  onnx::resolve_casts(model);
   return Network(std::make_shared<onnx::OnnxDefinition>(std::move(model)));
 }
 

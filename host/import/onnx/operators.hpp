@@ -44,6 +44,7 @@ Operators elementwise_operators();
 Operators reduction_operators();
 Operators view_operators();
 Operators resampling_operators();
+Operators cast_operators();
 Operators constant_operators();
 
 /// The exact integer forms of operators that are also traced (constants.cpp).

@@ -1,5 +1,6 @@
 // Reductions, softmax and the normalisations that take their statistics from the input.
 #include <algorithm>
+#include <cfloat>
 
 #include "host/import/onnx/operators.hpp"
 #include "host/shape/error.hpp"
@@ -10,24 +11,38 @@ namespace {
 
 using Mode = op::Pool::Mode;
 
-enum class Reduction { sum, mean, max, min, l2 };
+enum class Reduction { sum, mean, max, min, l1, l2, sum_square, log_sum, log_sum_exp };
+
+/// Over axes of `count` elements. With no axes, the steps before and after the reduction remain.
+Expression formula(Reduction kind, bool has_axes, double count) {
+  const Expression x = operand(0);
+  const auto over = [&](Fn fn, const Expression& terms) { return has_axes ? apply(fn, terms) : terms; };
+  const auto sum = [&](const Expression& terms) { return over(Fn::sum_over, terms); };
+  // An infinite maximum must not be taken from itself.
+  const Expression peak = activation::clip(over(Fn::max_over, x), -FLT_MAX, FLT_MAX);
+  const std::array formulas{sum(x),
+                            has_axes ? activation::mean(x, count) : x,
+                            over(Fn::max_over, x),
+                            over(Fn::min_over, x),
+                            sum(apply(Fn::abs, x)),
+                            has_axes ? apply(Fn::sqrt, sum(x * x)) : apply(Fn::abs, x),
+                            sum(x * x),
+                            apply(Fn::log, sum(x)),
+                            has_axes ? apply(Fn::log, sum(apply(Fn::exp, x - peak))) + peak : x};
+  return formulas.at(static_cast<std::size_t>(kind));
+}
 
 Traced reduce_keeping_axes(Tracer& tracer, Reduction kind, const Traced& x, const std::vector<int>& axes) {
-  const Expression value = operand(0);
-  if (axes.empty()) return kind == Reduction::l2 ? emit::map(tracer, apply(Fn::abs, value), {x}) : x;
   // Over the spatial axes this is a global pool, which has faster kernels than a general reduction.
-  if (axes.size() <= 3 && axes == axes_between(2, x.rank()) &&
-      (kind == Reduction::mean || kind == Reduction::max)) {
+  if (!axes.empty() && axes.size() <= 3 && axes == axes_between(2, x.rank()) &&
+      product(std::span(x.shape).subspan(1)) != 0 && (kind == Reduction::mean || kind == Reduction::max)) {
     return emit::adaptive_pool(tracer, x, kind == Reduction::max ? Mode::max : Mode::average_inside,
                                Sizes(axes.size(), 1));
   }
   Size count = 1;
   for (const int axis : axes) count = count * x.shape[axis];
-  const std::array<Expression, 5> expressions{
-      apply(Fn::sum_over, value), activation::mean(value, static_cast<double>(tracer.attribute(count))),
-      apply(Fn::max_over, value), apply(Fn::min_over, value),
-      apply(Fn::sqrt, apply(Fn::sum_over, value * value))};
-  return emit::map(tracer, expressions.at(static_cast<std::size_t>(kind)), {x}, axes);
+  const Expression expression = formula(kind, !axes.empty(), static_cast<double>(tracer.attribute(count)));
+  return expression == operand(0) ? x : emit::map(tracer, expression, {x}, axes);
 }
 
 Traced reduce(const Call& call, Reduction kind) {
@@ -96,7 +111,7 @@ Traced group_norm(const Call& call) {
   return emit::group_norm(call.tracer, x, groups, epsilon(call), {per_channel(1), per_channel(2)});
 }
 
-/// The window over channels is an average pool. The squares are scaled first, to keep them inside f16.
+/// The window over channels is an average pool.
 Traced local_response_norm(const Call& call) {
   Tracer& tracer = call.tracer;
   const Traced x = with_channels(call, 2);
@@ -123,7 +138,11 @@ Operators reduction_operators() {
       reduction<Reduction::mean>("ReduceMean"),
       reduction<Reduction::max>("ReduceMax"),
       reduction<Reduction::min>("ReduceMin"),
+      reduction<Reduction::l1>("ReduceL1"),
       reduction<Reduction::l2>("ReduceL2"),
+      reduction<Reduction::sum_square>("ReduceSumSquare"),
+      reduction<Reduction::log_sum>("ReduceLogSum"),
+      reduction<Reduction::log_sum_exp>("ReduceLogSumExp"),
       {"Softmax", softmax<activation::softmax>},
       {"LogSoftmax", softmax<activation::log_softmax>},
       {"LayerNormalization", layer_norm},

@@ -7,25 +7,28 @@
 namespace convolt::onnx {
 namespace {
 
-const Operator* find_operator(const NodeProto& node) {
+const std::unordered_map<std::string_view, Operator>& operator_table() {
   static const auto table = [] {
     std::unordered_map<std::string_view, Operator> all;
     for (const auto& rows : {window_operators, product_operators, elementwise_operators, reduction_operators,
-                             view_operators, resampling_operators, constant_operators}) {
+                             view_operators, resampling_operators, cast_operators, constant_operators}) {
       for (const Operator& op : rows()) all.emplace(op.type, op);
     }
     return all;
   }();
+  return table;
+}
+
+const Operator* find_operator(const NodeProto& node) {
   std::string_view type = node.type;
   if (type.find(' ') != std::string_view::npos || !node.domain.empty()) return nullptr;
   if (type == "Cast") {
     const Shape to = node.list("to");
     const std::optional<Scalar> scalar = to.size() == 1 ? scalar_of(to[0]) : std::nullopt;
-    if (!scalar) return nullptr;
-    if (is_integer(*scalar)) type = "Cast to integers";
+    if (scalar && is_integer(*scalar)) type = "Cast to integers";
   }
-  const auto found = table.find(type);
-  return found == table.end() ? nullptr : &found->second;
+  const auto found = operator_table().find(type);
+  return found == operator_table().end() ? nullptr : &found->second;
 }
 
 /// The rule of ConstantOfShape sees its value before its one input.
@@ -170,6 +173,15 @@ class Scheduler {
 };
 
 }  // namespace
+
+std::vector<std::string_view> operator_types() {
+  // These two are gone by the time that a model is scheduled.
+  std::vector<std::string_view> types{"Constant", "CastLike"};
+  for (const auto& [type, op] : operator_table()) {
+    if (type.find(' ') == std::string_view::npos) types.push_back(type);
+  }
+  return types;
+}
 
 Schedule schedule(const Model& model) { return Scheduler(model).run(); }
 

@@ -27,6 +27,9 @@ struct Schedule {
   std::unordered_map<std::string_view, Usage> values;
 };
 
+/// Every operator that a model may have.
+std::vector<std::string_view> operator_types();
+
 /// Throws one InputError that lists every node that cannot run. The result points into `model`.
 Schedule schedule(const Model& model);
 

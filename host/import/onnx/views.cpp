@@ -218,8 +218,6 @@ Operators view_operators() {
        .work = Operator::Work::movement,
        .known_inputs = inputs_from(1),
        .traces_several = split},
-      // Every float is computed in the plan's own type.
-      {.type = "Cast", .trace = identity, .compute = [](const Call& call) { return Value(call.floats(0)); }},
   };
 }
 
