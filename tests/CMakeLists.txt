@@ -28,3 +28,8 @@ add_executable(dump_kernels machine_code/dump_kernels.cpp)
 target_link_libraries(dump_kernels PRIVATE convolt_test_support)
 add_dependencies(test_cli convolt_cli)
 add_dependencies(test_compare convolt_cli convolt_bench)
+
+# scripts/test-models drives it from Python.
+add_executable(onnx_runner models/runner.cpp)
+target_link_libraries(onnx_runner PRIVATE convolt_test_support nlohmann_json::nlohmann_json)
+target_compile_options(onnx_runner PRIVATE -O1)
