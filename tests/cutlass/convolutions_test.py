@@ -16,6 +16,7 @@ WHEELS = ROOT / ".deps/cutlass"
 SOURCE = Path(__file__).with_name("convolutions.cu")
 SEED = int(os.environ.get("CONVOLT_TEST_SEED", "1"))
 CASES = 25 * int(os.environ.get("CONVOLT_TEST_EFFORT", "1"))
+ALL = slice(None)
 
 
 class Layer(ctypes.Structure):
@@ -90,7 +91,7 @@ def windows(outputs, kernel, stride, dilation):
     """Each tap, and the positions of the padded image that it meets."""
     for tap in itertools.product(*map(range, kernel)):
         starts = np.multiply(tap, dilation)
-        yield tap, tuple(map(slice, starts, starts + (outputs - 1) * stride + 1, stride))
+        yield (ALL, *tap), (ALL, *map(slice, starts, starts + (outputs - 1) * stride + 1, stride))
 
 
 @pytest.mark.parametrize("case", range(CASES))
@@ -115,11 +116,11 @@ def test_is_exact(cutlass, name, case):
     expected = np.zeros((batch, *outputs, filters), np.float32)
     for tap, met in windows(outputs, kernel, stride, dilation):
         if transposed:
-            padded[:, *met] += x @ w[:, *tap]
+            padded[met] += x @ w[tap]
         else:
-            expected += padded[:, *met] @ w[:, *tap].T
+            expected += padded[met] @ w[tap].T
     if transposed:
-        expected = padded[:, *map(slice, begin, begin + size)]
+        expected = padded[(ALL, *map(slice, begin, begin + size))]
 
     y = np.full(expected.shape, np.nan, np.float32)
     addresses = [uploaded(values) for values in (x.astype(np.float16), w.astype(np.float16), y)]

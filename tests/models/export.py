@@ -18,9 +18,8 @@ import torch
 import torchvision
 from PIL import Image
 
-PRETRAINED = "resnet18"
+PRETRAINED = ("resnet18", "resnet50")
 SEEDED: dict[str, dict[str, Any]] = {
-    "resnet50": {},
     "mobilenet_v2": {},
     "mobilenet_v3_small": {},
     "efficientnet_b0": {},
@@ -33,9 +32,9 @@ SEEDED: dict[str, dict[str, Any]] = {
 IMAGE = (3, 64, 64)
 
 
-def export_pretrained(folder: Path) -> None:
-    """ResNet-18 through the default exporter, with PyTorch's answer for a photograph of a cat."""
-    model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
+def export_pretrained(name: str, folder: Path) -> None:
+    """A ResNet through the default exporter, with PyTorch's answer for a photograph of a cat."""
+    model = timm.create_model(f"{name}.a1_in1k", pretrained=True).eval()
     photograph = Image.fromarray(skimage.data.chelsea())
     photograph.save(folder / "photograph.png")
     prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
@@ -75,7 +74,7 @@ def export_seeded(name: str, folder: Path) -> None:
 
 
 def main() -> None:
-    known = [PRETRAINED, *SEEDED]
+    known = [*PRETRAINED, *SEEDED]
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
@@ -88,8 +87,8 @@ def main() -> None:
     for name in arguments.names:
         folder = arguments.folder / name
         folder.mkdir(parents=True, exist_ok=True)
-        if name == PRETRAINED:
-            export_pretrained(folder)
+        if name in PRETRAINED:
+            export_pretrained(name, folder)
         else:
             export_seeded(name, folder)
         print(folder, flush=True)

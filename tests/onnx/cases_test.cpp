@@ -8,6 +8,7 @@
 
 #include "convolt/files.hpp"
 #include "host/reference/evaluate.hpp"
+#include "host/runtime/engine.hpp"
 #include "host/runtime/guarded.hpp"
 #include "host/shape/trace.hpp"
 #include "tests/support/errors.hpp"
@@ -133,12 +134,36 @@ fs::path exported(const std::string& name) {
   return folder && fs::exists(fs::path(folder) / name) ? fs::path(folder) / name : fs::path();
 }
 
+Engine expect_a_cat_in_half_precision(const fs::path& folder) {
+  const Case resnet = load_case(folder);
+  Engine engine(plan(resnet.network, resnet.shapes, {.dtype = f16}), resnet.weights);
+  const HostTensor scores = run_guarded(engine, resnet.inputs)[0];
+  EXPECT_TRUE(test::is_close(scores, load_npy(folder / "output_0.npy"), 2e-3));
+  // ImageNet's domestic cats.
+  const auto best = std::ranges::max_element(scores.values) - scores.values.begin();
+  EXPECT_TRUE(best >= 281 && best <= 285) << best;
+  return engine;
+}
+
 TEST(OnnxModels, PretrainedResNet18SeesThePhotographInHalfPrecision) {
   const fs::path folder = exported("resnet18");
   if (folder.empty()) GTEST_SKIP() << "scripts/test-models exports it";
-  const Case resnet = load_case(folder);
-  const Engine engine(plan(resnet.network, resnet.shapes, {.dtype = f16}), resnet.weights);
-  EXPECT_TRUE(test::is_close(run_guarded(engine, resnet.inputs)[0], load_npy(folder / "output_0.npy"), 2e-3));
+  expect_a_cat_in_half_precision(folder);
+}
+
+TEST(OnnxModels, PretrainedResNet50SeesItWithItsDenseLayersOnWgmma) {
+  const fs::path folder = exported("resnet50");
+  if (folder.empty()) GTEST_SKIP() << "scripts/test-models exports it";
+  const Engine engine = expect_a_cat_in_half_precision(folder);
+  if (device_facts().arch != 90) return;
+  int dense = 0;
+  for (const Launch& launch : engine.state().program().launches) {
+    const op::Conv* conv = launch.operation ? launch.operation->conv() : nullptr;
+    if (!conv || conv->window[2].kernel != 3) continue;
+    EXPECT_EQ(launch.family(), "wgmma") << launch.layer;
+    ++dense;
+  }
+  EXPECT_EQ(dense, 16);
 }
 
 TEST(OnnxModels, ResNet50TakesALaunchALayerAndATightArena) {
