@@ -58,7 +58,14 @@ __forceinline__ bool try_wait(unsigned barrier, unsigned parity) {
   return over != 0;
 }
 
-/// Traps if the phase is not over after `ticks` of 2^24 clocks, 9 ms each on an H100, so that a lost arrival
+/// Ends the launch with an illegal address. A `trap` anywhere after `setmaxnreg` would hold the warp to the
+/// registers that it started with.
+__forceinline__ void fault_if(bool due) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], 0; }" ::"r"(int{due}),
+               "l"(0ULL));
+}
+
+/// Faults if the phase is not over after `ticks` of 2^24 clocks, 9 ms each on an H100, so that a lost arrival
 /// is an error and no hang. Only ticks that the thread sees count: time in a debugger or another process does
 /// not.
 template <unsigned ticks = 1024>
@@ -67,7 +74,7 @@ __forceinline__ void wait(unsigned barrier, unsigned parity) {
     unsigned clock;
     asm volatile("mov.u32 %0, %%clock;" : "=r"(clock));
     seen += (clock >> 24 ^ seen) & 1;
-    if (seen > ticks) __trap();
+    fault_if(seen > ticks);
   }
 }
 

@@ -95,23 +95,15 @@ def register_budget(listing, report):
 
 
 def bounded_waits(listing, report):
-    """A test of an mbarrier that can run again, with no work between, passes a way out that traps."""
-
-    def leads_to_trap(at):
-        while (each := listing.code[at]).is_a("BRA") and len(listing.successors[at]) == 1:
-            at = listing.successors[at][0]
-        return each.is_a("BPT.TRAP")
-
-    exits = {
-        each for at, each in enumerate(listing.code) if any(map(leads_to_trap, [at, *listing.successors[at]]))
-    }
+    """A test of an mbarrier that can run again, with no work between, passes the store that gives up."""
     for at, test in enumerate(listing.code):
 
         def step(each, _, test=test):
             if each is test:
                 report("a wait has no bound", each)
-            is_work = each.is_a("HGMMA", "LD", "UTMA", "SYNCS.ARRIVE", "ARRIVES", "ST")
-            return None if each is test or each in exits or is_work else ()
+            gives_up = each.is_a("STG") and each.guard
+            is_work = each.is_a("HGMMA", "LDS", "LDG", "UTMA", "SYNCS.ARRIVE", "ARRIVES")
+            return None if each is test or gives_up or is_work else ()
 
         if test.is_a("SYNCS.PHASECHK"):
             listing.walk((), step, at + 1)

@@ -46,7 +46,7 @@ FAULTS = {
     "a register lies above what setmaxnreg left": changed(
         "USETMAXREG", lambda each: replace(each, operands=("0x18",))
     ),
-    "a wait has no bound": without("BPT.TRAP"),
+    "a wait has no bound": without("STG"),
 }
 
 

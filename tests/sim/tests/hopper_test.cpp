@@ -41,10 +41,10 @@ class Hopper : public SimTest {
 
 TEST_F(Hopper, PipelineIsRight) { EXPECT_EQ(run("gemm", Bug::none), product(a, b, k)); }
 
-TEST_F(Hopper, AWaitThatNothingEndsTraps) {
+TEST_F(Hopper, AWaitThatNothingEndsFaults) {
   EXPECT_TRUE(run("gemm", Bug::expects_too_many_bytes).empty());
-  EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_LAUNCH_FAILED);
-  EXPECT_TRUE(reported("trap"));
+  EXPECT_EQ(cuCtxSynchronize(), CUDA_ERROR_ILLEGAL_ADDRESS);
+  EXPECT_TRUE(reported("deadlock"));
 }
 
 TEST_F(Hopper, SeededBugsAreReported) {
