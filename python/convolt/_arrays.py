@@ -34,15 +34,14 @@ def is_torch(array: object) -> bool:
 
 def is_lazy(tensor: Any) -> bool:
     """Whether a PyTorch tensor is negated, or all zeros, by a flag that its memory does not show."""
-    return bool(tensor.is_neg() or tensor._is_zerotensor())
+    lazy: bool = tensor.is_neg() or tensor._is_zerotensor()
+    return lazy
 
 
 def refuse_tangents(tensors: Sequence[Any]) -> None:
     """Forward-mode gradients would be dropped with no sign of it."""
     forward_ad = sys.modules["torch"].autograd.forward_ad
-    if forward_ad._current_level >= 0 and any(
-        tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors
-    ):
+    if any(tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
         raise InputError(f"{NO_GRADIENTS}, in forward mode either")
 
 
@@ -107,6 +106,8 @@ def host_array(values: Any) -> NDArray[Any]:
             raise InputError(f"a tensor must hold real numbers, not {values.dtype}")
         _require_dense(values)
         values = _materialised(values.detach()).cpu().float()
+    if "numpy.ma" in sys.modules and np.ma.is_masked(values):
+        raise InputError("an array has masked values; choose numbers for them with its `filled`")
     try:
         array = np.asarray(values)
     except (TypeError, ValueError) as error:
@@ -184,6 +185,10 @@ class TorchPlace(Place):
 
     def from_numpy(self, array: NDArray[np.float32]) -> Any:
         return self.torch.from_numpy(array)
+
+    def finish(self, outputs: Sequence[Any]) -> None:
+        # Autograd must know if a tensor that it saved was given as out=.
+        self.torch.autograd.graph.increment_version(outputs)
 
     def _dtype(self, spec: _core.Spec) -> object:
         return getattr(self.torch, _TORCH_TYPES[spec.dtype])

@@ -1,7 +1,9 @@
 #include "python/native/arrays.hpp"
 
+#include "cuda/common/arithmetic.hpp"
 #include "host/io/half.hpp"
 #include "host/io/strided.hpp"
+#include "host/plan/arena.hpp"
 #include "host/runtime/driver.hpp"
 #include "host/shape/error.hpp"
 
@@ -117,8 +119,9 @@ BorrowedScratch::BorrowedScratch(nb::handle allocate) {
   if (allocate.is_none()) return;
   allocator_ = [this, allocate](std::int64_t bytes) {
     const nb::gil_scoped_acquire held;
-    tensor_ = allocate(bytes);
-    return reinterpret_cast<void*>(nb::cast<std::uintptr_t>(tensor_.attr("data_ptr")()));
+    // PyTorch's allocator can be replaced by one that aligns less.
+    tensor_ = allocate(bytes + arena_alignment);
+    return reinterpret_cast<void*>(round_up(nb::cast<Offset>(tensor_.attr("data_ptr")()), arena_alignment));
   };
 }
 

@@ -133,6 +133,7 @@ def test_a_capsule_keeps_the_memory_until_it_goes(options, name):
         ),
         (lambda: convolt.to_device(X, dtype=np.float16), "float16.*f16"),
         (lambda: convolt.conv(X, W, padding="full"), "'same', 'valid'"),
+        (lambda: convolt.conv(np.ma.masked_less(X, 0), W), "masked"),
         (lambda: convolt.conv(X * 1j, W), "real numbers"),
         (lambda: convolt.conv(X, W, stream=5), "on the host"),
         (lambda: convolt.conv(X, convolt.to_device(W)), "different devices: cpu, cuda:0"),

@@ -62,7 +62,7 @@ TEST_F(Streams, AModelMayBeMadeRunAndDroppedDuringTheCallersCapture) {
   Context kept = Engine(planned, weights).context();
   const auto busy_stream = make_stream(0);
   std::optional<Context> busy = Engine(planned, weights).context();
-  busy->run({input}, {Tensor(output).data}, busy_stream.get());
+  busy->run({input}, {output}, busy_stream.get());
   const StrictCapture graph([&](Stream stream) {
     busy.reset();
     EXPECT_EQ(run_on_host_tensors(Model(network, weights), x), y);

@@ -17,6 +17,7 @@ from torch._C import (
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch.autograd import forward_ad
 from torch.compiler import is_compiling
 from torch.nn import Parameter
 
@@ -36,7 +37,8 @@ _NO_INDICES = "return_indices is not supported; use torch.nn.functional's pool f
 def _is_eager(x: Tensor, w: Tensor | None, bias: Tensor | None) -> bool:
     if is_compiling():
         return False
-    refuse_tangents((x, w, bias))
+    if forward_ad._current_level >= 0:
+        refuse_tangents((x, w, bias))
     if type(x) not in _PLAIN or type(w) not in _PLAIN or type(bias) not in _PLAIN:
         return False
     if is_lazy(x) or (w is not None and is_lazy(w)) or (bias is not None and is_lazy(bias)):

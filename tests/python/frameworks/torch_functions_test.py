@@ -95,6 +95,16 @@ def test_function_transforms_work_or_are_refused(model):
             function(forward_ad.make_dual(X, X), W, B)
 
 
+def test_autograd_notices_a_write_to_out():
+    out = functional.conv2d(X, W)
+    loss = (out * torch.ones(1, requires_grad=True)).sum()
+    convolt.conv(-X, W, out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        assert_same(convolt.conv(-X, W), out)
+
+
 def test_opcheck():
     x, window = channels_last(X), ([2, 1], [1, 1], [1, 1])
     torch.library.opcheck(torch.ops.convolt.conv, (x, W, B, *window, 1, False, False, [0, 0], False))

@@ -58,15 +58,15 @@ def graph(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def scratch(monkeypatch):
-    """Stands for PyTorch's allocator, which hands out another block each time. Lists the sizes asked for."""
+    """Stands for PyTorch's allocator, with another ill-aligned block each time. Lists the sizes asked for."""
     use_first_gpu()
     blocks, sizes = [over_gpu_memory((1 << 20,), (1,), torch.uint8) for _ in range(2)], []
 
     def allocate(x, size, dtype):
         assert dtype == torch.uint8
-        assert size <= len(blocks[0])
+        assert size <= len(blocks[0]) - 16
         sizes.append(size)
-        return blocks[len(sizes) % 2]
+        return blocks[len(sizes) % 2][16:]
 
     monkeypatch.setattr(torch.Tensor, "new_empty", allocate)
     return sizes
