@@ -17,10 +17,12 @@ class Widener {
     whole_.axis_order = piece.axis_order;
   }
 
-  Graph run() && {
+  Graph run(const std::vector<Shape>& outputs) && {
     for (NodeId id = 0; id < piece_.size(); ++id) moved_.push_back(widen(id));
-    for (const auto& [name, node] : piece_.outputs)
-      whole_.outputs.push_back({name, held_[node] ? without_padding(node) : moved_[node]});
+    for (const auto& [name, node] : piece_.outputs) {
+      const NodeId kept = held_[node] ? without_padding(node) : moved_[node];
+      whole_.outputs.push_back({name, derive(kept, op::Reshape{}, outputs.at(whole_.outputs.size()))});
+    }
     return std::move(whole_);
   }
 
@@ -28,6 +30,7 @@ class Widener {
   NodeId widen(NodeId id) {
     Node node = piece_[id];
     if (node.as<op::Input>()) return add_input(id);
+    if (node.as<op::Conv>() && held_[node.inputs[1]]) return add_grouped(std::move(node));
     if (held_[id] && works_along_first_axis(node)) return add_stacked(std::move(node));
     for (NodeId& input : node.inputs) input = moved_[input];
     if (held_[id]) node.shape = merged(node.shape);
@@ -44,6 +47,7 @@ class Widener {
   }
 
   NodeId without_padding(NodeId id) {
+    if (samples_ % batch_ == 0) return moved_[id];
     Shape shape = piece_[id].shape;
     shape[0] = shape[0] / batch_ * samples_;
     return derive(moved_[id], op::Slice{Shape(shape.size(), 0), Shape(shape.size(), 1)}, shape);
@@ -66,6 +70,33 @@ class Widener {
     return first != AxisMap{.border = first.border};
   }
 
+  /// Each piece has filters of its own, so the pieces become groups.
+  NodeId add_grouped(Node conv) {
+    const Shape result = conv.shape;
+    Shape x = piece_[conv.inputs[0]].shape;
+    const NodeId source = moved_[conv.inputs[0]];
+    const NodeId beside =
+        swap_outer_axes(held_[conv.inputs[0]] ? source : repeated(source, x.size()), pieces_, x[0]);
+    x[1] *= pieces_;
+    conv.inputs = {derive(beside, op::Reshape{}, x), moved_[conv.inputs[1]]};
+    conv.shape[1] *= pieces_;
+    std::get<op::Conv>(conv.op).groups *= pieces_;
+    return derive(swap_outer_axes(add(std::move(conv)), result[0], pieces_), op::Reshape{}, merged(result));
+  }
+
+  /// Of a tensor seen as [outer, inner, the rest].
+  NodeId swap_outer_axes(NodeId id, std::int64_t outer, std::int64_t inner) {
+    if (outer == 1 || inner == 1) return id;
+    const std::int64_t rest = element_count(whole_[id].shape) / std::max<std::int64_t>(outer * inner, 1);
+    return derive(derive(id, op::Reshape{}, {outer, inner, rest}), op::Permute{{1, 0, 2}},
+                  {inner, outer, rest});
+  }
+
+  /// A tensor that holds no samples, once for each piece.
+  NodeId repeated(NodeId id, std::size_t rank) {
+    return derive(id, op::Map{operand(0)}, stacked(whole_[id].shape, rank));
+  }
+
   NodeId add_stacked(Node node) {
     const Shape shape = node.shape;
     if (shape.size() == Tracer::max_rank) {
@@ -73,11 +104,10 @@ class Widener {
              shape.size());
     }
     for (NodeId& input : node.inputs) {
-      const Shape stack = stacked(piece_[input].shape, shape.size());
       if (held_[input]) {
-        input = derive(moved_[input], op::Reshape{}, stack);
+        input = derive(moved_[input], op::Reshape{}, stacked(piece_[input].shape, shape.size()));
       } else {
-        input = node.as<op::Map>() ? moved_[input] : derive(moved_[input], op::Map{operand(0)}, stack);
+        input = node.as<op::Map>() ? moved_[input] : repeated(moved_[input], shape.size());
       }
     }
     std::visit([](auto& op) { add_first_axis(op); }, node.op);
@@ -112,10 +142,10 @@ class Widener {
     return shape;
   }
 
-  /// `op` of one node, unless that has the shape already.
+  /// `op` of one node, unless it would change nothing.
   NodeId derive(NodeId source, Op op, const Shape& shape) {
     Node node = whole_[source];
-    if (node.shape == shape) return source;
+    if (node.shape == shape && !std::holds_alternative<op::Permute>(op)) return source;
     node.op = std::move(op);
     node.inputs = {source};
     node.shape = shape;
@@ -138,8 +168,9 @@ class Widener {
 
 }  // namespace
 
-Graph in_pieces(const Graph& piece, const std::vector<bool>& held, std::int64_t batch, std::int64_t samples) {
-  return Widener(piece, held, batch, samples).run();
+Graph in_pieces(const Graph& piece, const std::vector<bool>& held, std::int64_t batch, std::int64_t samples,
+                const std::vector<Shape>& outputs) {
+  return Widener(piece, held, batch, samples).run(outputs);
 }
 
 }  // namespace convolt

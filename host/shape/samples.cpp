@@ -10,6 +10,8 @@ namespace {
 
 using Axes = std::vector<SampleAxis>;
 
+constexpr SampleAxis squeezed{.axis = -1};
+
 class Follower {
  public:
   Follower(const Graph& graph, const Batch& batch) : graph_(graph), batch_(batch) {}
@@ -38,16 +40,31 @@ class Follower {
     Axes axes = is_source ? Axes(1) : Axes();
     if (first != node.inputs.end() && mixed == node.inputs.end() && element_count(node.shape) > 0)
       axes = through(node, *first);
+    if (first != node.inputs.end() && mixed == node.inputs.end() && loses_its_axis(id))
+      axes.push_back(squeezed);
     found_.held.push_back(is_source || first != node.inputs.end());
     const std::string* own = found_.held.back() && axes.empty() ? &node.layer : nullptr;
     mixers_.push_back(mixed == node.inputs.end() ? own : mixers_[*mixed]);
     found_.axes.push_back(std::move(axes));
   }
 
+  /// Whether the node's sample is alone and without an axis, as its inputs' was or as a squeeze leaves it.
+  bool loses_its_axis(NodeId id) const {
+    const Node& node = graph_[id];
+    if (const auto squeeze = batch_.squeezes.find(id); squeeze != batch_.squeezes.end()) {
+      const bool had = has(squeeze->second, {}) && graph_[squeeze->second].shape[0] == 1;
+      if (had && (node.shape.empty() || node.shape[0] != 1)) return true;
+    }
+    return std::ranges::all_of(node.inputs,
+                               [&](NodeId input) { return !found_.held[input] || has(input, squeezed); });
+  }
+
   /// `source` is the node's first input that holds samples.
   Axes through(const Node& node, NodeId source) const {
     if (node.as<op::Reshape>()) return after_reshape(source, node.shape);
+    if (node.as<op::Conv>() && found_.held[node.inputs[1]]) return after_own_filters(node);
     Axes axes = found_.axes[source];
+    std::erase(axes, squeezed);
     const auto* permute = node.as<op::Permute>();
     for (auto& [axis, step] : axes) {
       axis = permute ? static_cast<int>(std::ranges::find(permute->order, axis) - permute->order.begin())
@@ -78,11 +95,25 @@ class Follower {
     return axes;
   }
 
+  /// Each sample has filters of its own, and is alone or has groups of its own.
+  Axes after_own_filters(const Node& conv) const {
+    const NodeId x = conv.inputs[0];
+    const NodeId w = conv.inputs[1];
+    const auto outermost = [&](const Shape& shape, int axis) {
+      return SampleAxis{axis, shape[axis] / batch_.samples};
+    };
+    if (!has(w, outermost(graph_[w].shape, 0)) || conv.as<op::Conv>()->groups % batch_.samples != 0)
+      return {};
+    if (has(x, outermost(graph_[x].shape, 1))) return {outermost(conv.shape, 1)};
+    if (batch_.samples == 1 && has(x, outermost(graph_[x].shape, 0))) return {outermost(conv.shape, 0)};
+    return {};
+  }
+
   bool has(NodeId id, SampleAxis at) const { return std::ranges::count(found_.axes[id], at) > 0; }
 
   bool keeps(const Node& node, SampleAxis at) const {
     if (node.as<op::Upcast>()) return true;
-    if (node.as<op::Conv>()) return at.axis == 0 && !found_.held[node.inputs[1]];
+    if (node.as<op::Conv>()) return at.axis == 0;
     if (node.as<op::Pool>()) return at.axis < 2;
     if (const auto* map = node.as<op::Map>()) {
       return std::ranges::count(map->axes, at.axis) == 0 &&
@@ -114,9 +145,9 @@ class Follower {
   void check_output(const Graph::Port& output) {
     const Shape& shape = graph_[output.node].shape;
     const bool may_be_batch = !shape.empty() && shape[0] % batch_.samples == 0;
-    const bool is_apart = found_.held[output.node]
-                              ? may_be_batch && has(output.node, {0, shape[0] / batch_.samples})
-                              : shape.empty() || shape[0] != batch_.samples;
+    const bool leads =
+        has(output.node, squeezed) || (may_be_batch && has(output.node, {0, shape[0] / batch_.samples}));
+    const bool is_apart = found_.held[output.node] ? leads : shape.empty() || shape[0] != batch_.samples;
     if (is_apart || found_.mixed_by) return;
     const std::string* layer = mixers_[output.node];
     found_.mixed_by = layer ? "layer " + *layer : fmt::format("the output '{}'", output.name);

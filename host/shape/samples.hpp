@@ -2,13 +2,15 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 
 #include "host/shape/graph.hpp"
 
 namespace convolt {
 
-/// Where a tensor keeps its samples: index `i` on `axis` belongs to sample `i / step % samples`.
+/// Where a tensor keeps its samples: index `i` on `axis` belongs to sample `i / step % samples`. The axis is
+/// -1 where a single sample has had its own squeezed away, which any other batch would have kept.
 struct SampleAxis {
   int axis = 0;
   std::int64_t step = 1;
@@ -30,6 +32,8 @@ struct Batch {
     std::string layer;
   };
   std::vector<Pick> picks;
+
+  std::map<NodeId, NodeId> squeezes;  ///< The result of each squeeze, and its input.
 };
 
 struct Samples {

@@ -27,8 +27,13 @@ Trace run_for_summary(const Network& network, const Sizes& input) {
   return network.definition().trace_at({input}, f32, Tracer::Goal::summary);
 }
 
+/// Whatever sizes the model declares.
+Trace run_layers(const Network& network, const Sizes& input) {
+  return network.definition().Definition::trace_at({input}, f32, Tracer::Goal::summary);
+}
+
 Fitter fitter_of(const Network& network, const Sizes& input) {
-  return {run_for_summary(network, Fitter::open_shape(input.size())).conditions, input};
+  return {run_layers(network, Fitter::open_shape(input.size())).conditions, input};
 }
 
 /// A line on the inputs that would have fitted, if there are any to be found.
@@ -47,9 +52,8 @@ std::string advice(const Network& network, const Sizes& input) try {
   return "";
 }
 
-/// Whatever sizes the model declares.
 bool fits_its_layers(const Network& network, const Sizes& input) try {
-  network.definition().Definition::trace_at({input}, f32, Tracer::Goal::summary);
+  run_layers(network, input);
   return true;
 } catch (const InputError&) {
   return false;

@@ -78,6 +78,15 @@ def twins(m: Model, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
     return first - second, second
 
 
+def modulate(m: Model, x: Tensor) -> Tensor:
+    """A filter for each sample, as in StyleGAN."""
+    batch = x.size(0)
+    filters = m.conv.weight * x.mean((2, 3)).view(batch, 1, 2, 1, 1)
+    return F.conv2d(x.view(1, batch * 2, 4, 6), filters.view(batch * 4, 2, 3, 3), groups=batch).view(
+        batch, 4, -1
+    )
+
+
 def segment(m: Model, x: Tensor) -> Tensor:
     y = F.relu6(m.conv(x / 255))
     deep = F.hardswish(m.down(F.avg_pool2d(F.max_pool2d(y, 2), 2)))
@@ -108,6 +117,10 @@ CASES = {
     "batch-classifier": by_batch(1, 3, classify),
     "batch-short-last-piece": by_batch(4, 6, classify),
     "batch-under-one-piece": by_batch(4, 1, classify),
+    "batch-squeezed": by_batch(1, 3, lambda m, x: classify(m, x).squeeze(0).softmax(-1)),
+    "batch-squeezed-to-a-number": by_batch(1, 3, lambda m, x: classify(m, x)[:, :1].squeeze().sigmoid()),
+    "batch-filter-for-one-sample": by_batch(1, 3, modulate),
+    "batch-filter-for-each-sample": by_batch(2, 3, modulate),
     "batch-resize": by_batch(2, 3, lambda m, x: F.interpolate(m.conv(x), size=(5, 7), mode="bilinear")),
     "batch-attention": by_batch(1, 3, attend),
     "batch-attention-token-repeated": by_batch(2, 5, attend),
@@ -139,6 +152,7 @@ CASES = {
     "size-odd-strides": by_map(lambda m, x: F.max_pool2d(m.down(m.conv(x)), 2), given=(1, 2, 9, 15)),
     "size-causal": Case(lambda m, x: m.causal(x)[:, :, :-4], [(1, 2, 16)], [(1, 2, 9)]),
     "size-differences": by_map(lambda m, x: x[:, :, 1:, ::2] - x[:, :, :-1, 1::2]),
+    "size-attention": by_map(lambda m, x: ((y := tokens(m, x)) @ y.transpose(1, 2) * 0.5).softmax(-1) @ y),
     "size-total": by_map(lambda m, x: m.conv(x).sum((2, 3))),
     "size-same-padding-kept": by_map(pad_as_tensorflow),
     "size-same-padding": by_map(pad_as_tensorflow, "padding", given=(1, 2, 9, 11)),
@@ -166,6 +180,7 @@ CASES = {
 }
 ONE_EXPORTER = {
     "batch-is-time": "torchscript",  # The other gives it a Reshape that holds the length.
+    "size-attention": "torchscript",  # Likewise.
     "size-adaptive-max-pool": "torchscript",  # The other cannot write it.
     "size-adaptive-pool-of-pairs": "torchscript",  # The other writes a plain AvgPool2d(2).
     "size-variance": "dynamo",

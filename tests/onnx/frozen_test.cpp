@@ -125,6 +125,30 @@ TEST(FrozenMap, AMinusOneMayNotMoveTheMapIntoAnotherAxis) {
             (Shape{1, 2, 2, 15}));
 }
 
+TEST(FrozenMap, LettersAreRefusedUnlessARemarkSaysWhatIsNeeded) {
+  const Summary summary = summarize(classifier("1", 1).network(), parse_shape("1,8,H,W"));
+  EXPECT_EQ(summary.layers.back().remarks, std::vector<std::string>{"needs 16*((H-2)//2)*((W-2)//2) == 400"});
+  const Written resized(input({"1", "1", "4"}) + integers("sizes", {1, 1, 8}) +
+                        node("Resize", {"x", "", "", "sizes"}, {"y"}));
+  EXPECT_TRUE(throws([&] { summarize(resized.network(), parse_shape("1,1,L")); }, {"layer y (Resize)"}));
+}
+
+TEST(FrozenMap, AGridThatIsMadeFromTheShapeFollowsIt) {
+  const Written grid(input({"1", "2"}) + integers("zero", {0}) + integers("one", {1}) +
+                     node("Shape", {"x"}, {"s"}) + node("Gather", {"s", "one"}, {"n"}) +
+                     node("Range", {"zero", "n", "one"}, {"r"}) +
+                     node("Cast", {"r"}, {"c"}, integer("to", 1)) + node("Add", {"x", "c"}, {"y"}));
+  EXPECT_EQ(grid.run({{1, 3}, {10, 20, 30}}).values, (std::vector<float>{10, 21, 32}));
+}
+
+TEST(FrozenMap, ADivisorMayBeMadeFromItInSteps) {
+  const Written scaled(input({"1", "12", "8"}) + integers("area", {96}) +
+                       node("Cast", {"area"}, {"c"}, integer("to", 1)) + node("Sqrt", {"c"}, {"root"}) +
+                       node("Div", {"x", "root"}, {"y"}));
+  EXPECT_TRUE(scaled.refuses({1, 6, 6}, "the number 9.79796"));
+  EXPECT_TRUE(scaled.refuses({1, 12, 4}, "the number 9.79796"));
+}
+
 TEST(FrozenMap, AConstantOutputMayBeAGridOfIt) {
   const Written priors(input({"1", "2"}) + node("Relu", {"x"}, {"y"}) + floats("grid", {2}, {0, 1}) +
                        field(12, field(1, "grid")));

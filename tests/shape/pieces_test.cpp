@@ -1,5 +1,7 @@
 #include "host/shape/pieces.hpp"
 
+#include <algorithm>
+
 #include "host/reference/evaluate.hpp"
 #include "host/shape/samples.hpp"
 #include "tests/support/random_graphs.hpp"
@@ -38,9 +40,12 @@ TEST(Pieces, GiveEachSampleWhatItWouldGetAlone) {
     const HostTensor x = dice.integers(shape);
     const Weights weights = seeded_weights(piece, round);
     const auto expected = one_by_one(piece, x, weights, dice);
-    const auto outputs = evaluate(in_pieces(piece, samples.held, batch, 3), {&x, 1}, weights);
+    std::vector<Shape> flat(expected.size());
+    std::ranges::transform(expected, flat.begin(),
+                           [](const auto& values) { return Shape{std::ssize(values)}; });
+    const auto outputs = evaluate(in_pieces(piece, samples.held, batch, 3, flat), {&x, 1}, weights);
     for (std::size_t i = 0; i < outputs.size(); ++i)
-      ASSERT_TRUE(is_close(outputs[i], {outputs[i].shape, expected[i]}, 0)) << "graph " << round;
+      ASSERT_TRUE(is_close(outputs[i], {flat[i], expected[i]}, 0)) << "graph " << round;
     ++checked[batch > 1 ? 1 : 0];
   }
   EXPECT_GE(std::min(checked[0], checked[1]), 30);

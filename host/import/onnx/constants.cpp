@@ -143,8 +143,10 @@ Value range(const Call& call) {
     const Size start = call.integers(0).values[0];
     const Size step = call.integers(2).values[0];
     const Size span = (call.integers(1).values[0] - start) * (is_negative(step) ? -1 : 1);
-    const std::int64_t count = max(0, (span - 1) / magnitude(step) + 1).number();
-    return fill(Integers{{count}, {}}, [&](std::int64_t i) { return start + step * i; });
+    const Size count = (span - 1) / magnitude(step) + 1;
+    // A summary needs only the shape of a grid whose length is a formula.
+    if (!count.known() && !is_negative(count)) return call.tracer.add(op::Constant{}, {}, {count});
+    return fill(Integers{{max(0, count).number()}, {}}, [&](std::int64_t i) { return start + step * i; });
   }
   const double start = call.floats(0)->values[0];
   const double step = call.floats(2)->values[0];

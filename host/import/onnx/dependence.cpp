@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "host/import/onnx/size_numbers.hpp"
 #include "host/shape/error.hpp"
 
 namespace convolt::onnx {
@@ -45,7 +46,10 @@ class Audit {
         declared_[name] = declared[input][axis].number();
         if (given[input][axis].known()) given_[name] = given[input][axis].number();
       }
-      note_sizes(shapes_[input]);
+    }
+    for (const Sizes& shape : shapes_) {
+      note_lengths(shape);
+      numbers_.note_shape(shape);
     }
   }
 
@@ -55,7 +59,7 @@ class Audit {
     } catch (const InputError& error) {
       report(fmt::format("its sizes cannot be followed through {}", error.what()));
     }
-    check_numbers();
+    report(numbers_.cause());
     for (const Port& input : model.inputs) derived_.insert(input.name);
     for (const Port& output : model.outputs) {
       if (!derived_.contains(output.name)) report(fmt::format("the output '{}' is a constant", output.name));
@@ -64,43 +68,42 @@ class Audit {
   }
 
  private:
-  struct Number {
-    double value;
-    std::string layer;
-    bool scales;
-  };
-
   std::int64_t as_declared(const Size& size) const { return size.substitute(declared_).number(); }
 
-  void report(std::string cause) {
-    if (result_.cause.empty()) result_.cause = std::move(cause);
+  void report(const std::string& cause) {
+    for (std::string* first : {&result_.cause, &result_.unremarked_cause}) {
+      if (first->empty()) *first = cause;
+    }
   }
 
   void see(const Step& step, const Call& call, const Value& result) {
     const NodeProto& node = call.node;
     const std::string layer = fmt::format("layer {} ({})", node.name, node.type);
-    if (const Finding finding = check_conditions(call.tracer); !finding.empty()) report(layer + finding);
-    if (node.type == "Cast" && call.is_integer(0) && std::holds_alternative<Traced>(result))
-      result_.computes_with_size |= !known(call.integers(0).values);
+    const bool is_pinned = pins_a_formula(call.tracer);
+    if (is_pinned && result_.cause.empty())
+      result_.cause = layer + " has a constant that was made for that size";
     const auto* traced = std::get_if<Traced>(&result);
     if (step.varies || !traced || !known(traced->shape))
       derived_.insert(node.outputs.begin(), node.outputs.end());
-    if (!step.varies) return;
-    if (const Finding finding = check(call, call.shape(0), traced->shape); !finding.empty())
-      report(layer + finding);
-    note_sizes(traced->shape);
-    if (step.op->work == Operator::Work::arithmetic) note_numbers(step, call, layer);
-    if (sums_over_letters(call, traced->shape) && sum_.empty()) sum_ = layer;
+    if (!traced) return;
+    result_.computes_with_size |= node.type == "Range" || (node.type == "Cast" && call.is_integer(0) &&
+                                                           !known(call.integers(0).values));
+    if (step.varies && !is_pinned) {
+      if (const Finding finding = check(call, call.shape(0), traced->shape); !finding.empty())
+        report(layer + finding);
+    }
+    note_lengths(traced->shape);
+    numbers_.note_node(step, call, traced->shape, layer);
   }
 
   /// Two formulas may meet, as at a skip connection, and the real sizes will tell if they fit.
-  Finding check_conditions(const Tracer& tracer) {
+  bool pins_a_formula(const Tracer& tracer) {
     const auto fresh = std::span(tracer.conditions()).subspan(conditions_seen_);
     conditions_seen_ += fresh.size();
     const auto pins = [](const Condition& condition) {
       return condition.exact && (is_negative(condition.excess) || is_negative(condition.excess * -1));
     };
-    return std::ranges::any_of(fresh, pins) ? " has a constant that was made for that size" : "";
+    return std::ranges::any_of(fresh, pins);
   }
 
   Finding check(const Call& call, const Sizes& from, const Sizes& to) {
@@ -133,7 +136,7 @@ class Audit {
     for (std::size_t back = 1; back <= to.size(); ++back) {
       const Size& size = to[to.size() - back];
       const bool grows = back > from.size() || from[from.size() - back] != size;
-      if (grows && size.known() && size != 1 && sizes_.contains(size.number())) return fixed_result;
+      if (grows && size.known() && size != 1 && numbers_.is_size(size.number())) return fixed_result;
     }
     return "";
   }
@@ -233,60 +236,9 @@ class Audit {
            (std::ranges::max(kernel) != 2 || is_bare);
   }
 
-  static bool sums_over_letters(const Call& call, const Sizes& to) {
-    const Sizes from = call.shape(0);
-    if (call.node.type == "MatMul") return !from.back().known();
-    if (call.node.type == "Gemm") return !from[call.node.integer("transA", 0) != 0 ? 0 : 1].known();
-    return is_one_of(call.node, {"ReduceSum", "ReduceL2"}) && product(to) != 0 &&
-           !(product(from) / product(to)).known();
-  }
-
-  void note_sizes(const Sizes& shape) {
-    Size area = 1;
+  void note_lengths(const Sizes& shape) {
     for (const Size& size : shape) {
-      if (size.known()) continue;
-      if (std::ranges::count(lengths_, size) == 0) lengths_.push_back(size);
-      sizes_.insert(as_declared(size));
-      area = area * as_declared(size);
-    }
-    sizes_.insert(area.number());
-    if (!known(shape)) counts_.insert({as_declared(product(shape)), as_declared(elements_after(shape, 0))});
-  }
-
-  void note_numbers(const Step& step, const Call& call, const std::string& layer) {
-    constexpr std::int64_t longest_list = 4;  // A box's width, height, width and height.
-    for (std::size_t i = 0; i < call.inputs.size(); ++i) {
-      if (!call.has(i) || step.op->must_know(i) || std::holds_alternative<Traced>(call.value(i))) continue;
-      const auto* stored = std::get_if<const Tensor*>(&call.value(i));
-      const std::int64_t count = product(call.shape(i)).number();
-      if (count > longest_list || (stored && (*stored)->external)) continue;
-      const KnownFloats list = call.floats(i);
-      for (const float value : list->values)
-        numbers_.push_back({std::abs(value), layer, count == 1 && is_one_of(call.node, {"Mul", "Div"})});
-    }
-  }
-
-  /// Whether a number, or its reciprocal, is a size, its last index or its root. The numbers of activations
-  /// and of 8-bit pixels are common in their own right.
-  bool may_be_size(double number) const {
-    const double value = std::max(number, 1 / number);
-    const auto is_in = [](const std::set<std::int64_t>& sizes, double real) {
-      return real < 0x1p62 && std::abs(real - std::round(real)) <= 1e-6 * real &&
-             sizes.contains(std::llround(real));
-    };
-    if (value < 6.5 || std::abs(value - 255) < 0.5) return false;
-    return is_in(sizes_, value) || is_in(sizes_, value + 1) || is_in(sizes_, value * value) ||
-           is_in(counts_, value) || is_in(counts_, value + 1);
-  }
-
-  void check_numbers() {
-    for (const auto& [value, layer, scales] : numbers_) {
-      if (scales && !sum_.empty())
-        report(fmt::format("{} has the factor {:g}, which may hold the count of the sum in {}", layer, value,
-                           sum_));
-      if (may_be_size(value))
-        report(fmt::format("{} has the number {:g}, which may have been worked out from that size", layer,
-                           value));
+      if (!size.known() && std::ranges::count(lengths_, size) == 0) lengths_.push_back(size);
     }
   }
 
@@ -299,11 +251,8 @@ class Audit {
   Dependence result_;
   std::size_t conditions_seen_ = 0;
 
-  Sizes lengths_;                  ///< The formulas that axes have had so far.
-  std::set<std::int64_t> sizes_;   ///< What they, and each tensor's product of them, are as declared.
-  std::set<std::int64_t> counts_;  ///< Likewise each tensor's elements, in all and to a sample.
-  std::vector<Number> numbers_;
-  std::string sum_;  ///< The first layer that sums over a formula.
+  SizeNumbers numbers_{declared_};
+  Sizes lengths_;  ///< The formulas that axes have had so far.
   std::set<std::pair<std::string_view, std::size_t>> padded_unevenly_;  ///< Values, with an axis.
   std::set<std::string_view> derived_;  ///< The values that follow the inputs.
 };

@@ -9,6 +9,9 @@ struct Dependence {
   /// The first node that holds one, or may, as "layer NAME (TYPE) does so and so". Empty if none does.
   std::string cause;
 
+  /// Likewise, of the nodes for which a summary would have no remark on what they need.
+  std::string unremarked_cause;
+
   /// Whether the model reads one from a shape, and computes with it as with data.
   bool computes_with_size = false;
 };

@@ -70,6 +70,39 @@ bool repeats(const Model& model, const Graph& graph, NodeId id, SampleAxis at, s
   return true;
 }
 
+bool all_known(const std::vector<Sizes>& shapes) {
+  return std::ranges::all_of(shapes, [](const Sizes& shape) { return known(shape); });
+}
+
+/// Makes the summary of one piece that of `count` samples. `rows` has each layer's node.
+void restate(Trace& trace, const std::vector<NodeId>& rows, const Samples& samples, const Size& count) {
+  const auto grow = [&](Size& size) { size = size / trace.piece * count; };
+  const auto grow_shape = [&](Sizes& shape, NodeId node) {
+    const std::vector<SampleAxis>& axes = samples.axes[node];
+    if (axes.empty()) return;
+    if (axes.back().axis < 0 && (axes.size() == 1 || shape[axes[0].axis] != 1)) {
+      shape.insert(shape.begin(), count);
+    } else {
+      grow(shape[axes[0].axis]);
+    }
+  };
+  Summary& summary = trace.summary;
+  for (std::size_t i = 0; i < summary.inputs.size(); ++i)
+    grow_shape(summary.inputs[i].shape, trace.graph.inputs[i].node);
+  for (std::size_t i = 0; i < summary.outputs.size(); ++i)
+    grow_shape(summary.outputs[i].shape, trace.graph.outputs[i].node);
+  summary.mult_adds = 0;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    LayerSummary& layer = summary.layers[i];
+    grow_shape(layer.output, rows[i]);
+    if (!samples.axes[rows[i]].empty()) {
+      grow(layer.bytes);
+      grow(layer.mult_adds);
+    }
+    summary.mult_adds = summary.mult_adds + layer.mult_adds;
+  }
+}
+
 class Resizer {
  public:
   Resizer(const Model& model, const Traversal& traverse, const std::vector<Sizes>& given)
@@ -86,9 +119,13 @@ class Resizer {
   }
 
   Trace trace(Tracer::Goal goal) const {
-    // Letters for a map ask what the nodes do, and the summary's remarks say what they need.
-    if (declared_ == given_ || !std::ranges::all_of(piece_, [](const Sizes& shape) { return known(shape); }))
+    if (declared_ == given_ || !all_known(declared_)) return traverse_(given_, goal, {});
+    if (!all_known(piece_)) {
+      // Letters for a map ask what the nodes need, which a summary's remarks can say.
+      const std::string cause = find_dependence(model_, traverse_, declared_, piece_).unremarked_cause;
+      if (!cause.empty()) refuse_because(cause);
       return traverse_(given_, goal, {});
+    }
     const Dependence on_any = find_dependence(model_, traverse_, declared_, given_);
     if (on_any.cause.empty()) return traverse_(given_, goal, {});
     if (piece_ != declared_) {
@@ -124,14 +161,15 @@ class Resizer {
         refuse_pieces(dependence, "its inputs differ in their first axes");
     }
     std::vector<NodeId> rows;
-    Trace trace =
-        traverse_(piece_, Tracer::Goal::graph, [&](const Step& step, const Call& call, const Value& result) {
-          if (!step.varies) return;
-          rows.push_back(std::get<Traced>(result).node);
-          const std::optional<int> axis = call.inputs[0].varies ? picked_axis(call) : std::nullopt;
-          if (axis && call.shape(0)[*axis] == 1)
-            batch.picks.push_back({call.tensor(0).node, *axis, call.node.name});
-        });
+    const auto note = [&](const Step& step, const Call& call, const Value& result) {
+      if (!step.varies) return;
+      rows.push_back(std::get<Traced>(result).node);
+      if (call.node.type == "Squeeze") batch.squeezes[rows.back()] = call.tensor(0).node;
+      const std::optional<int> axis = call.inputs[0].varies ? picked_axis(call) : std::nullopt;
+      if (axis && call.shape(0)[*axis] == 1)
+        batch.picks.push_back({call.tensor(0).node, *axis, call.node.name});
+    };
+    Trace trace = traverse_(piece_, Tracer::Goal::graph, note);
     for (const std::size_t input : batched_) batch.inputs.push_back(trace.graph.inputs[input].node);
     batch.repeats = [&](NodeId id, SampleAxis at) {
       return repeats(model_, trace.graph, id, at, batch.samples);
@@ -142,36 +180,13 @@ class Resizer {
                     fmt::format("{} does not keep the first axis as separate samples", *samples.mixed_by));
     }
 
-    restate(trace, rows, samples, batch.samples, count);
     trace.piece = batch.samples;
-    trace.graph = goal == Tracer::Goal::graph
-                      ? in_pieces(trace.graph, samples.held, batch.samples, count.number())
-                      : Graph();
+    restate(trace, rows, samples, count);
+    if (goal == Tracer::Goal::summary) return {.summary = std::move(trace.summary), .piece = trace.piece};
+    std::vector<Shape> outputs;
+    for (const Summary::Port& output : trace.summary.outputs) outputs.push_back(to_shape(output.shape));
+    trace.graph = in_pieces(trace.graph, samples.held, batch.samples, count.number(), outputs);
     return trace;
-  }
-
-  /// Makes the summary of one piece that of `count` samples. `rows` has each layer's node.
-  static void restate(Trace& trace, const std::vector<NodeId>& rows, const Samples& samples,
-                      std::int64_t batch, const Size& count) {
-    const auto grow = [&](Size& size) { size = size / batch * count; };
-    const auto grow_shape = [&](Sizes& shape, NodeId node) {
-      if (!samples.axes[node].empty()) grow(shape[samples.axes[node][0].axis]);
-    };
-    Summary& summary = trace.summary;
-    for (std::size_t i = 0; i < summary.inputs.size(); ++i)
-      grow_shape(summary.inputs[i].shape, trace.graph.inputs[i].node);
-    for (std::size_t i = 0; i < summary.outputs.size(); ++i)
-      grow_shape(summary.outputs[i].shape, trace.graph.outputs[i].node);
-    summary.mult_adds = 0;
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      LayerSummary& layer = summary.layers[i];
-      grow_shape(layer.output, rows[i]);
-      if (!samples.axes[rows[i]].empty()) {
-        grow(layer.bytes);
-        grow(layer.mult_adds);
-      }
-      summary.mult_adds = summary.mult_adds + layer.mult_adds;
-    }
   }
 
   const Model& model_;
