@@ -10,6 +10,7 @@
 #include "host/import/layers/tokens.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/shape/trace.hpp"
+#include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 
 namespace convolt {
@@ -107,11 +108,21 @@ TEST(CasesOnGpu, Edges) { check_on_gpu("edges.jsonl", 30); }
 TEST(CasesOnGpu, TorchLayers) { check_on_gpu("torch_layers.jsonl", 60); }
 TEST(CasesOnGpu, KerasLayers) { check_on_gpu("keras_layers.jsonl", 80); }
 
+// Each gives PyTorch's shape and values, or asks for an argument that printing hid.
 TEST(Cases, AsTorchPrintsThem) {
   for (const Json& row : read_cases("torch_layers.jsonl")) {
     const auto text = row["printed"].get<std::string>();
-    const Summary summary = trace(parse_layers(text), {row["input"].get<Shape>()}).summary;
-    EXPECT_EQ(to_shape(summary.outputs[0].shape), row["output"].get<Shape>()) << text;
+    SCOPED_TRACE(text);
+    const auto input = row["input"].get<Shape>();
+    try {
+      const Summary summary = summarize(parse_layers(text), to_sizes(input));
+      EXPECT_EQ(to_shape(summary.outputs[0].shape), row["output"].get<Shape>());
+      const Graph graph = trace(parse_layers(text), {input}).graph;
+      expect_values(evaluate(graph, std::array{tensor_of(input, row["x"])}, weights_of(row))[0], row);
+    } catch (const InputError&) {
+      const bool hides_bias = row["layers"].get<std::string>().ends_with("bias=False)");
+      EXPECT_TRUE(test::throws([] { throw; }, {hides_bias ? "'0.bias'" : "print(model) does not show"}));
+    }
   }
 }
 

@@ -217,5 +217,56 @@ TEST(Pasted, TenThousandLayers) {
   EXPECT_EQ(to_string(summary.smallest_input.value()), "1x1x5001");
 }
 
+TEST(Pasted, ALayerCannotBeChangedAfterItIsMade) {
+  const std::string pool = "pool = nn.MaxPool2d(3)\nmodel = nn.Sequential(pool)\n";
+  EXPECT_TRUE(refused(pool + "pool.ceil_mode = True", {"line 3", "'pool.ceil_mode' cannot be set"}));
+  EXPECT_NO_THROW(parse_layers(pool + "model.trainable = False"));
+}
+
+std::string printed(const std::string& layer) { return "Sequential(\n  (0): " + layer + "\n)"; }
+
+TEST(Printed, AHiddenCeilModeIsAskedForWhereItChangesTheShape) {
+  const std::string pool = "AvgPool2d(kernel_size=3, stride=3, padding=0";
+  EXPECT_TRUE(throws([&] { summarize(parse_layers(printed(pool + ")")), parse_shape("1,1,8,9")); },
+                     {"layer 0", "1x1x3x3 or 1x1x2x3", "add ceil_mode=True or ceil_mode=False"}));
+  EXPECT_TRUE(
+      throws([&] { summarize(parse_layers(printed(pool + ")")), parse_shape("1,1,H,W")); }, {"ceil_mode"}));
+  const auto output = [](const std::string& text, const Shape& input) {
+    return to_string(trace(parse_layers(text), {input}).summary.outputs[0].shape);
+  };
+  EXPECT_EQ(output(printed(pool + ")"), {1, 1, 6, 9}), "1x1x2x3");
+  EXPECT_EQ(output(printed(pool + ", ceil_mode=True)"), {1, 1, 8, 9}), "1x1x3x3");
+  EXPECT_EQ(output(printed(pool + ", ceil_mode=False)"), {1, 1, 8, 9}), "1x1x2x3");
+  EXPECT_EQ(output(pool + ")", {1, 1, 8, 9}), "1x1x2x3");
+}
+
+TEST(Printed, AHiddenArgumentThatChangesOnlyValuesStopsOnlyARun) {
+  for (const auto& [layer, name] :
+       {std::pair<std::string, std::string>{"AvgPool2d(kernel_size=3, stride=1, padding=1",
+                                            "count_include_pad"},
+        {"Upsample(scale_factor=2.0, mode='bilinear'", "align_corners"},
+        {"Upsample(scale_factor=1.7, mode='nearest'", "recompute_scale_factor"}}) {
+    EXPECT_NO_THROW(summarize(parse_layers(printed(layer + ")")), parse_shape("1,1,8,8")));
+    EXPECT_TRUE(refused(printed(layer + ")"), {"layer 0", "add " + name + "=True"}));
+    EXPECT_NO_THROW(trace(parse_layers(printed(layer + ", " + name + "=False)")), {{1, 1, 8, 8}}));
+  }
+}
+
+TEST(Printed, AHiddenArgumentThatChangesNothingIsNotAskedFor) {
+  for (const char* layer :
+       {"AvgPool2d(kernel_size=2, stride=2, padding=0)", "Upsample(scale_factor=2.0, mode='nearest')",
+        "Upsample(scale_factor=1.5, mode='nearest')", "Upsample(size=(8, 8), mode='bilinear')",
+        "UpsamplingBilinear2d(scale_factor=2.0, mode='bilinear')"})
+    EXPECT_NO_THROW(trace(parse_layers(printed(layer)), {{1, 1, 8, 8}})) << layer;
+  EXPECT_NO_THROW(trace(parse_layers(printed("Upsample(size=(8, 8), mode='bilinear')")), {{1, 1, 1, 1}}));
+}
+
+TEST(Printed, TheLayersOfAClassAreListedWithWhatIsNotKnown) {
+  const std::string listed =
+      "AvgPool2d(kernel_size=3, stride=3, padding=0, ceil_mode=?, count_include_pad=?)";
+  EXPECT_TRUE(refused("Net(\n  (pool): AvgPool2d(kernel_size=3, stride=3, padding=0)\n)", {listed}));
+  EXPECT_TRUE(refused(listed, {"add ceil_mode=True"}));
+}
+
 }  // namespace
 }  // namespace convolt

@@ -126,6 +126,12 @@ const Syntax& Arguments::operator[](std::string_view name) const {
   return value ? *value : none;
 }
 
+bool Arguments::is_unknown(std::string_view name) const {
+  if (const Syntax* value = find_key(call_.items, name))
+    return value->kind == Kind::none && value->text == "?";
+  return call_.labelled && std::ranges::count(unprinted_arguments(type()), name) > 0;
+}
+
 Size Arguments::size(std::string_view name) const {
   return naming(name, [&] { return (*this)[name].as_size(); });
 }
@@ -174,6 +180,12 @@ std::string_view Arguments::choice(std::string_view name,
     refuse("{} cannot be {}{}", name, value.describe(), suggestion(value.text, words));
   }
   return *found;
+}
+
+std::vector<std::string_view> unprinted_arguments(std::string_view type) {
+  if (type.starts_with("AvgPool")) return {"ceil_mode", "count_include_pad"};
+  if (type == "Upsample") return {"align_corners", "recompute_scale_factor"};
+  return {};
 }
 
 std::string suggestion(std::string_view word, std::span<const std::string_view> known) {

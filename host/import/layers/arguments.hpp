@@ -32,6 +32,9 @@ class Arguments {
   const Syntax& operator[](std::string_view name) const;
   bool has(std::string_view name) const { return (*this)[name].kind != Syntax::Kind::none; }
 
+  /// Whether the text does not tell the argument: it is `?`, or the call is printed and leaves it out.
+  bool is_unknown(std::string_view name) const;
+
   Size size(std::string_view name) const;
   Size positive(std::string_view name) const;
   std::int64_t integer(std::string_view name) const;
@@ -49,6 +52,9 @@ class Arguments {
   Syntax call_;
   const Signature* signature_;
 };
+
+/// The arguments that PyTorch leaves out when it prints a layer of this type, and that can change its result.
+std::vector<std::string_view> unprinted_arguments(std::string_view type);
 
 /// "; did you mean 'NEAREST'?", or a list of the known words if none is near and they are few.
 std::string suggestion(std::string_view word, std::span<const std::string_view> known);

@@ -79,6 +79,12 @@ class Reader {
   void assign(const std::string& name, Syntax value) {
     // A member made by a function is a block of layers that the text does not show.
     if (name.starts_with("self.") && value.kind == Kind::call && !holds_layers(value)) throw Unordered{};
+    const auto owner = parser_.variables().find(name.substr(0, name.find('.')));
+    if (owner != parser_.variables().end() && owner->first != name && holds_layers(owner->second.value) &&
+        !name.ends_with(".trainable") && !name.ends_with(".requires_grad")) {
+      refuse("line {}: nothing is executed, so '{}' cannot be set; give it to the layer's constructor",
+             value.line, name);
+    }
     const auto old = parser_.variables().find(name);
     if (old != parser_.variables().end() && !old->second.used && holds_layers(old->second.value)) {
       refuse("line {}: '{}' is given a second set of layers; keep the one to plan", value.line, name);
@@ -169,12 +175,16 @@ std::string layers_in(std::span<const Token> tokens) {
     if (tokens[i].kind != Token::Kind::name || !tokens[i + 1].is("(") || !is_layer_name(tokens[i].value))
       continue;
     text.append("\n  ").append(tokens[i].source);
+    // Without its label, a printed layer would pass for source that means the defaults.
+    const bool is_printed = i > 1 && tokens[i - 2].is(")") && tokens[i - 1].is(":");
+    const std::vector<std::string_view> unknown = unprinted_arguments(is_printed ? tokens[i].value : "");
     int open = 0;
     do {
       const bool spaced = tokens[i++].is(",");
       text.append(spaced && tokens[i].nesting() >= 0 ? " " : "").append(tokens[i].source);
       open += tokens[i].nesting();
     } while (open > 0 && i + 1 < tokens.size());
+    for (const std::string_view name : unknown) text.insert(text.size() - 1, fmt::format(", {}=?", name));
   }
   return text;
 }

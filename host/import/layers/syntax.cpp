@@ -205,7 +205,8 @@ Syntax Parser::unary() {
 
 Syntax Parser::primary() {
   const Token& token = peek();
-  if (accept("?") || accept("None")) return {};
+  if (accept("?")) return {.text = "?"};
+  if (accept("None")) return {};
   if (accept("True") || accept("False")) return {.kind = Kind::flag, .size = token.is("True") ? 1 : 0};
   if (token.kind == Token::Kind::name) return named();
   if (token.kind == Token::Kind::number || token.kind == Token::Kind::text) {

@@ -13,7 +13,7 @@ struct Syntax {
   Kind kind = Kind::none;
   Size size;  ///< Of a size or flag.
   double real = 0;
-  std::string text;           ///< Of a text, and the last part of a name or of a call's name.
+  std::string text;           ///< Of a text or `?`, and the last part of a name or of a call's name.
   std::vector<Syntax> items;  ///< Of a list or call.
   std::string key;            ///< The keyword of an argument, or the label of a printed layer.
   bool labelled = false;      ///< Whether `key` is a label.

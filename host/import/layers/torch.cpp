@@ -26,6 +26,13 @@ Size incoming(const Call& call, std::string_view name, int axis, std::string_vie
          to_string(last && !x.flattened.empty() ? x.flattened : x.shape), fix);
 }
 
+std::string unknown_argument(std::string_view name, std::string_view what) {
+  return fmt::format(
+      "print(model) does not show {0}, which changes {1} here; add {0}=True or {0}=False to the layer, as in "
+      "the model's source",
+      name, what);
+}
+
 bool is_batched(const Call& call) {
   if (call.x.rank() != call.rank + 1 && call.x.rank() != call.rank + 2) {
     refuse_rank(call, fmt::format("batch (optional), channels, {}", spatial_names(call.rank)));

@@ -11,6 +11,9 @@ Size incoming(const Call& call, std::string_view name, int axis, std::string_vie
 /// Whether the input has a batch axis. Throws InputError if it has neither rank.
 bool is_batched(const Call& call);
 
+/// The error for an argument that the text does not tell, though it changes `what`.
+std::string unknown_argument(std::string_view name, std::string_view what);
+
 /// Applies `rule` to the input, with a batch of one if it has none.
 template <class Rule>
 Traced with_batch(const Call& call, Rule rule) {

@@ -1,5 +1,6 @@
 // PyTorch's linear and recurrent layers, and those that rearrange a tensor.
 #include <cmath>
+#include <set>
 
 #include "host/import/layers/torch.hpp"
 #include "host/import/ratio.hpp"
@@ -10,6 +11,8 @@ namespace convolt::layers {
 namespace {
 
 using Border = AxisMap::Border;
+
+constexpr std::int64_t longest_listed = 1 << 16;
 
 Traced linear(const Call& call) {
   const Size in = incoming(call, "in_features", -1, "out_features");
@@ -103,7 +106,6 @@ Size scaled_length(const Size& length, double factor) {
 
 /// PyTorch finds the nearest element in float32, which now and then falls just short of an exact position.
 void round_as_torch(AxisMap& map, const Ratio& zoom, std::int64_t from, std::int64_t to) {
-  constexpr std::int64_t longest_listed = 1 << 16;
   if (map.linear || map.scale == map.divisor || to > longest_listed) return;
   const auto scale =
       static_cast<float>(static_cast<double>(zoom.denominator) / static_cast<double>(zoom.numerator));
@@ -117,6 +119,31 @@ void round_as_torch(AxisMap& map, const Ratio& zoom, std::int64_t from, std::int
   if (differs) map.indices = std::move(indices);
 }
 
+/// A `factor` of zero is worked out from the lengths.
+AxisMap axis_map(const Tracer& tracer, Sampling sampling, const Size& from, const Size& to, double factor) {
+  Ratio zoom{tracer.attribute(to), tracer.attribute(from)};
+  if (sampling == Sampling::linear_start) {
+    zoom = zoom.numerator == 1 ? Ratio{1, 0} : Ratio{zoom.numerator - 1, zoom.denominator - 1};
+  } else if (factor != 0) {
+    zoom = to_ratio(factor);
+  }
+  AxisMap map = resize_map(sampling, zoom.denominator, zoom.numerator);
+  if (tracer.builds_graph()) round_as_torch(map, zoom, from.number(), to.number());
+  return map;
+}
+
+/// Two rules for a long axis are taken to differ somewhere.
+bool same_taps(const AxisMap& a, const AxisMap& b, std::int64_t from, std::int64_t to) {
+  if (a == b || from == 1) return true;
+  bool same = to <= longest_listed;
+  for (std::int64_t i = 0; same && i < to; ++i) {
+    const Tap first = source_tap(a, i, from);
+    const Tap second = source_tap(b, i, from);
+    same = first.low == second.low && first.weight == second.weight;
+  }
+  return same;
+}
+
 Traced resize(const Call& call, Sampling sampling) {
   const auto& [tracer, args, x, unused] = call;
   const int rank = x.rank() - 2;
@@ -127,22 +154,28 @@ Traced resize(const Call& call, Sampling sampling) {
   }
   Sizes shape = x.shape;
   std::vector<AxisMap> maps(x.rank());
+  std::set<std::string_view> deciding;
   for (int axis = 2; axis < x.rank(); ++axis) {
     const Syntax& value = values[values.size() == 1 ? 0 : axis - 2];
     shape[axis] = args.has("size") ? value.as_size() : scaled_length(x.shape[axis], value.as_real());
     if (!tracer.assume_at_least(shape[axis], 1) || !tracer.assume_at_least(x.shape[axis], 1)) {
       refuse("{} cannot be resized to {}: an axis is empty", to_string(x.shape), to_string(shape));
     }
-    Ratio zoom{tracer.attribute(shape[axis]), tracer.attribute(x.shape[axis])};
-    if (sampling == Sampling::linear_start) {
-      zoom = zoom.numerator == 1 ? Ratio{1, 0} : Ratio{zoom.numerator - 1, zoom.denominator - 1};
-    } else if (args.has("scale_factor") && !args.flag("recompute_scale_factor") &&
-               shape[axis] != x.shape[axis]) {
-      zoom = to_ratio(value.as_real());
-    }
-    maps[axis] = resize_map(sampling, zoom.denominator, zoom.numerator);
-    if (tracer.builds_graph()) round_as_torch(maps[axis], zoom, x.shape[axis].number(), shape[axis].number());
+    const auto map_with = [&](Sampling how, bool recompute) {
+      const bool keeps_factor = args.has("scale_factor") && !recompute && shape[axis] != x.shape[axis];
+      return axis_map(tracer, how, x.shape[axis], shape[axis], keeps_factor ? value.as_real() : 0);
+    };
+    const bool recompute = args.flag("recompute_scale_factor");
+    maps[axis] = map_with(sampling, recompute);
+    const auto check = [&](std::string_view name, Sampling how, bool with_recompute) {
+      if (tracer.builds_graph() && args.is_unknown(name) &&
+          !same_taps(maps[axis], map_with(how, with_recompute), x.shape[axis].number(), shape[axis].number()))
+        deciding.insert(name);
+    };
+    if (sampling == Sampling::linear_centre) check("align_corners", Sampling::linear_start, recompute);
+    check("recompute_scale_factor", sampling, true);
   }
+  for (const std::string_view name : deciding) tracer.doubt(unknown_argument(name, "the values"));
   Traced y = emit::resample(tracer, x, std::move(maps), std::move(shape));
   if (!known(x.shape) && (args.has("size") || sampling == Sampling::linear_start)) y.field.lose();
   return y;

@@ -1,4 +1,6 @@
 // PyTorch's convolutions and pools.
+#include <algorithm>
+
 #include "host/import/layers/torch.hpp"
 #include "host/shape/error.hpp"
 #include "host/shape/torch_window.hpp"
@@ -48,6 +50,21 @@ Traced convolution(const Call& call) {
   });
 }
 
+void check_unprinted(const Call& call, const Traced& x, const Traced& y, emit::PoolSpec spec) {
+  if (call.args.is_unknown("ceil_mode")) {
+    Tracer shapes(f32, Tracer::Goal::summary);
+    spec.ceil_mode = true;
+    if (const Sizes other = emit::pool(shapes, x, spec).shape; other != y.shape) {
+      refuse("{}", unknown_argument("ceil_mode", fmt::format("the shape ({} or {})", to_string(other),
+                                                             to_string(y.shape))));
+    }
+  }
+  const auto is_padded = [](const emit::SizeAxis& axis) { return axis.pad_begin != 0; };
+  if (call.args.is_unknown("count_include_pad") && spec.divisor == 0 &&
+      std::ranges::any_of(spec.axes, is_padded))
+    call.tracer.doubt(unknown_argument("count_include_pad", "the values"));
+}
+
 Traced pool(const Call& call, Mode mode, std::int64_t divisor) {
   const Arguments& args = call.args;
   TorchWindow window{.kernel = args.sizes("kernel_size"),
@@ -65,7 +82,9 @@ Traced pool(const Call& call, Mode mode, std::int64_t divisor) {
                to_string(x.shape), to_string(spec.axes[i].kernel));
       }
     }
-    return emit::pool(call.tracer, x, spec);
+    Traced y = emit::pool(call.tracer, x, spec);
+    check_unprinted(call, x, y, spec);
+    return y;
   });
 }
 
