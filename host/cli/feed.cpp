@@ -97,8 +97,8 @@ std::vector<HostTensor> Feed::read(std::int64_t first, std::int64_t count) const
   return tensors;
 }
 
-std::string Feed::name_of(std::int64_t sample) const {
-  return sample < std::ssize(images_) ? images_[sample] : std::to_string(sample);
+std::string Feed::name_of(std::int64_t row, std::int64_t rows) const {
+  return rows == std::ssize(images_) ? images_[row] : std::to_string(row);
 }
 
 }  // namespace convolt::cli

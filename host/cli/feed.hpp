@@ -15,7 +15,8 @@ class Feed {
   std::vector<HostTensor> read_all() const;
   /// Samples past the last are zero.
   std::vector<HostTensor> read(std::int64_t first, std::int64_t count) const;
-  std::string name_of(std::int64_t sample) const;
+  /// An image's path if the output has a row for each, else the row's number.
+  std::string name_of(std::int64_t row, std::int64_t rows) const;
 
  private:
   void open_images(const Arguments& arguments, const Network& network);

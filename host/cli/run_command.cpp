@@ -8,6 +8,7 @@
 #include "host/cli/feed.hpp"
 #include "host/cli/progress.hpp"
 #include "host/cli/schedule.hpp"
+#include "host/import/weights.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/batches.hpp"
 #include "host/shape/error.hpp"
@@ -21,7 +22,8 @@ class Classes {
   Classes(const Arguments& arguments, const Shape& scores)
       : count_(arguments.top > 0           ? arguments.top
                : arguments.outputs.empty() ? 5
-                                           : 0) {
+                                           : 0),
+        rows_(scores.empty() ? 0 : scores[0]) {
     if (count_ == 0) return;
     if (scores.size() < 2 || element_count(scores) != scores[0] * scores[1]) {
       refuse("the output is {}, which is not a score for each class; give --output to save it",
@@ -29,9 +31,11 @@ class Classes {
     }
     count_ = std::min(count_, scores[1]);
     if (arguments.labels.empty()) return;
-    std::istringstream lines(read_text(arguments.labels));
+    std::string text = read_text(arguments.labels);
+    std::ranges::replace(text, '\r', '\n');
+    std::istringstream lines(text);
     for (std::string line; std::getline(lines >> std::ws, line);)
-      labels_.push_back(printable(line.substr(0, line.find('\r')), "\t"));
+      labels_.push_back(printable(line.substr(0, line.find_last_not_of(" \t") + 1), "\t"));
     if (std::ssize(labels_) != scores[1])
       refuse("{} names {} classes, and the model has {}", arguments.labels, labels_.size(), scores[1]);
   }
@@ -44,7 +48,7 @@ class Classes {
       std::ranges::partial_sort(order, order.begin() + count_, {}, [&](std::int64_t i) {
         return std::pair(std::isnan(scores[i]) ? -INFINITY : -scores[i], i);
       });
-      fmt::print("{}:", printable(feed.name_of(sample_++)));
+      fmt::print("{}:", printable(feed.name_of(sample_++, rows_)));
       for (const std::int64_t i : std::span(order).first(count_))
         fmt::print("  {} ({:.4g})", labels_.empty() ? std::to_string(i) : labels_[i], scores[i]);
       fmt::print("\n");
@@ -53,6 +57,7 @@ class Classes {
 
  private:
   std::int64_t count_;
+  std::int64_t rows_;
   Words labels_;
   std::int64_t sample_ = 0;
 };
@@ -91,6 +96,7 @@ int run_command(const Arguments& arguments) {
     refuse("the model has weights; give them with --weights");
   const Weights none;
   const Weights& weights = given ? *given : none;
+  require_weights(network, schedule.graph, weights, options.strict);
   Classes classes(arguments, schedule.outputs[0]);
   std::vector<NpyWriter> files = open_outputs(arguments, schedule);
   const std::optional<int> gpu = arguments.gpu();
