@@ -71,8 +71,8 @@ void bare_launch(benchmark::State& state) {
   Memory memory = layer.engine.state().memory();
   memory.buffers[0] = static_cast<char*>(layer.x.data);
   memory.buffers[1] = static_cast<char*>(layer.y.data);
-  LaunchParameters parameters = layer.engine.state().launcher.parameters(0, memory);
   const DeviceScope scope(0);
+  LaunchParameters parameters = layer.engine.state().launcher.parameters(0, memory);
   layer.time(state, [&] { parameters.launch(layer.stream, false); });
 }
 

@@ -14,7 +14,7 @@ void report(benchmark::State& state, double us) {
 void tuned_layer(benchmark::State& state, const Operation& operation) {
   static const Ceilings ceilings = measure_ceilings(rig());
   Row row;
-  bench_case(rig(), operation, {}, row);
+  bench_case(rig(), {rig(), region_of(operation)}, {}, row);
   if (row.failed()) throw Error("a kernel gave a wrong result; `convolt bench` says which");
   report(state, row.us);
   state.SetLabel(row.candidate);
@@ -37,7 +37,7 @@ void one_call(benchmark::State& state, const SuiteLayer& layer, const Operation&
       pool_into(y, x, std::get<PoolOptions>(layer.options), turn.stream);
     }
   };
-  if (const std::string fault = trial.fault_of(call, trial.judge()); !fault.empty()) throw Error(fault);
+  if (const std::string fault = trial.fault_of(call, trial.verifier()); !fault.empty()) throw Error(fault);
   report(state, rig().timer.time(trial.workload(call)));
 }
 

@@ -9,7 +9,7 @@ const Rig& rig() {
   static const Rig made = [] {
     Rig rig(0, {});
     try {
-      rig.cudnn.emplace(rig.timer);
+      rig.cudnn = std::make_unique<Cudnn>(rig.timer);
     } catch (const MachineError& error) {
       fmt::print(stderr, "Going on without cuDNN: {}\n", error.what());
     }

@@ -42,6 +42,7 @@ struct Arguments {
   Words modes;
   Words batches;
   bool family_only = false;
+  bool retry = false;
   std::string against;
   std::string results;
   std::string plans;

@@ -1,55 +1,81 @@
 #include "host/cli/campaign.hpp"
 
+#include <thread>
+
 #include "host/compare/report.hpp"
 #include "host/plan/plan.hpp"
+#include "host/runtime/choices.hpp"
+#include "host/runtime/compiler.hpp"
 #include "host/runtime/tuner.hpp"
 #include "host/shape/error.hpp"
 
 namespace convolt::cli {
 
-Campaign::Campaign(const Arguments& arguments, std::string command, std::optional<int> gpu, Rival rival)
+Campaign::Campaign(const Arguments& arguments, const Kind& kind, std::optional<int> gpu)
     : arguments_(arguments),
-      job_(arguments, gpu ? std::optional(device_facts(*gpu)) : std::nullopt),
-      weights_(job_.model && gpu ? std::optional(job_.weights(arguments)) : std::nullopt),
-      session_(set_up(std::move(command), gpu, rival), arguments.results, arguments.budget) {
-  if (!arguments.family_only) return;
+      job_(arguments, gpu ? std::optional(device_facts(*gpu)) : std::nullopt, kind.fused),
+      weights_(job_.model && gpu ? std::optional(job_.weights(arguments)) : std::nullopt) {
   std::erase_if(job_.cases, [&](const Case& each) {
-    return ranked_candidates(each.operation, job_.options).at(0).family != job_.options.family;
+    return arguments.family_only &&
+           ranked_candidates(each.operation, job_.options).at(0).family != job_.options.family;
   });
+  session_.emplace(set_up(kind, gpu), job_.cases,
+                   Session::Options{arguments.results, arguments.budget, arguments.retry, job_.options});
+  if (gpu) compile_ahead(kind.tunes);
 }
 
-Results Campaign::set_up(std::string command, std::optional<int> gpu, Rival rival) {
-  Results fresh{.command = std::move(command), .device = "CPU", .family = job_.options.family};
+Results Campaign::set_up(const Kind& kind, std::optional<int> gpu) {
+  Results fresh{.command = kind.command, .device = "CPU", .family = job_.options.family};
   if (!gpu) return fresh;
   rig_.emplace(*gpu, job_.options);
   fresh.device = rig_->timer.facts().name;
   fresh.simulated = is_simulator(rig_->timer.facts());
-  if (rival == Rival::none) return fresh;
+  fresh.nvrtc = nvrtc_version();
+  if (kind.rival == Rival::none) return fresh;
   try {
-    rig_->cudnn.emplace(rig_->timer, arguments_.cudnn_seconds);
+    rig_->cudnn = std::make_unique<Cudnn>(rig_->timer, arguments_.cudnn_seconds, Session::cases_in_flight());
     fresh.cudnn = cudnn_version();
   } catch (const MachineError& error) {
-    if (rival == Rival::cudnn) lack("{}; --against reference does without it", error.what());
+    if (kind.rival == Rival::cudnn) lack("{}; --against reference does without it", error.what());
     fmt::print(stderr, "convolt: going on without cuDNN: {}\n", error.what());
   }
   return fresh;
 }
 
-void Campaign::each_layer(const LayerWork& work, bool tunes) {
-  Session::Work all{.run = work, .tell = [](const Row& row, std::int64_t left) {
-                      fmt::print(stderr, "[{} left] {}\n", left, to_line(row));
-                    }};
-  if (tunes) all.prepare = [this](const Case& each) { compile_shortlist(each.operation, rig_->options); };
-  session_.run(job_.cases, all);
+void Campaign::compile_ahead(bool tunes) {
+  const std::span<const Case> cases = session_->left();
+  const PlanOptions& options = rig_->options;
+  // A shortlist has kernels enough for the threads of a process to fill three cores.
+  const std::size_t cores = std::max(1U, std::thread::hardware_concurrency());
+  compilers_.emplace(cases.size(), tunes ? (cores + 2) / 3 : cores, [&](std::size_t index) {
+    if (tunes) {
+      compile_shortlists(std::array{cases[index].region()}, options);
+    } else {
+      compile(kernels_of(make_program(cases[index].operation, options, remembered_choices(options))),
+              options.device->arch);
+    }
+  });
+}
+
+void Campaign::each_layer(const std::function<Session::Measure(const Case&)>& prepare) {
+  session_->run(
+      {.prepare = prepare,
+       .await_kernels =
+           [this](std::size_t index) {
+             if (compilers_) compilers_->await(index);
+           },
+       .tell = [](const Row& row,
+                  std::int64_t left) { fmt::print(stderr, "[{} left] {}\n", left, to_line(row)); }});
+  compilers_.reset();
 }
 
 void Campaign::whole_network(void (*work)(const Rig&, const Plan&, const Weights&, Row&)) {
   if (!weights_ || results().pending > 0) return;
   const Program& program = job_.model->state().program;
-  Row row{"network", "whole network", batch_of(program), mode_of(program, job_.options)};
+  Row row{network_kind, network_name, batch_of(program), mode_of(program, job_.options)};
   work(*rig_, *job_.model, *weights_, row);
   results().network = std::move(row);
-  session_.save();
+  session_->save();
 }
 
 int Campaign::finish() {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/cli/job.hpp"
+#include "host/compare/compile_pool.hpp"
 #include "host/compare/rig.hpp"
 #include "host/compare/session.hpp"
 
@@ -11,28 +12,36 @@ enum class Rival { none, cudnn, cudnn_if_there };
 
 class Campaign {
  public:
+  struct Kind {
+    std::string command;
+    Rival rival = Rival::none;
+    bool tunes = false;  ///< If not, only the kernels that an engine would take are compiled ahead.
+    bool fused = false;  ///< Whether a model's cases are its launches as they run, or its layers alone.
+  };
+
   /// With no `gpu` it has no rig.
-  Campaign(const Arguments& arguments, std::string command, std::optional<int> gpu, Rival rival);
+  Campaign(const Arguments& arguments, const Kind& kind, std::optional<int> gpu);
 
   const Rig& rig() const { return *rig_; }
-  Results& results() { return session_.results(); }
+  Session& session() { return *session_; }
+  Results& results() { return session_->results(); }
 
-  using LayerWork = std::function<void(const Case&, const Marshal&, Row&)>;
-  /// With `tunes`, the next case's candidates are compiled meanwhile.
-  void each_layer(const LayerWork& work, bool tunes);
+  void each_layer(const std::function<Session::Measure(const Case&)>& prepare);
   /// Only for a model on a GPU, and once all its layers are done.
   void whole_network(void (*work)(const Rig&, const Plan&, const Weights&, Row&));
   /// Prints the results, and gives the exit status.
   int finish();
 
  private:
-  Results set_up(std::string command, std::optional<int> gpu, Rival rival);
+  Results set_up(const Kind& kind, std::optional<int> gpu);
+  void compile_ahead(bool tunes);
 
   const Arguments& arguments_;
   Job job_;
   std::optional<Weights> weights_;
   std::optional<Rig> rig_;
-  Session session_;
+  std::optional<Session> session_;
+  std::optional<CompilePool> compilers_;
 };
 
 /// That of `--device`, for a command that has no use for the CPU.

@@ -22,7 +22,10 @@ std::int64_t parse_batch(std::string_view text) {
 Selection selection_of(const Arguments& arguments, const PlanOptions& options) {
   Selection selection{.filters = arguments.filters};
   if (!arguments.modes.empty()) selection.modes.clear();
-  for (const std::string& mode : arguments.modes) selection.modes.push_back(parse_mode(mode));
+  for (const std::string& mode : arguments.modes) {
+    const std::vector<Mode> modes = mode == "headline" ? Selection{}.modes : std::vector{parse_mode(mode)};
+    selection.modes.insert(selection.modes.end(), modes.begin(), modes.end());
+  }
   for (Mode& mode : selection.modes)
     mode = {arguments.dtype_is_given ? options.dtype : mode.dtype, options.layout.value_or(mode.layout)};
   if (!arguments.batches.empty()) selection.batches.clear();
@@ -32,7 +35,7 @@ Selection selection_of(const Arguments& arguments, const PlanOptions& options) {
 
 }  // namespace
 
-Job::Job(const Arguments& arguments, const std::optional<DeviceFacts>& device)
+Job::Job(const Arguments& arguments, const std::optional<DeviceFacts>& device, bool fused)
     : options(arguments.plan_options()) {
   if (device) options.device = device;
   require_family(options.family);
@@ -46,10 +49,12 @@ Job::Job(const Arguments& arguments, const std::optional<DeviceFacts>& device)
       refuse("--mode and --batch are for a suite; a model takes --dtype, --layout and --shape");
     const Network network = arguments.network();
     model = plan(network, arguments.input_shapes(network), options);
-    cases = cases_of(model->state().program, options.dtype);
+    const Program& program = model->state().program;
+    cases = fused ? fused_cases_of(program) : cases_of(program, options.dtype);
     std::erase_if(cases, [&](const Case& each) { return !selection.matches(each.kind, each.name); });
   }
-  if (cases.empty() && !selection.filters.empty())
+  if (cases.empty() && !selection.filters.empty() &&
+      !(model && selection.matches(network_kind, network_name)))
     refuse("no layer's class/name holds '{}'", selection.filters.front());
 }
 

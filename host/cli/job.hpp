@@ -8,8 +8,9 @@
 namespace convolt::cli {
 
 struct Job {
-  /// It plans for the GPU of `--arch` unless `device` is given.
-  explicit Job(const Arguments& arguments, const std::optional<DeviceFacts>& device = {});
+  /// It plans for the GPU of `--arch` unless `device` is given. With `fused`, a model's cases are its
+  /// launches.
+  explicit Job(const Arguments& arguments, const std::optional<DeviceFacts>& device = {}, bool fused = false);
 
   /// A model's own, else seeded ones.
   Weights weights(const Arguments& arguments) const;

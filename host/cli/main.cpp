@@ -107,7 +107,8 @@ class Parser {
       app.add_option(option, words, help)->delimiter(',')->allow_extra_args(false);
     };
     add_list("--filter", args_.filters, "Only the layers whose class/name holds one of these texts");
-    add_list("--mode", args_.modes, "Of a suite; by default f16-nhwc,f16-nchw,f32-nchw");
+    add_list("--mode", args_.modes,
+             "Of a suite, as tf32-nchw; by default headline: f16-nhwc,f16-nchw,f32-nchw");
     add_list("--batch", args_.batches, "Of a suite; by default 1,listed");
     add_weights(app, "A .safetensors file; by default they are drawn at random");
     app.add_flag("--json", args_.json, "Print JSON");
@@ -122,6 +123,8 @@ class Parser {
         ->needs("--family");
     app.add_option("--results", args_.results,
                    "Keep results in this JSON file as they come, and skip the cases that it has");
+    app.add_flag("--retry", args_.retry, "Do again the cases in --results that failed, with no family barred")
+        ->needs("--results");
     app.add_option("--budget", args_.budget, "Start no case after this many seconds")
         ->check(CLI::NonNegativeNumber);
     return app;

@@ -5,10 +5,12 @@ namespace convolt::cli {
 
 int tune_command(const Arguments& arguments) {
   require_writable_cache();
-  Campaign campaign(arguments, "tune", required_gpu(arguments), Rival::none);
-  campaign.each_layer([&](const Case& each, const Marshal& marshal,
-                          Row& row) { tune_case(campaign.rig(), each.operation, marshal, row); },
-                      true);
+  Campaign campaign(arguments, {.command = "tune", .tunes = true, .fused = true}, required_gpu(arguments));
+  campaign.each_layer([&rig = campaign.rig()](const Case& each) {
+    return [&rig, data = std::make_shared<TrialData>(each.region())](const Marshal& marshal, Row& row) {
+      tune_case(rig, Trial(data, rig.timer), marshal, row);
+    };
+  });
   return campaign.finish();
 }
 

@@ -7,9 +7,16 @@
 #include <set>
 
 namespace convolt {
+namespace {
+
+const char* kind_of(const Operation& operation) {
+  return operation.pool() ? "pool" : operation.x.size() == 2 ? "linear" : "conv";
+}
+
+}  // namespace
 
 std::string Case::mode() const {
-  const std::string mode = fmt::format("{}-{}", to_string(operation.dtype), to_string(operation.x_layout));
+  const std::string mode = to_string(Mode{operation.dtype, operation.x_layout});
   return operation.y_layout == operation.x_layout ? mode
                                                   : fmt::format("{}-{}", mode, to_string(operation.y_layout));
 }
@@ -26,22 +33,28 @@ std::vector<Case> cases_of(const SuiteLayer& layer, const Selection& selection) 
   for (const std::int64_t batch : selection.batches) {
     for (const Mode mode : selection.modes) {
       Operation operation = layer.operation(batch == Selection::listed ? layer.x[0] : batch, mode);
+      const bool listed = operation.x[0] == layer.x[0];
       if (std::ranges::count(cases, operation, &Case::operation) == 0)
-        cases.push_back({layer.kind, layer.name, std::move(operation)});
+        cases.push_back({layer.kind, layer.name, std::move(operation), listed});
     }
   }
   return cases;
 }
 
 std::vector<Case> cases_of(std::span<const SuiteLayer> suite, const Selection& selection) {
-  std::map<std::string, int> seen;
-  std::multimap<int, Case> by_turn;
+  std::map<std::pair<std::string, std::string>, int> seen;
+  std::multimap<std::pair<std::ptrdiff_t, int>, Case> ordered;
   for (const SuiteLayer& layer : suite) {
-    for (Case& each : cases_of(layer, selection)) by_turn.emplace(seen[layer.kind]++, std::move(each));
+    for (Case& each : cases_of(layer, selection)) {
+      const auto mode =
+          std::ranges::find(selection.modes, Mode{each.operation.dtype, each.operation.x_layout});
+      const std::pair place(mode - selection.modes.begin(), seen[{each.kind, each.mode()}]++);
+      ordered.emplace(place, std::move(each));
+    }
   }
   std::vector<Case> cases;
-  cases.reserve(by_turn.size());
-  for (auto& [turn, each] : by_turn) cases.push_back(std::move(each));
+  cases.reserve(ordered.size());
+  for (auto& [place, each] : ordered) cases.push_back(std::move(each));
   return cases;
 }
 
@@ -49,9 +62,8 @@ std::vector<Case> cases_of(const Program& program, DType dtype) {
   std::vector<Case> cases;
   std::set<std::string> seen;
   const auto add = [&](const std::string& layer, const Operation& operation) {
-    const char* kind = operation.pool() ? "pool" : operation.x.size() == 2 ? "linear" : "conv";
     if (element_count(operation.y) > 0 && seen.insert(to_string(operation)).second)
-      cases.push_back({kind, layer, operation});
+      cases.push_back({kind_of(operation), layer, operation});
   };
   std::set<std::string> pools_launched;
   for (const Launch& launch : program.launches) {
@@ -67,13 +79,21 @@ std::vector<Case> cases_of(const Program& program, DType dtype) {
   return cases;
 }
 
+std::vector<Case> fused_cases_of(const Program& program) {
+  std::vector<Case> cases;
+  for (const auto& [name, region] : program.layers) {
+    cases.push_back(
+        {.kind = kind_of(region.operation), .name = name, .operation = region.operation, .launch = region});
+  }
+  return cases;
+}
+
 std::int64_t batch_of(const Program& program) {
   return program.inputs.empty() || program.inputs[0].shape.empty() ? 1 : program.inputs[0].shape[0];
 }
 
 std::string mode_of(const Program& program, const PlanOptions& options) {
-  return fmt::format("{}-{}", to_string(options.dtype),
-                     to_string(options.layout.value_or(program.graph.axis_order)));
+  return to_string(Mode{options.dtype, options.layout.value_or(program.graph.axis_order)});
 }
 
 }  // namespace convolt

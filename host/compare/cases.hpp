@@ -10,7 +10,10 @@ struct Case {
   std::string kind;
   std::string name;
   Operation operation;
+  bool listed = false;           ///< At the batch that its suite lists.
+  std::optional<Region> launch;  ///< If it stands for a model's launch, with all that is fused into it.
 
+  Region region() const { return launch ? *launch : region_of(operation); }
   std::int64_t batch() const { return operation.x[0]; }
   /// As "f16-nhwc", or "f16-nchw-nhwc" where the layer changes the layout.
   std::string mode() const;
@@ -29,13 +32,19 @@ struct Selection {
 
 std::vector<Case> cases_of(const SuiteLayer& layer, const Selection& selection = {});
 
-/// Classes take turns, so that a run which is cut short has some of each.
+/// Mode after mode, in which classes take turns: a run that is cut short has the first modes whole, and some
+/// of each class in the next.
 std::vector<Case> cases_of(std::span<const SuiteLayer> suite, const Selection& selection = {});
 
 /// A program's convolutions and pools, fused ones too. One that is repeated stands once, by its first name.
 std::vector<Case> cases_of(const Program& program, DType dtype);
 
+/// Each launch that planning the program weighed, as it would run.
+std::vector<Case> fused_cases_of(const Program& program);
+
 /// How a whole network is labelled.
+inline constexpr const char* network_kind = "network";
+inline constexpr const char* network_name = "whole network";
 std::int64_t batch_of(const Program& program);
 std::string mode_of(const Program& program, const PlanOptions& options);
 

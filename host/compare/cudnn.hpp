@@ -1,5 +1,7 @@
-// cuDNN as a rival. It is loaded when first needed, and the library never calls it.
+// cuDNN as the baseline. It is loaded when first needed, and the library never calls it.
 #pragma once
+
+#include <mutex>
 
 #include "host/runtime/race.hpp"
 
@@ -14,20 +16,40 @@ std::string cudnn_version();
 /// users get them, and so they count.
 Judge lenient(const Judge& judge, DType dtype);
 
-class Cudnn {
+/// An operation's plans, the likely winners first, set up to run on a trial's tensors. Their names are the
+/// same from run to run.
+using BaselinePlans = std::function<std::vector<Entrant>(const Trial&)>;
+
+class Baseline {
+ public:
+  virtual ~Baseline() = default;
+
+  /// Builds the plans, in any thread and with no work on the GPU. If `known` names one, the others may be
+  /// left until they are asked for. Throws InputError, saying why, if it cannot express the operation.
+  virtual BaselinePlans plans(const Operation& operation, const std::string& known) const = 0;
+  /// Which of its engines it cannot use on this machine, or nothing.
+  virtual std::string missing_engines() const = 0;
+};
+
+class Cudnn : public Baseline {
  public:
   /// Throws MachineError if cuDNN cannot run on the timer's GPU. Plans that cuDNN compiles on demand are
   /// tried, best guess first, until they have taken `compile_seconds` for an operation.
-  explicit Cudnn(const Timer& timer, double compile_seconds = 2);
+  explicit Cudnn(const Timer& timer, double compile_seconds = 2, int operations_at_once = 1);
 
-  /// Every plan of both its APIs, with the filter in either layout, the likely winners first. Their names
-  /// are the same from run to run. Throws InputError, saying why, if cuDNN cannot express the operation.
-  std::vector<Entrant> entrants(const Trial& trial) const;
+  /// Every plan of both its APIs, with the filter in either layout.
+  BaselinePlans plans(const Operation& operation, const std::string& known) const override;
+  std::string missing_engines() const override;
 
  private:
-  std::shared_ptr<cudnnContext> handle_;
-  DeviceBuffer workspace_;
+  std::shared_ptr<cudnnContext> idle_handle() const;
+
+  int device_;
   double compile_seconds_;
+  DeviceBuffer workspace_;
+  mutable std::mutex mutex_;
+  /// A handle serves one thread at a time, and making one waits for the whole GPU.
+  mutable std::vector<std::shared_ptr<cudnnContext>> handles_;
 };
 
 }  // namespace convolt

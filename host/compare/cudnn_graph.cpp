@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "host/shape/single_op.hpp"
+
 namespace convolt::cudnn {
 namespace {
 
@@ -218,8 +220,36 @@ Descriptor execution_plan(const Config& config, const Target& target) {
   return plan.finalize();
 }
 
-Contender graph_contender(const Stage& stage, const Config& config) {
-  const Descriptor plan = execution_plan(config, stage.handle.get());
+std::string missing_engines(const Target& target) {
+  // Engines of both kinds serve these on every architecture.
+  const Shape x{1, 64, 8, 8};
+  const std::array layers{Layer(only_operation(pool_graph(x, {.kernel = 2}), f16, nhwc)),
+                          Layer(only_operation(conv_graph(x, {64, 64, 3, 3}, false, {}), f16, nhwc))};
+  const auto* handle = std::get_if<cudnnHandle_t>(&target);
+  const auto lack_of = [&](bool compiles) {
+    std::string reason = "its heuristics offer none";
+    for (const Layer& layer : layers) {
+      try {
+        const Descriptor graph = operation_graph(layer, nhwc, handle ? *handle : nullptr);
+        for (const Config& config : configs_of(layer, graph, CUDNN_HEUR_MODE_A, target)) {
+          if (config.compiles != compiles) continue;
+          execution_plan(config, target);
+          return std::string();
+        }
+      } catch (const MachineError& error) {
+        reason = error.what();
+      }
+    }
+    return fmt::format(
+        "cuDNN has lost its {} engines, so it is not at its best: {}; CUDNN_LOGLEVEL_DBG=2 with "
+        "CUDNN_LOGDEST_DBG=stderr says why",
+        compiles ? "run-time compiled" : "precompiled", reason);
+  };
+  const std::string precompiled = lack_of(false);
+  return precompiled.empty() ? lack_of(true) : precompiled;
+}
+
+Contender graph_contender(const Stage& stage, const Descriptor& plan) {
   stage.require_workspace(
       plan.get<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64).at(0));
   return [stage, plan](const Turn& turn) {

@@ -68,13 +68,20 @@ struct Config {
   bool compiles = false;  ///< Making its plan runs a compiler.
 };
 
+inline constexpr std::array heuristics{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK};
+
 /// What a heuristic proposes for a layer's graph, less those that compute in a narrower type than the
 /// layer's.
 std::vector<Config> configs_of(const Layer& layer, const Descriptor& graph, cudnnBackendHeurMode_t heuristic,
                                const Target& target);
 
-/// Both throw MachineError if cuDNN cannot make the plan.
+/// Throws MachineError if cuDNN cannot make it.
 Descriptor execution_plan(const Config& config, const Target& target);
-Contender graph_contender(const Stage& stage, const Config& config);
+/// Throws MachineError if the plan needs more workspace than the stage has.
+Contender graph_contender(const Stage& stage, const Descriptor& plan);
+
+/// cuDNN drops engines with no error if a part of it, or of NVRTC or the driver, is missing. This says which
+/// kind it has lost, precompiled or compiled on demand, or nothing.
+std::string missing_engines(const Target& target);
 
 }  // namespace convolt::cudnn

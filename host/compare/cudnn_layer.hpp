@@ -41,8 +41,8 @@ struct Stage {
   Layer layer;
   Layout filter_layout;
   std::shared_ptr<cudnnContext> handle;
-  Rotation filters;
   DeviceBuffer workspace;
+  Rotation filters;  ///< Needed only to run.
 
   /// The handle, on the turn's stream.
   cudnnHandle_t on(const Turn& turn) const;

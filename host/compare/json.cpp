@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "host/compare/report.hpp"
+#include "host/compare/score.hpp"
 #include "host/io/file.hpp"
 #include "host/shape/error.hpp"
 
@@ -30,6 +31,7 @@ void visit_fields(Record& it, const Visit& field) {
     field("multiply_adds_per_us", it.multiply_adds_per_us);
   } else if constexpr (std::is_same_v<Kind, Row>) {
     field("class", it.kind), field("name", it.name), field("batch", it.batch), field("mode", it.mode);
+    field("listed", it.listed);
     field("family", it.family, Absent::null), field("us", it.us, Absent::null);
     field("default_us", it.default_us, Absent::null), field("cudnn_us", it.cudnn_us, Absent::null);
     field("floor_us", it.floor_us, Absent::null), field("candidate", it.candidate);
@@ -37,12 +39,14 @@ void visit_fields(Record& it, const Visit& field) {
         field("cudnn_untried", it.cudnn_untried);
     field("checked", it.checked), field("worst", it.worst);
     field("cudnn_checked", it.cudnn_checked), field("cudnn_worst", it.cudnn_worst);
-    field("note", it.note), field("error", it.error), field("operation", it.operation), field("id", it.id);
-    field("candidates", it.candidates);
+    field("note", it.note), field("error", it.error), field("cudnn_error", it.cudnn_error);
+    field("without", it.without), field("retry", it.retry), field("operation", it.operation);
+    field("id", it.id), field("candidates", it.candidates);
   } else {
     field("command", it.command), field("device", it.device), field("simulated", it.simulated);
-    field("cudnn", it.cudnn, Absent::null), field("family", it.family), field("ceilings", it.ceilings);
-    field("pending", it.pending), field("casualties", it.casualties), field("network", it.network);
+    field("cudnn", it.cudnn, Absent::null), field("cudnn_error", it.cudnn_error), field("nvrtc", it.nvrtc);
+    field("family", it.family), field("ceilings", it.ceilings), field("pending", it.pending);
+    field("casualties", it.casualties), field("barred", it.barred), field("network", it.network);
   }
 }
 
@@ -89,11 +93,23 @@ void read(const Json& json, Value& value) {
 }  // namespace
 
 std::string to_json(const Results& results) {
+  const bool scored = has_cudnn_times(results.cases);
+  // These are for other programs, and are not read back.
+  const auto add_score = [&](Json& record, const char* name, double score) {
+    if (scored && score > 0) record[name] = written(score);
+  };
+  Json top = written(results);
+  add_score(top, "headline", headline(results.cases).value());
+  add_score(top, "listed_f16_nhwc", listed_f16_nhwc(results.cases).value());
   // A case to a line, so that two runs can be compared as text.
-  std::string text = text_of(written(results));
+  std::string text = text_of(top);
   text.back() = ',';
   text += R"("cases":[)";
-  for (const Row& row : results.cases) text += (text.back() == '[' ? "\n" : ",\n") + text_of(written(row));
+  for (const Row& row : results.cases) {
+    Json line = written(row);
+    add_score(line, "speed_up", speed_up(row, row.us));
+    text += (text.back() == '[' ? "\n" : ",\n") + text_of(line);
+  }
   return text + "\n]}\n";
 }
 

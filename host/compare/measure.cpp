@@ -2,38 +2,29 @@
 
 #include <algorithm>
 
-#include "host/compare/rig.hpp"
+#include "host/compare/full_check.hpp"
 #include "host/plan/plan.hpp"
+#include "host/runtime/choices.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/runtime/tuner.hpp"
 #include "host/shape/demand.hpp"
+#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
 
-/// Null if every candidate failed.
-const Lap* tune_into(const Rig& rig, const Trial& trial, const Marshal& marshal, Row& row) {
-  row.candidates = tune(trial, rig.options, marshal);
-  const Lap* winner = winner_of(row.candidates);
-  if (!winner) {
-    row.error = "no candidate gave the right result";
-    return nullptr;
-  }
-  row.candidate = winner->name;
-  row.family = winner->name.substr(0, winner->name.find(' '));
-  row.us = winner->us;
-  if (row.candidates[0].finished()) row.default_us = row.candidates[0].us;
-  return winner;
+Entrant entrant_of(const Lap& lap) {
+  return {lap.name, [&lap] { return lap.run; }};
 }
 
-std::optional<Lap> best_of_cudnn(const Cudnn& cudnn, const Trial& trial, const Marshal& marshal, Row& row) {
-  const std::string known = std::exchange(row.cudnn_plan, {});
-  std::vector<Entrant> entrants;
-  row.note = survive(trial.timer(), "cuDNN's heuristics", marshal, [&] { entrants = cudnn.entrants(trial); });
-  if (!row.note.empty()) return std::nullopt;
-  const Judge judge = lenient(trial.judge(), trial.operation().dtype);
+std::optional<Lap> best_of_cudnn(const PreparedCase& prepared, const Trial& trial, const Marshal& marshal,
+                                 Row& row) {
+  const std::vector<Entrant> entrants = cudnn_entrants(prepared, trial, marshal, row);
+  if (entrants.empty()) return std::nullopt;
+  const Judge judge = lenient(trial.judge().thinned(quick_check), trial.operation().dtype);
   std::vector<Lap> laps;
-  if (const auto named = std::ranges::find(entrants, known, &Entrant::name); named != entrants.end())
+  if (const auto named = std::ranges::find(entrants, prepared.known_plan, &Entrant::name);
+      named != entrants.end())
     laps = race(trial, {&*named, 1}, judge, Judging::leaders, marshal);
   if (!winner_of(laps)) laps = race(trial, entrants, judge, Judging::leaders, marshal);
 
@@ -43,8 +34,7 @@ std::optional<Lap> best_of_cudnn(const Cudnn& cudnn, const Trial& trial, const M
   }
   const Lap* winner = winner_of(laps);
   if (!winner) {
-    row.note = laps.empty() ? "cuDNN has no plan for it"
-                            : fmt::format("none of cuDNN's plans works; {}: {}", laps[0].name, laps[0].fault);
+    row.cudnn_error = no_plan_works(laps[0].name, laps[0].fault);
     return std::nullopt;
   }
   for (const Lap& lap : laps) {
@@ -63,34 +53,30 @@ double copy_bandwidth(const Timer& timer) {
   }});
 }
 
-/// Of the faster of convolt and cuDNN.
-double matrix_rate(const Rig& rig) {
+/// Of the faster of cuDNN and the first of convolt's candidates that works.
+double matrix_rate(const Rig& rig, const Marshal& marshal) {
   const std::int64_t size = is_simulator(rig.timer.facts()) ? 32 : 4096;
   const Shape pixels{2, size, size / 32, 32};
   const Operation product{op::Conv{}, pixels, {size, size, 1, 1}, pixels, f16, nhwc, nhwc};
-  const Trial trial(product, rig.timer);
-  // A family that is being tried out may be the one that fails.
-  double us =
-      rig.timer.time(trial.workload(trial.contender(make_program(product, {.device = rig.timer.facts()}))));
-  if (Row unused; rig.cudnn) {
-    if (const std::optional<Lap> theirs = best_of_cudnn(*rig.cudnn, trial, {}, unused))
-      us = std::min(us, theirs->us);
+  const PreparedCase prepared(rig, region_of(product));
+  const Trial trial(prepared.data, rig.timer);
+  const PlanOptions options{.device = rig.timer.facts()};
+  std::vector<Lap> laps;
+  for (const std::string& name : candidate_names(product, options)) {
+    const Entrant entrant{name, [&] { return trial.contender(make_program(product, options, name)); }};
+    laps = race(trial, {&entrant, 1}, trial.verifier(), Judging::everyone, marshal);
+    if (laps[0].finished()) break;
   }
-  return demand_of(product).multiply_adds / us;
+  Row unused;
+  if (const std::optional<Lap> theirs = best_of_cudnn(prepared, trial, marshal, unused))
+    laps.push_back(*theirs);
+  const Lap* fastest = winner_of(laps);
+  if (!fastest) lack("no kernel gave the right result for a large matrix product");
+  return demand_of(product).multiply_adds / rig.timer.time(trial.workload(fastest->run));
 }
 
-}  // namespace
-
-void tune_case(const Rig& rig, const Operation& operation, const Marshal& marshal, Row& row) {
-  tune_into(rig, Trial(operation, rig.timer), marshal, row);
-}
-
-void bench_case(const Rig& rig, const Operation& operation, const Marshal& marshal, Row& row) {
-  const Trial trial(operation, rig.timer);
-  const Lap* ours = tune_into(rig, trial, marshal, row);
-  const std::optional<Lap> theirs = rig.cudnn ? best_of_cudnn(*rig.cudnn, trial, marshal, row) : std::nullopt;
-
-  // A race's winner owes part of its time to luck, so the times that count are taken afresh.
+/// A race's winner owes part of its time to luck, so the times that count are taken afresh.
+void time_finalists(const Trial& trial, const Lap* theirs, const Marshal& marshal, Row& row) {
   std::vector<Workload> finalists;
   std::vector<double*> figures;
   double slowest = 0;
@@ -100,20 +86,62 @@ void bench_case(const Rig& rig, const Operation& operation, const Marshal& marsh
     figures.push_back(&figure);
     slowest = std::max(slowest, lap->us);
   };
+  const Lap* ours = winner_of(row.candidates);
   const Lap* untuned = &row.candidates.at(0);
   enter(ours, row.us);
   if (untuned != ours) enter(untuned, row.default_us);
-  if (theirs) enter(&*theirs, row.cudnn_us);
-  const std::string error = survive(rig.timer, "the final timing", marshal, [&] {
-    const std::vector<double> times = rig.timer.time(finalists, slowest);
+  enter(theirs, row.cudnn_us);
+  const std::string error = survive(trial.timer(), "the final timing", marshal, [&] {
+    const std::vector<double> times = trial.timer().time(finalists, slowest);
     for (std::size_t i = 0; i < times.size(); ++i) *figures[i] = times[i];
   });
   if (untuned == ours) row.default_us = row.us;
   if (!error.empty()) row.error = "the final timing: " + error;
 }
 
+void check_finalists(const Rig& rig, const Trial& trial, const Lap* theirs, const Marshal& marshal,
+                     Row& row) {
+  FullCheck check(trial, marshal);
+  if (const std::string error = theirs ? check.compare_with(entrant_of(*theirs)) : ""; !error.empty())
+    row.note = fmt::format("not compared with {}: {}", theirs->name, error);
+  const Lap* winner = winner_of(row.candidates);
+  for (Lap& lap : row.candidates) {
+    const bool is_default = &lap == row.candidates.data();
+    if (!is_default && &lap != winner) continue;
+    if (lap.fault.empty()) lap.fault = check(entrant_of(lap), row);
+    if (lap.fault.empty()) continue;
+    if (row.error.empty())
+      row.error = is_default ? "the default kernel fails" : "the fastest kernel fails the full check";
+    if (&lap == winner) forget_choice(rig.options, Problem(trial.region()));
+  }
+}
+
+}  // namespace
+
+void tune_case(const Rig& rig, const Trial& trial, const Marshal& marshal, Row& row) {
+  row.candidates = tune(trial, rig.options, marshal);
+  const Lap* winner = winner_of(row.candidates);
+  if (!winner) {
+    row.error = "no candidate gave the right result";
+    return;
+  }
+  row.candidate = winner->name;
+  row.family = family_of(winner->name);
+  row.us = winner->us;
+  if (row.candidates[0].finished()) row.default_us = row.candidates[0].us;
+}
+
+void bench_case(const Rig& rig, const PreparedCase& prepared, const Marshal& marshal, Row& row) {
+  const Trial trial(prepared.data, rig.timer);
+  tune_case(rig, trial, marshal, row);
+  const std::optional<Lap> theirs = best_of_cudnn(prepared, trial, marshal, row);
+  time_finalists(trial, theirs ? &*theirs : nullptr, marshal, row);
+  check_finalists(rig, trial, theirs ? &*theirs : nullptr, marshal, row);
+}
+
 void bench_network(const Rig& rig, const Plan& plan, const Weights& weights, Row& row) {
   const int device = rig.timer.device();
+  tune(plan.state().graph, rig.options, device, Retune::no);
   std::vector<Tensor> tensors;
   for (const HostTensor& values : seeded_inputs(plan))
     upload(values, tensors.emplace_back(plan.inputs()[tensors.size()], device));
@@ -135,8 +163,14 @@ void bench_network(const Rig& rig, const Plan& plan, const Weights& weights, Row
   row.default_us = times[1];
 }
 
-Ceilings measure_ceilings(const Rig& rig) {
-  return {rig.timer.empty_kernel(), copy_bandwidth(rig.timer), matrix_rate(rig)};
+Ceilings measure_ceilings(const Rig& rig, const Marshal& marshal) {
+  Ceilings ceilings;
+  const std::string error = survive(rig.timer, "the empty kernel and the copy", marshal, [&] {
+    ceilings = {rig.timer.empty_kernel(), copy_bandwidth(rig.timer)};
+  });
+  if (!error.empty()) lack("{}", error);
+  ceilings.multiply_adds_per_us = matrix_rate(rig, marshal);
+  return ceilings;
 }
 
 }  // namespace convolt

@@ -7,17 +7,20 @@
 namespace convolt {
 
 bool Row::failed() const {
-  return !error.empty() || std::ranges::any_of(candidates, [](const Lap& lap) { return !lap.fault.empty(); });
+  return !error.empty() || !cudnn_error.empty() ||
+         std::ranges::any_of(candidates, [](const Lap& lap) { return !lap.fault.empty(); });
 }
 
 Row row_for(const Case& each) {
   const std::string operation = to_string(each.operation);
-  return {each.kind,   each.name, each.batch(),
-          each.mode(), operation, digest(each.kind + '\n' + each.name + '\n' + operation).substr(0, 16)};
+  const std::string work = each.launch ? Problem(*each.launch).key() : operation;
+  const std::string id = digest(each.kind + '\n' + each.name + '\n' + work).substr(0, 16);
+  return {each.kind, each.name, each.batch(), each.mode(), operation, id, each.listed};
 }
 
 bool Results::failed() const {
-  return std::ranges::any_of(cases, &Row::failed) || (network && network->failed());
+  return !barred.empty() || !cudnn_error.empty() || std::ranges::any_of(cases, &Row::failed) ||
+         (network && network->failed());
 }
 
 }  // namespace convolt

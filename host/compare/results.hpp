@@ -15,6 +15,7 @@ struct Row {
   std::string mode;
   std::string operation;
   std::string id;  ///< Tells it from any other case, and survives JSON whatever bytes its name has.
+  bool listed = false;
 
   std::string family;
   std::string candidate;
@@ -33,13 +34,21 @@ struct Row {
   double cudnn_worst = 0;
 
   std::string note;
-  std::string error;
+  std::string error;        ///< convolt's.
+  std::string cudnn_error;  ///< Why cuDNN, which can express the layer, ran no plan for it.
+  std::string without;      ///< The barred families that would have been candidates.
+  bool retry = false;       ///< It is to be done again, and stands until then.
 
-  /// With an error, or a candidate that gave a wrong result.
+  /// With either error, or a candidate that gave a wrong result.
   bool failed() const;
 };
 
 Row row_for(const Case& each);
+
+/// A candidate's name starts with its family's.
+inline std::string family_of(const std::string& candidate) {
+  return candidate.substr(0, candidate.find(' '));
+}
 
 /// A step that never ended, or that took the GPU down.
 struct Casualty {
@@ -52,7 +61,9 @@ struct Results {
   std::string command;
   std::string device;
   bool simulated = false;
-  std::string cudnn;  ///< Its version, if it took part.
+  std::string cudnn;        ///< Its version, if it took part.
+  std::string cudnn_error;  ///< The engines that it lacked.
+  std::string nvrtc;        ///< Its version.
   std::string family;
 
   Ceilings ceilings;
@@ -60,6 +71,7 @@ struct Results {
   std::optional<Row> network;
   std::int64_t pending = 0;  ///< Cases that the budget left no time for.
   std::vector<Casualty> casualties;
+  std::vector<std::string> barred;  ///< Families that hung or faulted too often.
 
   bool failed() const;
   bool is_from_same_machine(const Results& other) const {

@@ -175,6 +175,10 @@ Mode parse_mode(std::string_view text) {
   return {parse_dtype(text.substr(0, dash)), parse_layout(text.substr(dash + 1))};
 }
 
+std::string to_string(Mode mode) {
+  return fmt::format("{}-{}", to_string(mode.dtype), to_string(mode.layout));
+}
+
 Operation SuiteLayer::operation(std::int64_t batch, Mode mode) const {
   Shape input = x;
   input[0] = batch;

@@ -18,6 +18,7 @@ struct Mode {
 };
 
 Mode parse_mode(std::string_view text);
+std::string to_string(Mode mode);
 
 struct SuiteLayer {
   std::string kind;  ///< The `class` column.

@@ -1,10 +1,11 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 
 #include "host/compare/report.hpp"
+#include "host/compare/score.hpp"
+#include "host/shape/printable.hpp"
 
 namespace convolt {
 namespace {
@@ -12,10 +13,13 @@ namespace {
 using Line = std::vector<std::string>;
 
 /// `sides` has '<' or '>' for each column.
-std::string aligned(const std::vector<Line>& lines, std::string_view sides) {
+std::string aligned(std::vector<Line> lines, std::string_view sides) {
   std::vector<std::size_t> widths(sides.size());
-  for (const Line& line : lines) {
-    for (std::size_t i = 0; i < line.size(); ++i) widths[i] = std::max(widths[i], line[i].size());
+  for (Line& line : lines) {
+    for (std::size_t i = 0; i < line.size(); ++i) {
+      line[i] = printable(line[i]);
+      widths[i] = std::max(widths[i], line[i].size());
+    }
   }
   std::string text;
   for (const Line& line : lines) {
@@ -33,24 +37,8 @@ std::string figure(double value) { return value == 0 ? "-" : fmt::format("{:.2f}
 double ratio(double over, double under) { return under == 0 ? 0 : over / under; }
 
 std::string title_of(const Row& row) {
-  return fmt::format("{} at batch {} in {}", row.name, row.batch, row.mode);
+  return fmt::format("{} at batch {} in {}", printable(row.name), row.batch, row.mode);
 }
-
-/// The geometric mean of those that were measured.
-class Mean {
- public:
-  void add(double value) {
-    if (value == 0) return;
-    logarithms_ += std::log(value);
-    ++count_;
-  }
-  double value() const { return count_ == 0 ? 0 : std::exp(logarithms_ / count_); }
-  int count() const { return count_; }
-
- private:
-  double logarithms_ = 0;
-  int count_ = 0;
-};
 
 std::string checks_table(std::span<const Row> rows) {
   std::vector<Line> lines{
@@ -81,15 +69,14 @@ std::string times_table(std::span<const Row> rows) {
 std::string means_table(std::span<const Row> rows) {
   std::map<std::string, std::array<Mean, 3>> groups;
   for (const Row& row : rows) {
-    if (row.cudnn_us == 0 || row.us == 0) continue;
+    if (speed_up(row, row.us) == 0) continue;
     for (const std::string& group : {std::string("all"), "mode " + row.mode, "class " + row.kind}) {
       auto& [tuned, untuned, floor] = groups[group];
-      tuned.add(row.cudnn_us / row.us);
-      untuned.add(ratio(row.cudnn_us, row.default_us));
+      tuned.add(speed_up(row, row.us));
+      untuned.add(speed_up(row, row.default_us));
       floor.add(ratio(row.us, row.floor_us));
     }
   }
-  if (groups.empty()) return {};
   std::vector<Line> lines{{"geometric mean", "cases", "speed-up", "untuned", "over floor"}};
   for (const auto& [group, means] : groups) {
     lines.push_back({group, std::to_string(means[0].count()), figure(means[0].value()),
@@ -98,13 +85,27 @@ std::string means_table(std::span<const Row> rows) {
   return "\n" + aligned(lines, "<>>>>");
 }
 
+std::string headlines(const Results& results) {
+  std::string text;
+  const auto add = [&](const char* title, const Mean& mean) {
+    if (mean.count() > 0)
+      text += fmt::format("{}: {:.2f} over {} cases\n", title, mean.value(), mean.count());
+  };
+  add("Headline, in the three default modes", headline(results.cases));
+  add("f16-nhwc at the listed batch", listed_f16_nhwc(results.cases));
+  if (!text.empty() && results.pending > 0)
+    text += fmt::format("{} cases are still to do.\n", results.pending);
+  return text.empty() ? "" : "\n" + text;
+}
+
 std::string losses(std::span<const Row> rows) {
   std::multimap<double, std::string> worst_first;
   for (const Row& row : rows) {
-    if (row.cudnn_us > 0 && row.us > row.cudnn_us) worst_first.emplace(row.cudnn_us / row.us, title_of(row));
+    if (const double score = speed_up(row, row.us); score > 0 && score < 1)
+      worst_first.emplace(score, title_of(row) + (row.error.empty() ? "" : ", which failed"));
   }
   std::string text = worst_first.empty() ? "" : "\nSlower than cuDNN:\n";
-  for (const auto& [speed_up, title] : worst_first) text += fmt::format("  {:.2f}  {}\n", speed_up, title);
+  for (const auto& [score, title] : worst_first) text += fmt::format("  {:.2f}  {}\n", score, title);
   return text;
 }
 
@@ -112,11 +113,26 @@ std::string remarks(const Row& row) {
   std::string text;
   if (!row.note.empty()) text += fmt::format("note: {}: {}\n", title_of(row), row.note);
   if (!row.error.empty()) text += fmt::format("FAILED: {}: {}\n", title_of(row), row.error);
+  if (!row.cudnn_error.empty()) text += fmt::format("FAILED: {}: {}\n", title_of(row), row.cudnn_error);
   for (const Lap& lap : row.candidates) {
     if (!lap.fault.empty())
       text += fmt::format("FAILED: {}, by {}: {}\n", title_of(row), lap.name, lap.fault);
   }
-  return text;
+  return printable(text, "\n");
+}
+
+std::string remarks(const Results& results) {
+  std::string text;
+  if (!results.cudnn_error.empty()) text += fmt::format("FAILED: {}\n", results.cudnn_error);
+  for (const Casualty& casualty : results.casualties)
+    text += fmt::format("hung or faulted: {}: {}\n", casualty.step, casualty.message);
+  if (!results.barred.empty()) {
+    text += fmt::format(
+        "FAILED: {} kept hanging or faulting, and was barred from {} cases; --retry does them again\n",
+        fmt::join(results.barred, ", "),
+        std::ranges::count_if(results.cases, [](const Row& row) { return !row.without.empty(); }));
+  }
+  return printable(text, "\n");
 }
 
 }  // namespace
@@ -129,12 +145,15 @@ std::string to_table(const Results& results) {
   if (results.network) rows.push_back(*results.network);
 
   const bool is_check = results.command == "check";
-  std::string text = fmt::format("{}, {}\n", results.device,
-                                 results.cudnn.empty() ? "without cuDNN" : "cuDNN " + results.cudnn);
+  std::string text = fmt::format("{}, {}{}\n", results.device,
+                                 results.cudnn.empty() ? "without cuDNN" : "cuDNN " + results.cudnn,
+                                 results.nvrtc.empty() ? "" : ", NVRTC " + results.nvrtc);
   if (results.simulated && !is_check)
     text += "These are the simulator's times. They say nothing about a GPU.\n";
-  text += is_check ? checks_table(rows) : times_table(rows) + means_table(rows) + losses(rows);
+  text += is_check ? checks_table(rows) : times_table(rows);
+  if (has_cudnn_times(rows)) text += means_table(rows) + headlines(results) + losses(rows);
   for (const Row& row : rows) text += remarks(row);
+  text += remarks(results);
   return text + fmt::format("{} done, {} failed\n", rows.size(), std::ranges::count_if(rows, &Row::failed));
 }
 

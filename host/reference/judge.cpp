@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
+#include <mutex>
 #include <numeric>
 #include <random>
 
@@ -48,7 +50,8 @@ std::string position(std::int64_t index, const Shape& shape) {
   return text;
 }
 
-void tally(Judge::Verdict& verdict, const Shape& shape, std::int64_t index, float actual, double value,
+/// `index()` is asked only where the element is the first to be wrong.
+void tally(Judge::Verdict& verdict, const Shape& shape, const auto& index, float actual, double value,
            double allowed) {
   ++verdict.checked;
   if (actual == value || (std::isnan(actual) && std::isnan(value))) return;
@@ -56,16 +59,39 @@ void tally(Judge::Verdict& verdict, const Shape& shape, std::int64_t index, floa
   const double share = finite ? std::abs(actual - value) / allowed : std::numeric_limits<double>::infinity();
   verdict.worst = std::max(verdict.worst, share);
   if (share > 1 && verdict.wrong++ == 0) {
-    verdict.first_wrong = fmt::format("y{} is {}, and should be within {:.3g} of {}", position(index, shape),
-                                      actual, allowed, value);
+    verdict.first_wrong = fmt::format("y{} is {}, and should be within {:.3g} of {}",
+                                      position(index(), shape), actual, allowed, value);
   }
+}
+
+/// Calls `judge(verdict, begin, end)` on all cores, and gives the verdict that one call would have.
+Judge::Verdict in_parallel(std::int64_t count, std::int64_t cost, const auto& judge) {
+  std::mutex mutex;
+  std::map<std::int64_t, Judge::Verdict> parts;
+  parallel_ranges(count, cost, [&](std::int64_t begin, std::int64_t end) {
+    Judge::Verdict part;
+    judge(part, begin, end);
+    const std::scoped_lock lock(mutex);
+    parts[begin] = std::move(part);
+  });
+  Judge::Verdict whole;
+  for (const auto& [begin, part] : parts) {
+    if (whole.passed()) whole.first_wrong = part.first_wrong;
+    whole.checked += part.checked;
+    whole.wrong += part.wrong;
+    whole.worst = std::max(whole.worst, part.worst);
+  }
+  return whole;
+}
+
+std::int64_t sample_size(const Operation& operation, double budget) {
+  return std::max<std::int64_t>(256, static_cast<std::int64_t>(budget) / cost_of_output(operation));
 }
 
 }  // namespace
 
 std::vector<std::int64_t> sampled_outputs(const Operation& operation, const Shape& y, double budget) {
-  return indices_to_check(
-      y, std::max<std::int64_t>(256, static_cast<std::int64_t>(budget) / cost_of_output(operation)));
+  return indices_to_check(y, sample_size(operation, budget));
 }
 
 Judge::Judge(const Operation& operation, HostTensor x, HostTensor w, double budget) : operation_(operation) {
@@ -77,12 +103,14 @@ Judge::Judge(const Operation& operation, HostTensor x, HostTensor w, double budg
     for (std::int64_t i = begin; i < end; ++i)
       exact[i] = exact_element(operation, x.values.data(), w.values.data(), indices[i]);
   });
+  std::vector<Expected> expected(exact.size());
   for (std::size_t i = 0; i < exact.size(); ++i) {
     const auto& [value, magnitude, running] = exact[i];
-    expected_.push_back({indices[i], value, magnitude});
+    expected[i] = {indices[i], value, magnitude};
     const double plain_error = std::abs(running - value) / magnitude;
     if (std::isfinite(plain_error)) relative_ = std::max(relative_, 2 * plain_error);
   }
+  expected_ = std::make_shared<std::vector<Expected>>(std::move(expected));
 }
 
 /// Half the spacing of the output type at `value`.
@@ -91,10 +119,10 @@ double Judge::rounding(double value) const {
   return std::ldexp(1.0, std::max(std::ilogb(value), operation_.dtype == f16 ? -14 : -126) - bits);
 }
 
-void Judge::compare(Verdict& verdict, std::int64_t index, float actual, double value, double allowed) const {
-  // A result that rounds to infinity must be that infinity.
+/// What `actual` is held to. A result that rounds to infinity must be that infinity.
+double Judge::target(float actual, double value) const {
   const float stored = round_to(static_cast<float>(value), operation_.dtype == tf32 ? f32 : operation_.dtype);
-  tally(verdict, operation_.y, index, actual, actual == stored ? stored : value, allowed);
+  return actual == stored ? stored : value;
 }
 
 std::string Judge::Verdict::complaint() const {
@@ -107,32 +135,57 @@ Judge Judge::loosened(double relative) const {
   return looser;
 }
 
+Judge Judge::thinned(double budget) const {
+  // A fixed stride through a whole tensor could meet only one column.
+  auto fewer = std::make_shared<std::vector<Expected>>();
+  std::ranges::sample(*expected_, std::back_inserter(*fewer), sample_size(operation_, budget),
+                      std::mt19937_64(1));
+  Judge thinner = *this;
+  thinner.expected_ = std::move(fewer);
+  return thinner;
+}
+
 Judge::Verdict Judge::operator()(const HostTensor& y) const {
   return (*this)([&](std::int64_t index) { return y.values.at(index); });
 }
 
 Judge::Verdict Judge::operator()(const std::function<float(std::int64_t)>& element) const {
-  Verdict verdict;
-  for (const auto& [index, value, magnitude] : expected_) {
-    const double error = relative_ * magnitude;
-    // A maximum is one of its inputs, exactly.
-    compare(verdict, index, element(index), value,
-            magnitude == 0 ? 0 : error + rounding(std::abs(value) + error));
-  }
-  return verdict;
+  return in_parallel(std::ssize(*expected_), 32, [&](Verdict& verdict, std::int64_t begin, std::int64_t end) {
+    for (const Expected& each : std::span(*expected_).subspan(begin, end - begin)) {
+      const float actual = element(each.index);
+      const double error = relative_ * each.magnitude;
+      // A maximum is one of its inputs, exactly.
+      tally(
+          verdict, operation_.y, [&] { return each.index; }, actual, target(actual, each.value),
+          each.magnitude == 0 ? 0 : error + rounding(std::abs(each.value) + error));
+    }
+  });
 }
 
-Judge::Verdict Judge::against(const HostTensor& y, const HostTensor& other, double slack) const {
+Judge::Verdict Judge::against(const StoredTensor& y, const StoredTensor& other, double slack) const {
   double largest = 0;
-  for (const Expected& expected : expected_) largest = std::max(largest, expected.magnitude);
-  Verdict verdict;
-  for (std::int64_t index = 0; index < std::ssize(other.values); ++index) {
-    const double value = other.values[index];
-    const double error = (1 + slack) * relative_ * largest;
-    compare(verdict, index, y.values.at(index), value,
-            largest == 0 ? 0 : error + 2 * rounding(std::abs(value) + error));
-  }
-  return verdict;
+  for (const Expected& expected : *expected_) largest = std::max(largest, expected.magnitude);
+  const double error = (1 + slack) * relative_ * largest;
+  return in_parallel(
+      element_count(operation_.y), 2, [&](Verdict& verdict, std::int64_t begin, std::int64_t end) {
+        std::vector<float> ours;
+        std::vector<float> theirs;
+        for (std::int64_t first = begin; first < end; first += block_elements) {
+          for (auto* block : {&ours, &theirs}) block->resize(std::min(block_elements, end - first));
+          y.read(first, ours);
+          other.read(first, theirs);
+          for (std::int64_t i = 0; i < std::ssize(ours); ++i) {
+            // Most are too close to change the verdict, whatever their rounding allows.
+            if (std::abs(ours[i] - theirs[i]) <= std::min(verdict.worst, 1.0) * error) {
+              ++verdict.checked;
+              continue;
+            }
+            tally(
+                verdict, operation_.y, [&] { return y.index_at(first + i); }, ours[i], theirs[i],
+                largest == 0 ? 0 : error + 2 * rounding(std::abs(theirs[i]) + error));
+          }
+        }
+      });
 }
 
 Judge::Verdict within_share(const HostTensor& actual, const HostTensor& expected, double share) {
@@ -141,7 +194,9 @@ Judge::Verdict within_share(const HostTensor& actual, const HostTensor& expected
     largest = std::isfinite(value) ? std::max<double>(largest, std::abs(value)) : largest;
   Judge::Verdict verdict;
   for (std::int64_t index = 0; index < std::ssize(expected.values); ++index)
-    tally(verdict, expected.shape, index, actual.values.at(index), expected.values[index], share * largest);
+    tally(
+        verdict, expected.shape, [&] { return index; }, actual.values.at(index), expected.values[index],
+        share * largest);
   return verdict;
 }
 

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "host/reference/stored_tensor.hpp"
 #include "host/shape/operation.hpp"
 
 namespace convolt {
@@ -28,15 +29,17 @@ class Judge {
   Judge(const Operation& operation, HostTensor x, HostTensor w, double budget = usual_budget);
 
   Verdict operator()(const HostTensor& y) const;
-  /// `element` gives the output's value at a row-major index.
+  /// `element` gives the output's value at a row-major index. Several threads call it.
   Verdict operator()(const std::function<float(std::int64_t)>& element) const;
 
   /// One that allows a sum to be off by this share of the sum of |x * w|, if that is more.
   Judge loosened(double relative) const;
+  /// One that looks at an even share of this one's sample, for a smaller budget.
+  Judge thinned(double budget) const;
 
-  /// Every element of `y` against that of another library. Either may be off by the bound, which is taken at
-  /// the largest magnitude in the sample and widened by `slack`.
-  Verdict against(const HostTensor& y, const HostTensor& other, double slack = 1) const;
+  /// Every element of `y` against that of another library, in the same layout. Either may be off by the
+  /// bound, which is taken at the largest magnitude in the sample and widened by `slack`.
+  Verdict against(const StoredTensor& y, const StoredTensor& other, double slack = 1) const;
 
  private:
   struct Expected {
@@ -45,11 +48,11 @@ class Judge {
     double magnitude;
   };
 
-  void compare(Verdict& verdict, std::int64_t index, float actual, double value, double allowed) const;
+  double target(float actual, double value) const;
   double rounding(double value) const;
 
   Operation operation_;
-  std::vector<Expected> expected_;
+  std::shared_ptr<const std::vector<Expected>> expected_;  ///< Copies share it.
   double relative_ = 0x1p-20;
 };
 

@@ -46,6 +46,10 @@ bool remember_choice(const PlanOptions& options, const Problem& problem, const C
                      fmt::format("{}\n{}\n{}", us, winner.name(), launch_of(winner)));
 }
 
+void forget_choice(const PlanOptions& options, const Problem& problem) {
+  cache_write(Shelf::tuning, key_of(options, problem), "");
+}
+
 Chooser remembered_choices(const PlanOptions& options) {
   return [options](const Problem& problem, const Candidates& candidates) -> Chosen {
     const Winner winner = stored_winner(options, problem);

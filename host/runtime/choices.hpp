@@ -10,6 +10,8 @@ namespace convolt {
 /// False if the cache cannot be written.
 bool remember_choice(const PlanOptions& options, const Problem& problem, const Candidate& winner, double us);
 
+void forget_choice(const PlanOptions& options, const Problem& problem);
+
 /// A region that has not been tuned takes the winner of its layer alone, if that is among its candidates.
 Chooser remembered_choices(const PlanOptions& options);
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "host/runtime/captured_graph.hpp"
 #include "host/runtime/kernel_graph.hpp"
 #include "host/runtime/launcher.hpp"
 

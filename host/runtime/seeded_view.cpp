@@ -2,8 +2,10 @@
 
 #include <cmath>
 
+#include "host/io/half.hpp"
 #include "host/io/strided.hpp"
 #include "host/reference/evaluate.hpp"
+#include "host/runtime/driver.hpp"
 
 namespace convolt {
 namespace {
@@ -18,12 +20,21 @@ std::int64_t origin_of(const View& view) {
 
 }  // namespace
 
-SeededView::SeededView(View view, std::uint64_t seed, float step, int device)
+SeededView::SeededView(View view, std::uint64_t seed, float step)
     : view_(std::move(view)),
       origin_(origin_of(view_)),
       values_(in_steps(seeded_tensor({origin_ + view_.span()}, seed), step)),
-      memory_(tensor_spec(values_.shape, dtype_of(view_.type)), device) {
-  upload(values_, memory_);
+      bytes_(std::make_unique_for_overwrite<char[]>(values_.values.size() * bytes_of(view_.type))) {
+  encode(values_.values, dtype_of(view_.type), bytes_.get());
+}
+
+GuardedTensor SeededView::upload(int device) const {
+  GuardedTensor memory(tensor_spec(values_.shape, dtype_of(view_.type)), device);
+  const SetupScope scope(device);
+  if (memory.bytes() > 0)
+    CONVOLT_CUDA(cuMemcpyHtoDAsync, device_address(memory.data), bytes_.get(), memory.bytes(), nullptr);
+  synchronize(nullptr, device);
+  return memory;
 }
 
 float SeededView::at(std::int64_t index) const {

@@ -1,9 +1,11 @@
 #include "host/runtime/timer.hpp"
 
 #include <algorithm>
+#include <bit>
 
 #include "cuda/kernels/sweep.hpp"
-#include "host/runtime/replay.hpp"
+#include "host/runtime/kernel_graph.hpp"
+#include "host/runtime/pinned.hpp"
 
 namespace convolt {
 namespace {
@@ -50,6 +52,10 @@ double median(std::span<const Interval> intervals) {
   return (times[(times.size() - 1) / 2] + times[times.size() / 2]) / 2;
 }
 
+Timer::Replay from_nodes(int device, const std::function<void(Stream)>& enqueue, Stream stream) {
+  return [graph = KernelGraph(device, [&] { enqueue(stream); }), stream] { graph.launch(stream); };
+}
+
 }  // namespace
 
 Rotation::Rotation(const void* source, std::int64_t bytes, int copies, int device)
@@ -61,14 +67,15 @@ Rotation::Rotation(const void* source, std::int64_t bytes, int copies, int devic
   synchronize(nullptr, device);
 }
 
-Timer::Timer(int device)
+Timer::Timer(int device, Recorder* recorder)
     : device_(device),
       facts_(device_facts(device)),
       // The simulator has no cache, and would take seconds to sweep one of the real size.
       cache_bytes_(is_simulator(facts_) ? 16 << 10 : facts_.l2_bytes),
       stream_(make_stream(device)),
       zeros_(2 * cache_bytes_, device),
-      sweep_(load_kernels(std::array{sweep_call(0).kernel}, device)[0]) {
+      sweep_(load_kernels(std::array{sweep_call(0).kernel}, device)[0]),
+      recorder_(recorder ? recorder : from_nodes) {
   const SetupScope scope(device_);
   CONVOLT_CUDA(cuMemsetD8Async, device_address(zeros_.data()), 0, zeros_.size(), stream());
   synchronize(stream(), device_);
@@ -92,16 +99,24 @@ double Timer::rough(const Workload& workload) const {
   return Interval(*this, once).us();
 }
 
-std::function<void()> Timer::record(const Workload& workload, int repeats) const {
+Timer::Replay Timer::record(const Workload& workload, int repeats) const {
   const auto plainly = [&workload, repeats](Stream on) {
     for (int repeat = 0; repeat < repeats; ++repeat) workload.enqueue(repeat % workload.copies, on);
   };
-  try {
-    return [this, graph = CapturedGraph(device_, plainly, stream())] { graph.launch(stream()); };
-  } catch (const MachineError&) {
-    // Some of cuDNN's plans cannot be captured, and leaving them out would flatter us.
-    return [this, plainly] { plainly(stream()); };
+  return recorder_(device_, plainly, stream());
+}
+
+std::shared_ptr<char> Timer::pinned_memory(std::int64_t bytes) const {
+  const auto idle =
+      std::ranges::find_if(pinned_, [](const Pinned& each) { return each.memory.use_count() <= 1; });
+  Pinned& pinned = idle == pinned_.end() ? pinned_.emplace_back() : *idle;
+  if (!pinned.memory || pinned.bytes < bytes) {
+    const SetupScope scope(device_);
+    const auto room = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(bytes)));
+    pinned = {};
+    pinned = {make_pinned(room, device_), room};
   }
+  return pinned.memory;
 }
 
 std::vector<double> Timer::time(std::span<const Workload> workloads, double rough_us,
@@ -112,7 +127,7 @@ std::vector<double> Timer::time(std::span<const Workload> workloads, double roug
   const int samples =
       std::clamp(static_cast<int>(sampling_us / (repeats * rough_us)), quick.samples, effort.samples);
 
-  std::vector<std::function<void()>> replays;
+  std::vector<Replay> replays;
   for (const Workload& workload : workloads) {
     // The first replay uploads the graph.
     replays.emplace_back(record(workload, repeats))();

@@ -13,13 +13,14 @@ inline bool is_simulator(const DeviceFacts& device) { return device.name.starts_
 /// Copies of some GPU memory, for repeats to take turns with.
 class Rotation {
  public:
+  Rotation() = default;
   /// With no `source`, their contents are not set.
   Rotation(const void* source, std::int64_t bytes, int copies, int device);
 
   char* operator[](int copy) const { return buffer_.data() + copy * pitch_; }
 
  private:
-  std::int64_t pitch_;
+  std::int64_t pitch_ = 0;
   DeviceBuffer buffer_;
 };
 
@@ -44,7 +45,13 @@ class Timer {
   /// Enough to rank by. cuDNN offers some two hundred plans for a layer.
   static constexpr Effort quick{16, 800, 3};
 
-  explicit Timer(int device);
+  /// Queues recorded work on the timer's stream.
+  using Replay = std::function<void()>;
+  /// Records what `enqueue` puts on that stream.
+  using Recorder = Replay(int device, const std::function<void(Stream)>& enqueue, Stream stream);
+
+  /// With no recorder it captures no stream, and times only convolt's own launches.
+  explicit Timer(int device, Recorder* recorder = nullptr);
 
   /// How many copies it takes for a repeat that touches `bytes` to find none of them in the cache.
   int copies_for(std::int64_t bytes) const;
@@ -58,6 +65,10 @@ class Timer {
 
   double empty_kernel() const;
 
+  /// For an output to be judged in. It is used again once it is dropped, since pinning costs more than
+  /// copying.
+  std::shared_ptr<char> pinned_memory(std::int64_t bytes) const;
+
   int device() const { return device_; }
   const DeviceFacts& facts() const { return facts_; }
   std::int64_t cache_bytes() const { return cache_bytes_; }
@@ -65,8 +76,13 @@ class Timer {
   Stream stream() const { return stream_.get(); }
 
  private:
+  struct Pinned {
+    std::shared_ptr<char> memory;
+    std::int64_t bytes = 0;
+  };
+
   void sweep(std::int64_t bytes) const;
-  std::function<void()> record(const Workload& workload, int repeats) const;
+  Replay record(const Workload& workload, int repeats) const;
 
   int device_;
   DeviceFacts facts_;
@@ -74,6 +90,8 @@ class Timer {
   std::shared_ptr<CUstream_st> stream_;
   DeviceBuffer zeros_;
   CUfunction sweep_;
+  Recorder* recorder_;
+  mutable std::vector<Pinned> pinned_;
 };
 
 }  // namespace convolt

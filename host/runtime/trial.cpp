@@ -3,12 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cmath>
 
-#include "host/io/half.hpp"
-#include "host/io/strided.hpp"
 #include "host/reference/evaluate.hpp"
+#include "host/reference/parallel.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/shape/demand.hpp"
 
@@ -66,53 +66,47 @@ class RotatedProgram {
   std::vector<std::pair<std::size_t, Rotation>> weights_;
 };
 
-/// Converting a large output would take longer than timing it, so the stored bits are judged as they lie.
+/// How many elements no longer have all their bits set, as a GuardedTensor's begin.
 template <class Bits>
-std::string fault_in(const TensorRef& y, const Verifier& verifier) {
-  const std::int64_t count = element_count(y.shape);
-  const std::int64_t span = View{y.shape, y.strides}.span();
-  const auto bits = std::make_unique_for_overwrite<Bits[]>(span);
-  const SetupScope scope(y.device);
-  CONVOLT_CUDA(cuMemcpyDtoH, bits.get(), device_address(y.data), span * sizeof(Bits));
-  // The verifier may see only a sample. This finds a hole anywhere.
-  const std::int64_t written =
-      span - std::count(bits.get(), bits.get() + span, std::numeric_limits<Bits>::max());
-  if (written < count) return fmt::format("{} of {} outputs were not written", count - written, count);
-  if (written > count) return "it wrote between its outputs";
-  const Walk walk(y.shape, y.strides);
-  return verifier([&](std::int64_t index) {
-           float value = 0;
-           decode(&bits[walk.offset(index)], y.dtype, {&value, 1});
-           return value;
-         })
-      .complaint();
+std::int64_t count_written(const char* bytes, std::int64_t count) {
+  const auto* bits = reinterpret_cast<const Bits*>(bytes);
+  std::atomic<std::int64_t> written = count;
+  parallel_ranges(count, 1, [&](std::int64_t begin, std::int64_t end) {
+    written -= std::count(bits + begin, bits + end, std::numeric_limits<Bits>::max());
+  });
+  return written;
 }
 
 }  // namespace
 
-Trial::Trial(Region region, const Timer& timer, double products)
-    : region_(std::move(region)),
+TrialData::TrialData(Region of, double products)
+    : region(std::move(of)), weights{{"w", filter_of(region)}}, x(region.x, 1, step_of(region)) {
+  for (const View& view : region.operands) operands.emplace_back(view, 3 + operands.size(), step_of(region));
+  if (region.is_fused()) {
+    verifier = fused_judge(region, x.row_major(), weights["w"], operands, quick_check);
+  } else {
+    verifier = judge.emplace(region.operation, x.row_major(), weights["w"], products).thinned(quick_check);
+  }
+}
+
+Trial::Trial(std::shared_ptr<const TrialData> data, const Timer& timer)
+    : data_(std::move(data)),
       timer_(timer),
-      weights_{{"w", filter_of(region_)}},
-      x_(region_.x, 1, step_of(region_), timer.device()),
+      x_(data_->x.upload(timer.device())),
       copies_(timer.copies_for(demand_of(operation()).bytes)),
-      inputs_(x_.memory().data, x_.memory().bytes(), copies_, timer.device()),
-      outputs_(nullptr, spanned_by(region_.y).bytes(), copies_, timer.device()) {
-  for (const View& view : region_.operands) {
-    const TensorRef& memory =
-        operands_.emplace_back(view, 3 + operands_.size(), step_of(region_), timer.device()).memory();
+      inputs_(x_.data, x_.bytes(), copies_, timer.device()),
+      outputs_(nullptr, spanned_by(region().y).bytes(), copies_, timer.device()) {
+  for (const SeededView& operand : data_->operands) {
+    const GuardedTensor memory = operand.upload(timer.device());
     operand_copies_.emplace_back(memory.data, memory.bytes(), copies_, timer.device());
   }
-  verifier_ = region_.is_fused()
-                  ? fused_judge(region_, x_.row_major(), filter(), operands_, products)
-                  : Verifier(std::cref(judge_.emplace(operation(), x_.row_major(), filter(), products)));
 }
 
 Contender Trial::contender(Program program) const {
-  RotatedProgram rotated(make_engine(std::move(program), weights_, timer_.device()), copies_);
+  RotatedProgram rotated(make_engine(std::move(program), data_->weights, timer_.device()), copies_);
   return [this, rotated = std::move(rotated)](const Turn& turn) mutable {
-    for (std::size_t i = 0; i < operands_.size(); ++i)
-      rotated.operand(i) = operand_copies_[i][turn.copy] + operands_[i].origin_bytes();
+    for (std::size_t i = 0; i < operand_copies_.size(); ++i)
+      rotated.operand(i) = operand_copies_[i][turn.copy] + data_->operands[i].origin_bytes();
     rotated(turn);
   };
 }
@@ -124,22 +118,27 @@ Workload Trial::workload(Contender contender) const {
           copies_};
 }
 
-GuardedTensor Trial::run(const Contender& contender) const {
+StoredTensor Trial::output_of(const Contender& contender) const {
   const SetupScope scope(timer_.device());
-  GuardedTensor y(spanned_by(region_.y), timer_.device());
-  contender(
-      {static_cast<const char*>(x_.memory().data), static_cast<char*>(y.data), copies_ - 1, timer_.stream()});
+  const View& view = region().y;
+  const GuardedTensor y(spanned_by(view), timer_.device());
+  std::shared_ptr<char> bytes = timer_.pinned_memory(y.bytes());
+  contender({static_cast<const char*>(x_.data), static_cast<char*>(y.data), copies_ - 1, timer_.stream()});
+  CONVOLT_CUDA(cuMemcpyDtoHAsync, bytes.get(), device_address(y.data), y.bytes(), timer_.stream());
   synchronize(timer_.stream(), timer_.device());
   if (!y.bands_are_intact()) throw Error("it wrote outside its output");
-  y.shape = region_.y.shape;
-  y.strides = region_.y.strides;
-  return y;
+  // A verifier may see only a sample. This finds a hole anywhere.
+  const std::int64_t count = element_count(view.shape);
+  const std::int64_t written = element_bytes(y.dtype) == 2
+                                   ? count_written<std::uint16_t>(bytes.get(), view.span())
+                                   : count_written<std::uint32_t>(bytes.get(), view.span());
+  if (written < count) throw Error(fmt::format("{} of {} outputs were not written", count - written, count));
+  if (written > count) throw Error("it wrote between its outputs");
+  return {{view.shape, y.dtype, view.strides}, std::move(bytes)};
 }
 
 std::string Trial::fault_of(const Contender& contender, const Verifier& verifier) const {
-  const GuardedTensor y = run(contender);
-  return element_bytes(y.dtype) == 2 ? fault_in<std::uint16_t>(y, verifier)
-                                     : fault_in<std::uint32_t>(y, verifier);
+  return verifier(output_of(contender)).complaint();
 }
 
 }  // namespace convolt

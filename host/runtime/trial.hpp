@@ -17,15 +17,28 @@ struct Turn {
 /// Queues one run. The device's context is current.
 using Contender = std::function<void(const Turn&)>;
 
+/// Enough products to find a wrong kernel, and little beside the time that it takes to compile one.
+inline constexpr double quick_check = 1e7;
+
+/// A region's data and the results to expect of it. It needs no GPU, so another thread can make it ahead.
+struct TrialData {
+  /// `products` is the budget of `judge`.
+  explicit TrialData(Region of, double products = quick_check);
+
+  Region region;
+  Weights weights;
+  SeededView x;
+  std::vector<SeededView> operands;
+  std::optional<Judge> judge;  ///< Only a region with nothing fused has one.
+  Verifier verifier;           ///< The quick check, which every candidate gets.
+};
+
 class Trial {
  public:
-  /// Enough to find a wrong kernel, and little beside the time that it takes to compile one.
-  static constexpr double quick_check = 1e7;
-
-  /// The timer must outlive it. `products` is the judge's budget.
-  Trial(Region region, const Timer& timer, double products = quick_check);
-  Trial(const Operation& operation, const Timer& timer, double products = quick_check)
-      : Trial(region_of(operation), timer, products) {}
+  /// The timer must outlive it.
+  Trial(std::shared_ptr<const TrialData> data, const Timer& timer);
+  Trial(Region region, const Timer& timer) : Trial(std::make_shared<TrialData>(std::move(region)), timer) {}
+  Trial(const Operation& operation, const Timer& timer) : Trial(region_of(operation), timer) {}
   Trial(const Trial&) = delete;
   Trial& operator=(const Trial&) = delete;
 
@@ -33,28 +46,23 @@ class Trial {
   Contender contender(Program program) const;
   Workload workload(Contender contender) const;
 
-  /// The output of one run, which began as NaN. Throws Error if the run wrote outside it.
-  GuardedTensor run(const Contender& contender) const;
-  /// What is wrong with a run's output, or nothing.
+  /// The output of one run. Throws Error if the run left a hole in it, or wrote outside it.
+  StoredTensor output_of(const Contender& contender) const;
+  /// What is wrong with that output's values, or nothing.
   std::string fault_of(const Contender& contender, const Verifier& verifier) const;
 
-  const Region& region() const { return region_; }
-  const Operation& operation() const { return region_.operation; }
-  const HostTensor& filter() const { return weights_.at("w"); }
-  const Verifier& verifier() const { return verifier_; }
-  /// Only a region with nothing fused has one.
-  const Judge& judge() const { return judge_.value(); }
+  const Region& region() const { return data_->region; }
+  const Operation& operation() const { return region().operation; }
+  const HostTensor& filter() const { return data_->weights.at("w"); }
+  const Verifier& verifier() const { return data_->verifier; }
+  const Judge& judge() const { return data_->judge.value(); }
   const Timer& timer() const { return timer_; }
   int copies() const { return copies_; }
 
  private:
-  Region region_;
+  std::shared_ptr<const TrialData> data_;
   const Timer& timer_;
-  Weights weights_;
-  SeededView x_;
-  std::vector<SeededView> operands_;
-  std::optional<Judge> judge_;
-  Verifier verifier_;
+  GuardedTensor x_;
   int copies_;
   Rotation inputs_;
   Rotation outputs_;

@@ -1,43 +1,12 @@
-// `check`, `bench`, `tune` and `compile`, the Google Benchmark program and scripts/gpu, as users run them.
-#include <nlohmann/json.hpp>
+// `check`, `bench`, `tune` and `compile`, and the Google Benchmark program, as users run them.
+#include <set>
 
 #include "host/compare/report.hpp"
-#include "host/io/file.hpp"
 #include "host/runtime/compiler.hpp"
-#include "tests/cli/digits.hpp"
+#include "tests/compare/small_suite.hpp"
 
 namespace convolt::test {
 namespace {
-
-using nlohmann::json;
-using Words = std::vector<std::string>;
-
-/// A small suite, with a cache of the tests' own so that the simulator's tuning reaches no other test.
-class SmallSuite : public testing::Test {
- protected:
-  SmallSuite() {
-    write_file(suite,
-               "class,name,op,batch,c,size,k,kernel\n"
-               "pool,\"a \"\"pool\"\", \xe9\",max_pool,2,8,4x4,8,2\n"
-               "dense,conv,conv,2,8,4x4,8,3\n");
-  }
-
-  static json json_in(const std::filesystem::path& file) { return json::parse(read_file(file)); }
-
-  static std::string cache() {
-    static const ScratchFolder shared;
-    return "CONVOLT_CACHE_DIR=" + shared.path().string();
-  }
-
-  /// A setting that makes the pool's default kernel hang or fault on the simulator.
-  std::string spoiled_pool(const std::string& how) const {
-    const Program program = make_program(pool_operation({1, 8, 4, 4}, {.kernel = 2}, f16, nhwc), on_device());
-    return "CONVOLT_SIM_" + how + "=" + entry_name(program.launches[0].call.kernel);
-  }
-
-  const ScratchFolder folder;
-  const std::string suite = folder / "my suite.csv";
-};
 
 class Commands : public SmallSuite {
  protected:
@@ -111,6 +80,7 @@ TEST_F(Commands, BenchKeepsToItsBudgetAndGoesOnLater) {
   EXPECT_EQ(conv["class"], "dense");
   EXPECT_EQ(conv.at("cudnn_us").is_null(), is_simulated());
   for (const char* figure : {"us", "default_us", "floor_us"}) EXPECT_GT(conv[figure], 0) << figure;
+  EXPECT_EQ(conv["checked"], 8 * 2 * 2);
   EXPECT_GT(conv["candidates"].size(), 1U);
   for (const json& lap : conv["candidates"]) EXPECT_TRUE(lap["cost"] > 0 && lap["us"] > 0) << lap;
 
@@ -118,10 +88,11 @@ TEST_F(Commands, BenchKeepsToItsBudgetAndGoesOnLater) {
 }
 
 TEST_F(Commands, BenchTimesAWholeNetwork) {
-  const Outcome outcome =
-      run_convolt({"bench", "-", "--shape", "1,8,4,4", "--dtype", "f16", "--layout", "nhwc", "--json"},
-                  {cache()}, "MaxPool2d(2)\nSoftmax(1)");
+  const Outcome outcome = run_convolt({"bench", "-", "--shape", "1,8,4,4", "--dtype", "f16", "--layout",
+                                       "nhwc", "--json", "--filter", "whole network"},
+                                      {cache()}, "MaxPool2d(2)\nSoftmax(1)");
   ASSERT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_TRUE(json::parse(outcome.out)["cases"].empty());
   const json network = json::parse(outcome.out)["network"];
   EXPECT_TRUE(network["us"] > 0 && network["default_us"] > 0) << network;
 }
@@ -148,86 +119,59 @@ TEST_F(Commands, GoogleBenchmarkRunsEachKind) {
     EXPECT_TRUE(!each.contains("error_occurred") && each["real_time"] > 0) << each;
 }
 
-TEST(Report, GivesGeometricMeansAndEveryLoss) {
-  const auto row = [](const char* kind, const char* name, double us, double cudnn_us) {
-    return Row{.kind = kind,
-               .name = name,
-               .batch = 1,
-               .mode = "f16-nhwc",
-               .us = us,
-               .default_us = 2 * us,
-               .cudnn_us = cudnn_us,
-               .floor_us = us / 3};
-  };
-  std::string table = to_table(
-      {.command = "bench",
-       .cases = {row("dense", "wins", 1, 8), row("pool", "loses", 4, 2), row("pool", "alone", 5, 0)}});
-  table.erase(std::unique(table.begin(), table.end(), [](char a, char b) { return a == ' ' && b == ' '; }),
-              table.end());
-  EXPECT_TRUE(has(table, "\nall 2 2.00 1.00 3.00\n"));
-  EXPECT_TRUE(has(table, "\nclass dense 1 8.00 4.00 3.00\n"));
-  EXPECT_TRUE(has(table, "Slower than cuDNN:\n 0.50 loses at batch 1 in f16-nhwc\n3 done"));
-}
-
-class GpuScript : public SmallSuite {
- protected:
-  void SetUp() override { SKIP_ON_HARDWARE(); }
-
-  Outcome stay(const Words& more, const Words& environment = {}) const {
-    Command command{{script, "run", "--build", build, "--simulator", built_path("sim"), "--output", output,
-                     "--suite", suite, "--mode", "f16-nhwc", "--batch", "1"},
-                    environment};
-    command.words.insert(command.words.end(), more.begin(), more.end());
-    command.environment.push_back(cache());
-    return run(command);
+TEST_F(Commands, TuneTimesAModelsLaunchesAsTheyRun) {
+  const Outcome outcome =
+      run_convolt({"tune", "-", "--shape", "1,3,6,6", "--dtype", "f16", "--family", "stem", "--json"},
+                  {cache()}, "Conv2d(3, 8, 3)\nReLU()\nMaxPool2d(2)");
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  const json found = json::parse(outcome.out);
+  std::set<std::string> names;
+  for (const json& row : found["cases"]) {
+    names.insert(row["name"]);
+    EXPECT_GT(row["us"], 0) << row;
   }
-
-  std::string script = source_path("scripts/gpu");
-  std::string build = built_path("");
-  std::filesystem::path output = folder / "out put";
-};
-
-TEST_F(GpuScript, RunsFromItsArchiveAndResumes) {
-  const std::string archive = folder / "packed.tar.gz";
-  ASSERT_TRUE(fails(run({{script, "pack", "--built", "--build", build, "--archive", archive}}), 0, ""));
-  ASSERT_EQ(run({{"tar", "xf", archive, "-C", folder.path()}}).status, 0);
-  script = folder / "convolt-gpu/scripts/gpu";
-  build = folder / "convolt-gpu/build";
-  const Words steps{"tests",    "check",   "bench",
-                    "sanitize", "--tests", "Suite.Has396*:Commands.CompileReports*:CudnnRuns.AStored*"};
-  const Outcome outcome = stay(steps);
-  EXPECT_TRUE(has(outcome.out, "2 passed, 1 skipped"));
-  EXPECT_TRUE(has(outcome.out, "tests: passed, check: passed, bench: passed, sanitize: skipped"))
-      << outcome.err;
-  EXPECT_TRUE(fails(run({{script, "keep", output}}), 2, "simulator"));
-
-  const std::filesystem::path earlier = std::exchange(output, folder / "later");
-  EXPECT_TRUE(has(stay({"bench", "--resume", earlier, "--budget", "0"}).out, "bench: unfinished"));
-  EXPECT_TRUE(has(stay({"bench"}).out, "bench: passed"));
-  EXPECT_EQ(json_in(output / "bench.json"), json_in(earlier / "bench.json"));
-
-  write_file(output / "bench.json", R"({"device": "NVIDIA H100 80GB HBM3", "cases": []})");
-  EXPECT_TRUE(has(run({{script, "keep", output}}).out, "convolt-gpu/bench/results/h100.json"));
+  EXPECT_TRUE(names.contains("0") && names.contains("0 with its pool")) << outcome.out;
 }
 
-TEST_F(GpuScript, SurvivesAKernelThatFaults) {
-  EXPECT_TRUE(has(stay({"bench"}, {spoiled_pool("FAULT")}).out, "bench: failed"));
-  const json found = json_in(output / "bench.json");
-  ASSERT_EQ(found["cases"].size(), 2U);
-  EXPECT_TRUE(has(found["casualties"][0]["message"], "CUDA_ERROR_LAUNCH_FAILED"));
-  EXPECT_GT(found["cases"][1]["us"], 0);
+TEST_F(Commands, AnotherModeComesAfterThoseOfTheHeadline) {
+  const Outcome outcome = run_convolt(
+      {"compile", suite, "--mode", "headline,tf32-nchw", "--filter", "pool/", "--arch", "sm_90", "--json"},
+      {cache()});
+  Words modes;
+  for (const json kernels = json::parse(outcome.out)["kernels"]; const json& row : kernels)
+    modes.push_back(row["mode"]);
+  EXPECT_EQ(modes, (Words{"f16-nhwc", "f16-nhwc", "f16-nchw", "f16-nchw", "f32-nchw", "f32-nchw", "tf32-nchw",
+                          "tf32-nchw"}));
 }
 
-TEST_F(GpuScript, SurvivesAKernelThatHangs) {
-  // With its kernels in the cache, nothing else is silent for long.
-  ASSERT_EQ(stay({"check"}).status, 0);
-  std::filesystem::remove_all(output);
-  EXPECT_EQ(stay({"check", "--patience", "3"}, {spoiled_pool("HANG")}).status, 1);
-  const json found = json_in(output / "check.json");
+TEST_F(Commands, ResultsOfAnEarlierReleaseOpenWholeAndGoOn) {
+  SKIP_ON_HARDWARE();
+  const std::filesystem::path released = source_path("tests/data/results/0.1.0.json");
+  EXPECT_EQ(to_json(load_results(released)), read_file(released));
+  std::filesystem::copy_file(released, results);
+  const Outcome outcome = run_convolt({"check", source_path("tests/data/results/0.1.0.csv"), "--mode",
+                                       "f16-nhwc,f16-nchw", "--against", "reference", "--results", results},
+                                      {cache()});
+  ASSERT_EQ(outcome.status, 0) << outcome.err;
+  json found = json_in(results);
   ASSERT_EQ(found["cases"].size(), 2U);
-  EXPECT_EQ(found["casualties"][0]["step"], found["cases"][0]["candidate"]);
-  EXPECT_TRUE(has(found["cases"][0]["error"], "hung"));
-  EXPECT_FALSE(found["cases"][1].contains("error"));
+  found["cases"][0].erase("listed");
+  EXPECT_EQ(found["cases"][0], json_in(released)["cases"][0]);
+  EXPECT_EQ(found["nvrtc"], nvrtc_version());
+
+  found["nvrtc"] = "12.0";
+  write_file(results, found.dump());
+  EXPECT_TRUE(fails(on_suite("check", {"--against", "reference", "--results", results}), 2, "NVRTC 12.0"));
+}
+
+TEST_F(Commands, EscapeCodesNeverReachTheTerminal) {
+  write_file(suite, "name,op,c,size,kernel\na\x1b[2J,max_pool,8,4x4,2\n");
+  for (const Outcome& outcome :
+       {on_suite("check", {"--against", "reference"}), on_suite("compile", {"--arch", "sm_90"}),
+        on_suite("check", {"--a\x1b[2J"}), run_convolt({"plan", "a\x1b[2J"})}) {
+    EXPECT_TRUE(has(outcome.out + outcome.err, "a\\x1b[2J"));
+    EXPECT_FALSE(has(outcome.out + outcome.err, "\x1b"));
+  }
 }
 
 }  // namespace

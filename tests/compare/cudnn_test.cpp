@@ -105,8 +105,9 @@ TEST(CudnnPlans, AreMadeForEveryClassOfConvolution) {
   testing::internal::CaptureStderr();
   const Descriptor h100 = described_h100();
   const std::vector<Case> cases = cases_of(load_suite(source_path("bench/layers.csv")));
-  for (const Case& each : std::span(cases).first(33)) {
-    if (each.operation.pool()) continue;
+  std::set<std::string> seen;
+  for (const Case& each : cases) {
+    if (each.operation.pool() || !seen.insert(each.kind + each.mode()).second) continue;
     const Layer layer(each.operation);
     std::set<std::string> names;
     const Descriptor graph = operation_graph(layer, each.operation.x_layout);
@@ -126,16 +127,27 @@ TEST(CudnnPlans, AreMadeForEveryClassOfConvolution) {
   testing::internal::GetCapturedStderr();
 }
 
+TEST(CudnnPlans, EnginesThatAreSilentlyLostAreNamed) {
+  SKIP_ON_HARDWARE();
+  // The simulated driver lacks what cuDNN needs to load compiled code, so it offers no such engine.
+  testing::internal::CaptureStderr();
+  const std::string missing = cudnn::missing_engines(described_h100());
+  testing::internal::GetCapturedStderr();
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "lost its run-time compiled engines", missing);
+}
+
 class CudnnRuns : public testing::Test {
  protected:
   void SetUp() override {
     if (is_simulated()) GTEST_SKIP() << "cuDNN's kernels need a real GPU";
     rig.emplace(0, PlanOptions{});
-    rig->cudnn.emplace(rig->timer);
+    rig->cudnn = std::make_unique<Cudnn>(rig->timer);
   }
 
   std::optional<Rig> rig;
 };
+
+TEST_F(CudnnRuns, ItHasAllItsEngines) { EXPECT_EQ(rig->cudnn->missing_engines(), ""); }
 
 TEST_F(CudnnRuns, BothItsApisGiveRightResults) {
   for (const Operation& kind :
@@ -146,8 +158,8 @@ TEST_F(CudnnRuns, BothItsApisGiveRightResults) {
       const Trial trial(kind.in(mode.dtype, mode.layout), rig->timer);
       std::set<std::string> apis;
       std::string faults;
-      for (const Lap& lap :
-           race(trial, rig->cudnn->entrants(trial), lenient(trial.judge(), mode.dtype), Judging::leaders)) {
+      for (const Lap& lap : race(trial, rig->cudnn->plans(trial.operation(), "")(trial),
+                                 lenient(trial.judge(), mode.dtype), Judging::leaders)) {
         if (lap.finished() && trial.fault_of(lap.run, lenient(trial.judge(), mode.dtype)).empty())
           apis.insert(lap.name.substr(0, 11));
         if (!lap.fault.empty()) faults += lap.name + ": " + lap.fault + "\n";
@@ -165,7 +177,7 @@ TEST_F(CudnnRuns, AgreesWithConvoltOnRandomLayers) {
     const Operation operation =
         random_layer(dice, dice.pick({f32, tf32, f16, bf16}), dice.pick({nchw, nhwc}));
     Row row;
-    check_case(*rig, operation, {}, row);
+    check_case(*rig, {*rig, region_of(operation)}, {}, row);
     EXPECT_EQ(row.error, "") << to_string(operation);
     compared += row.cudnn_checked == element_count(operation.y) ? 1 : 0;
   }
@@ -175,10 +187,10 @@ TEST_F(CudnnRuns, AgreesWithConvoltOnRandomLayers) {
 TEST_F(CudnnRuns, AStoredPlanIsTimedWithNoSearch) {
   const Operation operation = conv_operation({2, 16, 12, 12}, {32, 16, 3, 3}, {}, f16, nhwc);
   Row first;
-  bench_case(*rig, operation, {}, first);
+  bench_case(*rig, {*rig, region_of(operation)}, {}, first);
   EXPECT_GT(first.cudnn_timed, 1);
-  Row second{.cudnn_plan = first.cudnn_plan};
-  bench_case(*rig, operation, {}, second);
+  Row second;
+  bench_case(*rig, {*rig, region_of(operation), first.cudnn_plan}, {}, second);
   EXPECT_EQ(second.cudnn_timed, 1);
   EXPECT_EQ(second.cudnn_plan, first.cudnn_plan);
   EXPECT_GT(second.cudnn_us, 0);

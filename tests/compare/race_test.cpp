@@ -1,5 +1,6 @@
 #include "host/runtime/race.hpp"
 
+#include "host/compare/rig.hpp"
 #include "tests/support/kernels.hpp"
 
 namespace convolt::test {
@@ -17,13 +18,22 @@ TEST(Timer, GivesEachRepeatItsOwnBuffersUntilTheCacheIsPassed) {
   EXPECT_EQ(turns[1], (std::vector{0, 1, 2, 3, 4}));
 }
 
+TEST(Timer, CapturesNoStreamUnlessItIsGivenARecorder) {
+  bool captured = false;
+  const Workload looks{[&](int, Stream stream) { captured = captured || is_capturing(stream); }};
+  Timer(0).time(looks);
+  EXPECT_FALSE(captured);
+  Rig(0, {}).timer.time(looks);
+  EXPECT_TRUE(captured);
+}
+
 TEST(Timer, LaunchesPlainlyWhatCannotBeCaptured) {
   int plain = 0;
   const Workload waits{[&](int, Stream stream) {
     synchronize(stream);
     ++plain;
   }};
-  Timer(0).time({&waits, 1}, 1e6);
+  Rig(0, {}).timer.time({&waits, 1}, 1e6);
   EXPECT_GT(plain, 3);
 }
 
@@ -43,8 +53,8 @@ class Race : public testing::Test {
             }};
   }
 
-  const Timer timer{0};
-  const Trial trial{pool_operation({1, 8, 4, 4}, {.kernel = 2}, f32, nhwc), timer};
+  const Rig rig{0, {}};
+  const Trial trial{pool_operation({1, 8, 4, 4}, {.kernel = 2}, f32, nhwc), rig.timer};
   const Contender right = trial.contender(make_program(trial.operation(), on_device()));
 };
 

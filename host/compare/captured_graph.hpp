@@ -9,12 +9,11 @@ namespace convolt {
 /// Work recorded as a CUDA graph.
 class CapturedGraph {
  public:
-  /// Records what `enqueue` puts on the stream that it is given: `on`, or else a new one.
-  CapturedGraph(int device, const std::function<void(Stream)>& enqueue, Stream on = nullptr);
+  /// Records what `enqueue` puts on the stream that it is given.
+  CapturedGraph(int device, const std::function<void(Stream)>& enqueue, Stream stream);
 
-  CUgraphExec get() const { return executable_.get(); }
   /// The device's context must be current.
-  void launch(Stream stream) const { CONVOLT_CUDA(cuGraphLaunch, get(), stream); }
+  void launch(Stream stream) const { CONVOLT_CUDA(cuGraphLaunch, executable_.get(), stream); }
 
  private:
   std::shared_ptr<CUgraph_st> graph_;

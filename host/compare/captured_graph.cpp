@@ -1,13 +1,11 @@
-#include "host/runtime/captured_graph.hpp"
+#include "host/compare/captured_graph.hpp"
 
 #include "host/runtime/kernel_graph.hpp"
 
 namespace convolt {
 
-CapturedGraph::CapturedGraph(int device, const std::function<void(Stream)>& enqueue, Stream on) {
+CapturedGraph::CapturedGraph(int device, const std::function<void(Stream)>& enqueue, Stream stream) {
   const SetupScope scope(device);
-  const auto own = on ? nullptr : make_stream(device);
-  Stream stream = on ? on : own.get();
   const auto end_capture = [&] {
     CUgraph graph = nullptr;
     const CUresult result = CONVOLT_TRY_CUDA(cuStreamEndCapture, stream, &graph);
