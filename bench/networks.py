@@ -1,12 +1,14 @@
 """Time whole networks in f16: convolt, tuned, beside PyTorch at its best.
 
-PyTorch gets folded batch norm, cudnn.benchmark, the faster of its memory formats and a CUDA graph. Both
-sides replay run after run on the same buffers. Needs torch, torchvision and onnx.
+PyTorch gets folded batch norm, cudnn.benchmark, the faster of its memory formats and a CUDA graph, and its
+time is the better of eager and torch.compile. Both sides replay run after run on the same buffers. Needs
+torch, torchvision and onnx.
 """
 
 import argparse
 import copy
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -26,6 +28,12 @@ from torch.fx.experimental.optimization import fuse
 
 # Of the largest output, between convolt in f16 and PyTorch in f32.
 TOLERANCE = 0.02
+# As in the suite, this is what a network that convolt fails counts as.
+FAILED_SPEED_UP = 0.1
+# A command of convolt's that takes longer has hung.
+PATIENCE_SECONDS = 150
+
+Row = dict[str, Any]
 
 
 def digits() -> nn.Module:
@@ -142,7 +150,7 @@ def replayed_us(model: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) 
     return recorded(max(1, min(64, int(2000 / recorded(1)))))
 
 
-def time_torch(model: nn.Module, shape: tuple[int, ...], compiles: bool) -> dict[str, float]:
+def time_torch(model: nn.Module, shape: tuple[int, ...], compiles: bool) -> float:
     torch.backends.cudnn.benchmark = True
     folded: Any = fuse(model).half().cuda()
     runs = []
@@ -152,28 +160,28 @@ def time_torch(model: nn.Module, shape: tuple[int, ...], compiles: bool) -> dict
         torch.cuda.synchronize()
         runs.append((replayed_us(laid_out, x), laid_out, x))
     best_us, best_model, best_x = min(runs, key=lambda run: run[0])
-    times = {"torch_us": best_us}
-    if compiles:
-        torch.compiler.reset()
-        torch._inductor.config.freezing = True  # It may then treat the weights as constants.
-        compiled = torch.compile(best_model, dynamic=False)
-        times["compiled_us"] = replayed_us(compiled, best_x)
-    return times
+    if not compiles:
+        return best_us
+    torch.compiler.reset()
+    torch._inductor.config.freezing = True  # It may then treat the weights as constants.
+    return replayed_us(torch.compile(best_model, dynamic=False), best_x)
 
 
 def convolt(program: Path, command: str, *words: str | Path) -> str:
     arguments = [program, command, *words, "--dtype", "f16", "--device", "cuda"]
-    return subprocess.run(arguments, check=True, stdout=subprocess.PIPE, text=True).stdout
+    done = subprocess.run(arguments, check=True, stdout=subprocess.PIPE, text=True, timeout=PATIENCE_SECONDS)
+    return done.stdout
 
 
-def time_convolt(program: Path, model: nn.Module, shape: tuple[int, ...], folder: Path) -> dict[str, Any]:
+def time_convolt(program: Path, model: nn.Module, shape: tuple[int, ...], folder: Path) -> Row:
     """It is tuned and timed, and then run once more to see that it gives PyTorch's answer."""
     x = torch.randn(2, *shape[1:])
     onnx = folder / "model.onnx"
     torch.onnx.export(model, (x,), onnx, dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "batch"}})
     layout = ["--layout", "nhwc" if len(shape) == 4 else "nchw"]
     sizes = ["--shape", ",".join(map(str, shape))]
-    results = json.loads(convolt(program, "bench", onnx, *sizes, *layout, "--against", "reference", "--json"))
+    whole = ["--filter", "whole network", "--against", "reference", "--json"]
+    results = json.loads(convolt(program, "bench", onnx, *sizes, *layout, *whole))
 
     # At the same batch, so that the kernels are those that were timed.
     which = np.arange(shape[0]) % len(x)
@@ -185,40 +193,88 @@ def time_convolt(program: Path, model: nn.Module, shape: tuple[int, ...], folder
     if not error <= TOLERANCE:
         raise ValueError(f"convolt's output is off by {error:.3g} of the largest")
     timed = {key: results["network"][key] for key in ("us", "default_us")}
-    return {
-        **timed,
-        "off_by": error,
-        "device": results["device"],
-        "simulated": results.get("simulated", False),
-    }
+    machine = {key: results[key] for key in ("device", "simulated", "nvrtc") if key in results}
+    return {**timed, "off_by": error, **machine}
 
 
-def measure(name: str, batch: int, options: argparse.Namespace) -> dict[str, Any]:
-    model = seeded(NETWORKS[name])
-    shape = (batch, *NETWORKS[name].sample)
-    row: dict[str, Any] = {"name": name, "batch": batch}
+def add_convolt(row: Row, model: nn.Module, shape: tuple[int, ...], program: Path) -> None:
+    if skipped := os.environ.get("CONVOLT_SKIP_FAMILIES"):
+        row["without"] = skipped
     try:
         with tempfile.TemporaryDirectory() as folder:
-            row |= time_convolt(options.convolt, model, shape, Path(folder))
-        if not row["simulated"]:
-            row |= time_torch(model, shape, options.compile)
-            torch.cuda.empty_cache()
-    except (subprocess.CalledProcessError, ValueError, RuntimeError) as error:
+            row |= time_convolt(program, model, shape, Path(folder))
+    except (subprocess.SubprocessError, ValueError, RuntimeError) as error:
         row["error"] = str(error)
-    return row
 
 
-def table(rows: list[dict[str, Any]]) -> str:
-    speed_ups = [row["torch_us"] / row["us"] for row in rows if "torch_us" in row]
-    mean = f"{statistics.geometric_mean(speed_ups):.2f}" if speed_ups else "-"
-    columns = ("us", "default_us", "torch_us", "compiled_us")
-    lines = [f"geometric mean of PyTorch's time over convolt's: {mean}"]
+def add_time(row: Row, column: str, program: Path) -> None:
+    network = NETWORKS[row["name"]]
+    model, shape = seeded(network), (row["batch"], *network.sample)
+    if column == "us":
+        add_convolt(row, model, shape, program)
+        return
+    try:
+        row[column] = time_torch(model, shape, compiles=column == "compiled_us")
+        torch.cuda.empty_cache()
+    except RuntimeError as error:
+        row["torch_error"] = str(error)
+
+
+def missing_times(rows: list[Row], compiles: bool) -> list[tuple[Row, str]]:
+    """torch.compile is the slowest to start, so it comes after all else."""
+    torch_columns = ["torch_us", "compiled_us"][: 1 + compiles] if torch.cuda.is_available() else []
+    wanted = [(row, column) for row in rows for column in ["us", *torch_columns]]
+    missing = [
+        (row, column)
+        for row, column in wanted
+        if column not in row and ("error" if column == "us" else "torch_error") not in row
+    ]
+    return sorted(missing, key=lambda each: each[1] == "compiled_us")
+
+
+def speed_up(row: Row, columns: list[str]) -> float | None:
+    """Over the best of PyTorch's times in these columns, once it has them all."""
+    if not all(column in row for column in columns):
+        return None
+    if "error" in row:
+        return FAILED_SPEED_UP
+    return min(row[column] for column in columns) / row["us"] if "us" in row else None
+
+
+def table(rows: list[Row]) -> str:
+    lines = []
+    for title, columns in (
+        ("the better of eager PyTorch and torch.compile", ["torch_us", "compiled_us"]),
+        ("eager PyTorch alone", ["torch_us"]),
+    ):
+        speed_ups = [ratio for row in rows if (ratio := speed_up(row, columns))]
+        mean = f"{statistics.geometric_mean(speed_ups):.2f}" if speed_ups else "-"
+        lines.append(f"geometric mean speed-up over {title}: {mean} in {len(speed_ups)} of {len(rows)} cases")
+    columns = ["us", "default_us", "torch_us", "compiled_us"]
     lines.append(f"{'network':14}{'batch':>6}" + "".join(f"{column:>13}" for column in columns))
     for row in rows:
         figures = "".join(f"{row[column]:13.1f}" if column in row else f"{'-':>13}" for column in columns)
-        remark = row.get("error", "the simulator's times" if row.get("simulated") else "")
-        lines.append(f"{row['name']:14}{row['batch']:6}{figures}  {remark}".rstrip())
+        remarks = [row[key] for key in ("error", "torch_error") if key in row]
+        remarks += [f"without {row['without']}"] if "without" in row else []
+        remarks += ["the simulator's times"] if row.get("simulated") else []
+        lines.append(f"{row['name']:14}{row['batch']:6}{figures}  {'; '.join(remarks)}".rstrip())
     return "\n".join(lines)
+
+
+def forget_failures(row: Row) -> None:
+    row.pop("torch_error", None)
+    if "error" in row or "without" in row:
+        for key in ("error", "without", "us", "default_us", "off_by"):
+            row.pop(key, None)
+
+
+def save(rows: list[Row], pending: int, path: Path) -> None:
+    machine = {key: row[key] for row in rows for key in ("device", "simulated", "nvrtc") if key in row}
+    draft = path.with_suffix(".draft")
+    draft.write_text(
+        json.dumps({"cases": rows, "torch": torch.__version__, "pending": pending, **machine}, indent=1)
+    )
+    draft.replace(path)
 
 
 def main() -> int:
@@ -232,30 +288,33 @@ def main() -> int:
     parser.add_argument(
         "--budget", type=float, default=float("inf"), help="start nothing after so many seconds"
     )
-    parser.add_argument("--compile", action="store_true", help="time torch.compile too, which takes minutes")
+    parser.add_argument(
+        "--compile", action=argparse.BooleanOptionalAction, default=True, help="torch.compile takes minutes"
+    )
+    parser.add_argument("--retry", action="store_true", help="do again what failed, or ran without a family")
     options = parser.parse_args()
     if unknown := sorted(set(options.names) - set(NETWORKS)):
         parser.error(f"unknown networks: {', '.join(unknown)}")
     deadline = time.monotonic() + options.budget
     torch.set_grad_enabled(False)
 
-    results = json.loads(options.results.read_text()) if options.results.exists() else {"cases": []}
+    rows: list[Row] = json.loads(options.results.read_text())["cases"] if options.results.exists() else []
     wanted = [(name, options.batch or 1) for name in options.names]
     wanted += [(name, NETWORKS[name].large_batch) for name in options.names if not options.batch]
-    left = [case for case in wanted if case not in [(row["name"], row["batch"]) for row in results["cases"]]]
-    while left:
-        row = measure(*left.pop(0), options)
-        results["cases"].append(row)
-        results |= {"torch": torch.__version__, "pending": len(left)}
-        results["device"] = row.get("device", results.get("device"))
-        results["simulated"] = any(case.get("simulated") for case in results["cases"])
-        draft = options.results.with_suffix(".draft")
-        draft.write_text(json.dumps(results, indent=1))
-        draft.replace(options.results)
+    known = [(row["name"], row["batch"]) for row in rows]
+    rows += [{"name": name, "batch": batch} for name, batch in wanted if (name, batch) not in known]
+    chosen = [row for row in rows if (row["name"], row["batch"]) in wanted]
+    for row in chosen if options.retry else []:
+        forget_failures(row)
+    while left := missing_times(chosen, options.compile):
+        row, column = left[0]
+        print(f"[{len(left)} left] {column} of {row['name']} at batch {row['batch']}", flush=True)
+        add_time(row, column, options.convolt)
+        save(rows, len(missing_times(chosen, options.compile)), options.results)
         if time.monotonic() > deadline:
             break
-    print(table(results["cases"]))
-    return int(any("error" in row for row in results["cases"]))
+    print(table(rows))
+    return int(any({"error", "torch_error"} & row.keys() for row in rows))
 
 
 if __name__ == "__main__":
