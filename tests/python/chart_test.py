@@ -35,13 +35,21 @@ def test_draws_wins_and_losses_and_counts_what_is_missing(tmp_path):
     texts = [text.text for text in svg.iter(f"{SVG}text")]
     assert texts[:2] == [
         "cuDNN's time over convolt's: 2.00x",
-        "Made-up GPU, cuDNN 0; 2 of 5 cases have both times",
+        "Made-up GPU, cuDNN 0; 2 of 5 cases count",
     ]
     places = {text.text: text.get("x") for text in svg.iter(f"{SVG}text")}
     win, loss = svg.iter(f"{SVG}circle")
     assert (win.get("cx"), loss.get("cx")) == (places["8x"], places["0.5x"])
     assert win.get("fill") != loss.get("fill")
     assert win[0].text == "<a>&\ufffd, batch 1: 8.00x"
+
+
+def test_shows_the_headline_and_a_failure_as_the_results_score_them(tmp_path):
+    cases = [case("a", 1, 8, speed_up=8), case("b", None, 9, error="wrong", speed_up=0.125)]
+    results = {"device": "Made-up GPU", "cudnn": "0", "headline": 1.5, "cases": cases}
+    svg = ET.fromstring(chart(tmp_path, results).stdout)
+    assert next(svg.iter(f"{SVG}text")).text == "cuDNN's time over convolt's: 1.50x"
+    assert [dot[0].text for dot in svg.iter(f"{SVG}circle")] == ["a, batch 1: 8.00x", "b, batch 1: 0.12x"]
 
 
 @pytest.mark.parametrize(
