@@ -1,0 +1,117 @@
+// scripts/gpu, rehearsed on the simulator.
+#include "host/runtime/compiler.hpp"
+#include "tests/compare/small_suite.hpp"
+
+namespace convolt::test {
+namespace {
+
+class GpuScript : public SmallSuite {
+ protected:
+  void SetUp() override { SKIP_ON_HARDWARE(); }
+
+  Outcome stay(const Words& more, const Words& environment = {}) const {
+    Command command{{script, "run", "--build", build, "--simulator", built_path("sim"), "--output", output,
+                     "--suite", suite, "--mode", "f16-nhwc", "--batch", "1"},
+                    environment};
+    command.words.insert(command.words.end(), more.begin(), more.end());
+    command.environment.push_back(cache());
+    return run(command);
+  }
+
+  std::string script = source_path("scripts/gpu");
+  std::string build = built_path("");
+  std::filesystem::path output = folder / "out put";
+};
+
+TEST_F(GpuScript, RunsFromItsArchiveAndResumes) {
+  const std::string archive = folder / "packed.tar.gz";
+  ASSERT_TRUE(fails(run({{script, "pack", "--built", "--build", build, "--archive", archive}}), 0, ""));
+  EXPECT_LT(std::filesystem::file_size(archive), 48U << 20) << "it must be small enough to send";
+  ASSERT_EQ(run({{"tar", "xf", archive, "-C", folder.path()}}).status, 0);
+  script = folder / "convolt-gpu/scripts/gpu";
+  build = folder / "convolt-gpu/build";
+  const Words steps{"tests",    "check",   "bench",
+                    "sanitize", "--tests", "Suite.Has396*:Commands.CompileReports*:CudnnRuns.AStored*"};
+  const Outcome outcome = stay(steps);
+  EXPECT_TRUE(has(outcome.out, "2 passed, 1 skipped"));
+  EXPECT_TRUE(has(outcome.out, "tests: passed, check: passed, bench: passed, sanitize: skipped"))
+      << outcome.err;
+  EXPECT_TRUE(fails(run({{script, "keep", output}}), 2, "simulator"));
+
+  const std::filesystem::path earlier = std::exchange(output, folder / "later");
+  EXPECT_TRUE(has(stay({"bench", "--resume", earlier, "--budget", "0"}).out, "bench: unfinished"));
+  EXPECT_TRUE(has(stay({"bench"}).out, "bench: passed"));
+  EXPECT_EQ(json_in(output / "bench.json"), json_in(earlier / "bench.json"));
+
+  write_file(output / "bench.json", R"({"device": "NVIDIA H100 80GB HBM3", "cases": []})");
+  EXPECT_TRUE(has(run({{script, "keep", output}}).out, "convolt-gpu/bench/results/h100.json"));
+}
+
+TEST_F(GpuScript, BarsAFamilyThatFaultsAndRetriesAfterAFix) {
+  // The ceilings are measured on a product like this layer's, so its family faults there first.
+  write_file(
+      suite,
+      "class,name,op,c,size,k,kernel\npool,pool,max_pool,8,4x4,8,2\ndense,product,conv,32,2x32,32,1\n");
+  const Launch first =
+      make_program(conv_operation({2, 32, 1, 32}, {32, 32, 1, 1}, {}, f16, nhwc), on_device()).launches[0];
+  const std::string family(first.family());
+  const Outcome outcome = stay({"bench"}, {"CONVOLT_SIM_FAULT=" + entry_name(first.call.kernel)});
+  EXPECT_TRUE(has(outcome.out, "bench: failed"));
+  const json barred = json_in(output / "bench.json");
+  EXPECT_EQ(barred["barred"], json{family});
+  ASSERT_EQ(barred["casualties"].size(), 3U);
+  EXPECT_EQ(barred["casualties"][0]["id"], "ceilings");
+  EXPECT_TRUE(has(barred["casualties"][0]["message"], "CUDA_ERROR_LAUNCH_FAILED"));
+  ASSERT_EQ(barred["cases"].size(), 2U);
+  for (const json& row : barred["cases"]) {
+    EXPECT_TRUE(row["us"] > 0 && row["floor_us"] > 0 && row["checked"] > 0 && !row.contains("error")) << row;
+    EXPECT_EQ(row.value("without", ""), row["class"] == "pool" ? "" : family);
+  }
+
+  EXPECT_TRUE(has(stay({"bench", "--retry"}).out, "bench: passed"));
+  const json fixed = json_in(output / "bench.json");
+  EXPECT_FALSE(fixed.contains("barred") || fixed.contains("casualties"));
+  ASSERT_EQ(fixed["cases"].size(), 2U);
+  EXPECT_EQ(fixed["cases"][0], barred["cases"][0]);
+  EXPECT_TRUE(has(fixed["cases"][1]["candidates"].dump(), family));
+  EXPECT_FALSE(fixed["cases"][1].contains("without"));
+}
+
+TEST_F(GpuScript, SurvivesAKernelThatHangs) {
+  write_file(suite, "name,op,c,size,k,kernel\npool,max_pool,8,4x4,8,2\nconv,conv,8,4x4,8,3\n");
+  EXPECT_EQ(
+      stay({"check", "--patience", "3"}, {"CONVOLT_SIM_HANG=convolt_pool", "CONVOLT_SKIP_FAMILIES=stencil"})
+          .status,
+      1);
+  const json found = json_in(output / "check.json");
+  ASSERT_EQ(found["cases"].size(), 2U);
+  EXPECT_EQ(found["casualties"][0]["step"], found["cases"][0]["candidate"]);
+  EXPECT_TRUE(has(found["casualties"][0]["message"], "since it hung"));
+  EXPECT_TRUE(has(found["cases"][0]["error"], "hung"));
+  EXPECT_FALSE(found["cases"][1].contains("error"));
+}
+
+TEST_F(GpuScript, TimesEachFolderOfKernelsAndFindsTheWrongOne) {
+  for (const char* edit : {"same", "wrong"}) {
+    std::filesystem::create_directory(folder / edit);
+    std::filesystem::copy(source_path("cuda"), folder / edit / "cuda",
+                          std::filesystem::copy_options::recursive);
+  }
+  std::string kernel = read_file(folder / "wrong/cuda/kernels/pool.cuh");
+  kernel.insert(kernel.find("{\n", kernel.find("void pool(")) + 2, "if (pointers.y) return;\n");
+  write_file(folder / "wrong/cuda/kernels/pool.cuh", kernel);
+  const Words words{"edits",         "--filter",  "pool/",         "--kernels",
+                    folder / "same", "--kernels", folder / "wrong"};
+  const Outcome outcome = stay(words, {"CONVOLT_SKIP_FAMILIES=stencil"});
+  EXPECT_TRUE(has(outcome.out, "edits: failed")) << outcome.err;
+  const json found = json_in(output / "edits.json");
+  ASSERT_EQ(found.size(), 3U);
+  for (const auto& [name, results] : found.items()) {
+    EXPECT_EQ(results["cases"].at(0).contains("error"), name.starts_with("wrong")) << name;
+    EXPECT_TRUE(has(outcome.out, name));
+  }
+  EXPECT_TRUE(fails(stay({"edits", "--kernels", folder.path()}), 2, "no cuda folder"));
+}
+
+}  // namespace
+}  // namespace convolt::test
