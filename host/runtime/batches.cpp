@@ -4,6 +4,7 @@
 
 #include "host/runtime/buffer.hpp"
 #include "host/runtime/engine.hpp"
+#include "host/runtime/pinned.hpp"
 #include "host/runtime/tensor.hpp"
 #include "host/shape/error.hpp"
 
@@ -13,10 +14,7 @@ namespace {
 void fit(Staging::Slot& slot, std::int64_t bytes, int device) {
   if (slot.on_device.size() >= bytes) return;
   slot = {};
-  void* pinned = nullptr;
-  CONVOLT_CUDA(cuMemAllocHost, &pinned, bytes);
-  auto held = owned(pinned, device, [](void* old) { CONVOLT_CUDA(cuMemFreeHost, old); });
-  slot = {DeviceBuffer(bytes, device), std::move(held)};
+  slot = {DeviceBuffer(bytes, device), make_pinned(bytes, device)};
 }
 
 /// All that one batch needs while it is under way, borrowed from the engine.

@@ -145,14 +145,17 @@ def test_unused_weights_are_refused_unless_leniency_is_asked_for(doubler, device
         np.testing.assert_array_equal(passed(convolt.load(path, weights, device=device, strict=False))(x), y)
 
 
-def test_tuning_is_an_option_that_a_pickle_keeps(doubler, tmp_path, monkeypatch):
+def test_tuning_is_an_option_that_a_pickle_keeps_and_captures_nothing(doubler, tmp_path, monkeypatch):
     x, y = ramp(8)
     cache = tmp_path / "cache"
     monkeypatch.setenv("CONVOLT_CACHE_DIR", str(cache))
     np.testing.assert_array_equal(doubler()(x), y)
     assert not list(cache.glob("tuning/*"))
+    before = driver_counters()
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(doubler(tune=True)))(x), y)
     assert list(cache.glob("tuning/*"))
+    after = driver_counters()
+    assert (after.captures, after.device_waits) == (before.captures, before.device_waits)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
