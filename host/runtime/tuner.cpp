@@ -64,10 +64,6 @@ void compile_shortlists(std::span<const Region> regions, const PlanOptions& opti
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the candidate fails again when it is timed, alone.
 }
 
-void compile_shortlist(const Operation& operation, const PlanOptions& options) {
-  compile_shortlists(std::array{region_of(operation)}, options);
-}
-
 std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Marshal& marshal) {
   compile_shortlists({&trial.region(), 1}, options);
   const Problem problem(trial.region());

@@ -12,7 +12,6 @@ Candidates shortlist(const Problem& problem, const PlanOptions& options);
 
 /// Compiles the shortlists in one parallel batch. Any thread may call it.
 void compile_shortlists(std::span<const Region> regions, const PlanOptions& options);
-void compile_shortlist(const Operation& operation, const PlanOptions& options);
 
 /// Times the shortlist and remembers the winner, if there is one. The options name the trial's device.
 std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Marshal& marshal = {});
