@@ -1,4 +1,5 @@
 // Layer lists as people paste them, and what is refused.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include "convolt/network.hpp"
@@ -248,7 +249,7 @@ TEST(Printed, AHiddenArgumentThatChangesOnlyValuesStopsOnlyARun) {
         {"Upsample(scale_factor=1.7, mode='nearest'", "recompute_scale_factor"}}) {
     EXPECT_NO_THROW(summarize(parse_layers(printed(layer + ")")), parse_shape("1,1,8,8")));
     EXPECT_TRUE(refused(printed(layer + ")"), {"layer 0", "add " + name + "=True"}));
-    EXPECT_NO_THROW(trace(parse_layers(printed(layer + ", " + name + "=False)")), {{1, 1, 8, 8}}));
+    EXPECT_NO_THROW(trace(parse_layers(printed(fmt::format("{}, {}=False)", layer, name))), {{1, 1, 8, 8}}));
   }
 }
 

@@ -184,6 +184,7 @@ class Resizer {
     restate(trace, rows, samples, count);
     if (goal == Tracer::Goal::summary) return {.summary = std::move(trace.summary), .piece = trace.piece};
     std::vector<Shape> outputs;
+    outputs.reserve(trace.summary.outputs.size());
     for (const Summary::Port& output : trace.summary.outputs) outputs.push_back(to_shape(output.shape));
     trace.graph = in_pieces(trace.graph, samples.held, batch.samples, count.number(), outputs);
     return trace;
