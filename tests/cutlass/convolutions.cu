@@ -4,6 +4,7 @@
 
 // clang-format off
 #include "cute/tensor.hpp"
+#include "cutlass/kernel_hardware_info.hpp"
 #include "cutlass/conv/convnd_problem_shape.hpp"
 #include "cutlass/conv/collective/collective_builder.hpp"
 #include "cutlass/epilogue/collective/collective_builder.hpp"

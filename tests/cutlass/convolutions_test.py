@@ -55,13 +55,12 @@ def cutlass():
             "-std=c++17 -gencode=arch=compute_90a,code=sm_90a -lineinfo -DNDEBUG --expt-relaxed-constexpr -w "
             "-DCUTLASS_ENABLE_DIRECT_CUDA_DRIVER_CALL -shared -Xcompiler=-fPIC --keep"
         )
-        paths = [f"-I{WHEELS}/cutlass_library/source/include", f"-L{toolkit}/lib", SOURCE, "-o", library]
+        headers = [f"-I{WHEELS}/cutlass_library/source/{part}include" for part in ("", "tools/util/")]
+        paths = [*headers, f"-L{toolkit}/lib", SOURCE, "-o", library]
         subprocess.run([toolkit / "bin/nvcc", *options.split(), *paths], cwd=folder, check=True)
     ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
     use_first_gpu()
-    return ctypes.CDLL(library), make(
-        "cuModuleLoadData", next(folder.glob("convolutions*.cubin")).read_bytes()
-    )
+    return ctypes.CDLL(library), make("cuModuleLoadData", library.with_suffix(".cubin").read_bytes())
 
 
 def uploaded(values):
