@@ -18,6 +18,7 @@ from onnx import helper, numpy_helper
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
 Array = NDArray[Any]
+Ports = tuple[tuple[str, np.dtype[Any]], ...]
 
 COPIES = 3
 DISTURBANCE = 1e-4
@@ -79,16 +80,20 @@ def port(name: str, dtype: np.dtype[Any], shape: Sequence[int] | None = None) ->
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
 
 
+def model_around(nodes: list[onnx.NodeProto], opset: int, inputs: Ports) -> onnx.ModelProto:
+    """Its outputs are the last node's."""
+    outputs = [helper.make_empty_tensor_value_info(name) for name in nodes[-1].output]
+    return model_of(helper.make_graph(nodes, "step", [port(*each) for each in inputs], outputs), opset)
+
+
 @functools.lru_cache(4096)
-def session_of(nodes: tuple[bytes, ...], opset: int, inputs: tuple[Any, ...]) -> onnxruntime.InferenceSession:
-    parsed = [onnx.NodeProto.FromString(node) for node in nodes]
-    outputs = [helper.make_empty_tensor_value_info(name) for name in parsed[-1].output]
-    graph = helper.make_graph(parsed, "step", [port(*each) for each in inputs], outputs)
+def session_of(nodes: tuple[bytes, ...], opset: int, inputs: Ports) -> onnxruntime.InferenceSession:
+    model = model_around([onnx.NodeProto.FromString(node) for node in nodes], opset, inputs)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.enable_cpu_mem_arena = options.enable_mem_pattern = False
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(model_of(graph, opset).SerializeToString(), options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 @functools.cache
@@ -125,8 +130,8 @@ class Builder:
         )
         return self.inputs[-1]
 
-    def constant(self, values: Any, dtype: Any = None) -> Value:
-        array = np.asarray(values, dtype)
+    def constant(self, values: Any) -> Value:
+        array = np.asarray(values)
         value = self._leaf(array.astype(np.float32) if array.dtype == np.float64 else array, False)
         self.constants[value.name] = value.array
         return value
@@ -184,11 +189,11 @@ class Builder:
         exact = rounds or (kind in EXACT and all(value.exact for value in inputs.values()))
         results = []
         for i, array in enumerate(arrays):
+            if array.size > MOST_ELEMENTS or array.ndim > MOST_AXES:
+                raise UnfitError
             disturbed = [copy[i] for copy in copies]
             if array.dtype == np.float32 and array.size > 0 and (rounds or copies[0] is not arrays):
                 disturbed = self._checked(array, disturbed)
-            if array.size > MOST_ELEMENTS or array.ndim > MOST_AXES:
-                raise UnfitError
             results.append(Value(self._name(), array, disturbed, varies, exact))
 
         names = {"": ""} | {name: value.name for name, value in inputs.items()}
@@ -225,6 +230,8 @@ class Builder:
         return f"v{self.count}"
 
     def _leaf(self, array: Array, varies: bool) -> Value:
+        if array.size > 4 * MOST_ELEMENTS:
+            raise UnfitError
         disturbed = [self._disturb(array) if varies else array for _ in range(COPIES)]
         return Value(self._name(), array, disturbed, varies, exact=True)
 
@@ -235,7 +242,7 @@ class Builder:
 
     def _checked(self, array: Array, copies: list[Array]) -> list[Array]:
         largest = float(np.abs(array).max())
-        if not 0.05 <= largest <= 300:
+        if not 0.05 <= largest <= 300 and np.any([array, *copies]):
             raise UnfitError
         if not np.abs(np.array(copies) - array).max() <= MOST_MAGNIFICATION * DISTURBANCE * largest:
             raise UnfitError

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from graph_builder import MOST_AXES, MOST_ELEMENTS, Array, Builder, UnfitError, Value
+from graph_builder import MOST_AXES, Array, Builder, UnfitError, Value
 from onnx import TensorProto, helper, numpy_helper
 
 Step = Callable[[Builder, Value], Value]
@@ -134,14 +134,15 @@ def batch_norm(g: Builder, x: Value) -> Value:
 def cast(g: Builder, x: Value) -> Value:
     """There and back. A value that is not exact might round either way, so it is only widened."""
     narrow = [TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E5M2]
-    to = g.dice.choice(narrow if x.exact else [TensorProto.FLOAT, TensorProto.DOUBLE])
+    exact = x.exact and (not g.coarse or not x.varies or np.array_equal(x.array.astype(np.float16), x.array))
+    to = g.dice.choice(narrow if exact else [TensorProto.FLOAT, TensorProto.DOUBLE])
     saturate = maybe(g, 0) if g.takes("Cast", "saturate") and to in narrow[2:] else None
     there = helper.make_node("Cast", ["x"], ["t"], to=to, saturate=saturate)
     if g.opset >= 15 and g.chance(0.5):
         back = helper.make_node("CastLike", ["t", "like"], ["y"])
-        return g.add_nodes([there, back], {"x": x, "like": g.dice.choice(g.live)}, x.exact)[0]
+        return g.add_nodes([there, back], {"x": x, "like": g.dice.choice(g.live)}, exact)[0]
     return g.add_nodes(
-        [there, helper.make_node("Cast", ["t"], ["y"], to=TensorProto.FLOAT)], {"x": x}, x.exact
+        [there, helper.make_node("Cast", ["t"], ["y"], to=TensorProto.FLOAT)], {"x": x}, exact
     )[0]
 
 
@@ -190,7 +191,8 @@ def reshape(g: Builder, x: Value) -> Value:
     if kind == "Flatten":
         return g.add(kind, x, axis=g.dice.randint(0, x.rank))
     if kind == "Unsqueeze":
-        return g.add(kind, x, axes=[g.dice.randint(0, x.rank)])
+        added = g.dice.randint(1, 2)
+        return g.add(kind, x, axes=g.dice.sample(range(x.rank + added), added))
     if kind == "Squeeze":
         return g.add(
             kind, x, axes=[i for i, size in enumerate(x.shape) if size == 1 and g.chance(0.6)] or None
@@ -291,7 +293,10 @@ def pad(g: Builder, x: Value) -> Value:
                 least, 2 if mode in (None, "constant", "edge") else min(2, x.shape[axis] - 1)
             )
     value = {"constant_value" if g.opset >= 11 else "value": 1.5} if mode == "constant" else {}
-    y = g.add("Pad", x, pads=pads, mode=mode, **value)
+    listed = axes if g.opset >= 18 and g.chance(0.3) else None
+    if listed:
+        pads = [pads[axis % x.rank + end] for end in (0, x.rank) for axis in listed]
+    y = g.add("Pad", x, pads=pads, mode=mode, axes=listed, **value)
     return g.dice.choice([conv, pool])(g, y) if g.chance(0.3) else y
 
 
@@ -299,7 +304,7 @@ def pad(g: Builder, x: Value) -> Value:
 def resize(g: Builder, x: Value) -> Value:
     x = with_rank(g, x, 4, 4, 5)
     mode = g.dice.choice(["nearest", "linear"])
-    choices = [1.0, 1.5, 2.0, 2.0, 3.0] + ([0.5, 0.75] if g.opset >= 10 else [])
+    choices = [1.0, 1.25, 1.5, 1.75, 2.0, 2.0, 3.0] + ([0.5, 0.75] if g.opset >= 10 else [])
     scales = [1.0, 1.0, *(g.dice.choice(choices) if size > 1 else 2.0 for size in x.shape[2:])]
     if g.opset < 11:
         return g.add("Upsample" if g.opset < 10 else "Resize", x, scales=scales, mode=mode)
@@ -310,10 +315,30 @@ def resize(g: Builder, x: Value) -> Value:
         "nearest_mode": maybe(g, "floor", "ceil", "round_prefer_ceil"),
         "roi": np.zeros(0) if g.opset < 13 else None,
     }
+    if g.opset >= 18 and g.chance(0.2):
+        return g.add("Resize", x, scales=scales[:-3:-1], axes=[x.rank - 1, x.rank - 2], **settings)
     if g.chance(0.5):
         return g.add("Resize", x, scales=scales, **settings)
     sizes = [*x.shape[:2], *(g.dice.randint(1, 2 * size) for size in x.shape[2:])]
     return g.add("Resize", x, scales=np.zeros(0) if g.opset < 13 else None, sizes=sizes, **settings)
+
+
+@step(1)
+def of_nothing(g: Builder, x: Value) -> Value:
+    """Something made from an empty tensor."""
+    x = with_rank(g, x, 2, 3, 4)
+    axis = g.dice.choice([g.dice.randrange(x.rank), x.rank - 1])
+    empty = activation(g, g.add("Slice", x, starts=[0], ends=[0], axes=[axis]))
+    kind = g.dice.choice(["ReduceSum", "ReduceL2", "Concat", "Pad", "MatMul"])
+    if kind == "Concat":
+        return g.add(kind, empty, x, empty, axis=axis)
+    if kind == "Pad":
+        made = g.add(kind, empty, pads=[int(place == axis) for place in range(2 * x.rank)])
+    elif kind == "MatMul":
+        made = g.add(kind, empty, fresh(g, [empty.shape[-1], x.shape[-1]]))
+    else:
+        made = g.add(kind, empty, axes=[axis])
+    return g.add("Add", x, made)
 
 
 # Windows and products.
@@ -357,12 +382,14 @@ def conv(g: Builder, x: Value) -> Value:
     groups = g.dice.choice([1, 1, g.dice.choice(divisors(x.shape[1]))])
     ins = x.shape[1] // groups
     outs = g.dice.choice([ins, ins, 1, 3, 8] if groups < 4 else [ins, 1])
-    if outs * groups * ins * math.prod(kernel) > 4 * MOST_ELEMENTS:
-        raise UnfitError
     scale = (ins * math.prod(kernel)) ** -0.5
     bias = fresh(g, [outs * groups]) if g.chance(0.6) else None
     if g.chance(0.25):
         extra = [g.dice.randrange(stride) for stride in settings["strides"]]
+        if "auto_pad" not in settings and g.chance(0.2):
+            full = [(n - 1) * s + k for n, s, k in zip(x.shape[2:], settings["strides"], kernel, strict=True)]
+            lengths = [g.dice.randint(max(1, length - 3), length) for length in full]
+            settings |= {"output_shape": lengths, "pads": None, "dilations": None}
         settings["output_padding"] = extra if "auto_pad" not in settings and g.chance(0.4) else None
         return g.add(
             "ConvTranspose", x, fresh(g, [x.shape[1], outs, *kernel], scale), bias, group=groups, **settings
@@ -387,7 +414,7 @@ def pool(g: Builder, x: Value) -> Value:
     settings = window(g, x, g.takes(kind, "dilations"))
     if not window_fits(x, settings):
         raise UnfitError
-    ceil_mode = maybe(g, 1) if g.opset >= 10 and "auto_pad" not in settings else None
+    ceil_mode = maybe(g, 1) if g.opset >= 10 else None
     counts = maybe(g, 1) if kind == "AveragePool" else None
     return g.add(kind, x, ceil_mode=ceil_mode, count_include_pad=counts, **settings)
 
@@ -437,6 +464,8 @@ def lstm(g: Builder, x: Value) -> Value:
 
 
 def size_of(g: Builder, x: Value, axis: int) -> Value:
+    if g.opset >= 15 and g.chance(0.3):
+        return g.add("Squeeze", g.add("Shape", x, start=axis, end=axis + 1 or None))
     return g.add("Gather", g.add("Shape", x), indices=axis)
 
 
@@ -444,6 +473,8 @@ def size_of(g: Builder, x: Value, axis: int) -> Value:
 def mask(g: Builder, x: Value) -> Value:
     def condition() -> Value:
         places = g.add("Range", g.constant(0), size_of(g, x, -1), g.constant(1))
+        if g.chance(0.3):
+            places = g.add("Gather", places, indices=g.rng.permutation(x.shape[-1]))
         kind = g.dice.choice(["Add", "Sub", "Mul", "Div", "Mod", "Max", "Min"])
         places = g.add(kind, g.add(g.dice.choice(["Neg", "Abs"]), places), g.constant(g.dice.choice([-3, 2])))
         kind = g.dice.choice(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"])

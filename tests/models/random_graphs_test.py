@@ -11,8 +11,9 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
+from graph_builder import model_around, session_of
+from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 from random_graphs import random_case
 
@@ -27,24 +28,25 @@ class Runner:
         self.process, self.model = process, model
         self.operators = set(json.loads(process.stdout.readline()))
 
-    def run(self, case, **options):
-        """The outputs, or the error's text."""
+    def start(self, case, runs):
+        self.model.write_bytes(case.model.SerializeToString())
         inputs = [
             {"shape": x.shape, "bits": x.ravel().view(np.uint32).tolist()} for x in case.inputs.values()
         ]
-        print(
-            json.dumps({"model": str(self.model), "inputs": inputs, **options}),
-            file=self.process.stdin,
-            flush=True,
-        )
+        request = {"model": str(self.model), "inputs": inputs, "runs": runs}
+        print(json.dumps(request), file=self.process.stdin, flush=True)
+
+    def finish(self):
+        """The outputs of each run, up to the text of an error."""
         line = self.process.stdout.readline()
-        assert line, f"the runner died on {options}\n{onnx.printer.to_text(case.model)}"
-        answer = json.loads(line)
-        if "error" in answer:
-            return answer["error"]
         return [
-            np.array(y["bits"], np.uint32).view(np.float32).reshape(y["shape"]) for y in answer["outputs"]
+            outputs if isinstance(outputs, str) else [as_array(**output) for output in outputs]
+            for outputs in (json.loads(line) if line else ["the runner died"])
         ]
+
+
+def as_array(shape, bits):
+    return np.array(bits, np.uint32).view(np.float32).reshape(shape)
 
 
 @pytest.fixture
@@ -60,39 +62,57 @@ def difference(actual, expected, tolerance):
     for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if ours.shape != theirs.shape:
             return f"output {i} is {ours.shape}, not {theirs.shape}"
-        error, largest = np.abs(ours - theirs).max(initial=0), np.abs(theirs).max(initial=0)
-        if not error <= tolerance * largest:
-            return f"output {i} is off by {error:.3g} of {largest:.3g}"
+        largest = np.abs(theirs).max(initial=0, where=np.isfinite(theirs))
+        if not np.allclose(ours, theirs, rtol=0, atol=tolerance * largest, equal_nan=True):
+            return f"output {i} is off by {np.abs(ours - theirs).max():.3g} of {largest:.3g}"
+    return None
+
+
+def by_onnx_reference(case):
+    """Node by node, since the evaluator fails on some valid ones. Those are left to onnxruntime."""
+    graph, opset = case.model.graph, case.model.opset_import[0].version
+    values = case.inputs | {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+    for node in graph.node:
+        inputs = {name: values[name] for name in node.input if name}
+        ports = tuple((name, array.dtype) for name, array in inputs.items())
+        try:
+            results = ReferenceEvaluator(model_around([node], opset, ports)).run(None, inputs)
+        except (RuntimeError, ValueError, IndexError):
+            results = session_of((node.SerializeToString(),), opset, ports).run(None, inputs)
+        values |= zip(node.output, map(np.asarray, results), strict=True)
+    return [values[output.name] for output in graph.output]
+
+
+def fault_in(case, runs, results, tally):
+    expected = case.outputs
+    if not isinstance(results[0], str) and difference(results[0], expected, TOLERANCE["f32"]):
+        expected = by_onnx_reference(case)
+        tally["decided by ONNX's reference"] += 1
+    for run, outputs in zip(runs, results, strict=False):
+        tally[f"{run['on']} in {run['dtype']}"] += 1
+        if fault := difference(outputs, expected, TOLERANCE[run["dtype"]]):
+            return f"{fault}, in {run}"
     return None
 
 
 def check(runner, count, devices):
-    failures, tally = [], Counter()
+    failed, tally = [], Counter()
+    coming = random_case(FIRST)
     for seed in range(FIRST, FIRST + count):
-        case = random_case(seed)
-        runner.model.write_bytes(case.model.SerializeToString())
-        dice = random.Random(seed)
+        case, dice = coming, random.Random(seed)
         options = {
             "layout": dice.choice(["nchw", "nhwc"]),
             "output_layout": dice.choice(["nchw", "nhwc"]),
             "alignment": dice.choice([16, 16, 4]),
         }
-        expected = case.outputs
-        if not isinstance(
-            ours := runner.run(case, on="reference", dtype="f32", **options), str
-        ) and difference(ours, expected, TOLERANCE["f32"]):
-            expected = ReferenceEvaluator(case.model).run(None, case.inputs)
-            tally["decided by ONNX's reference"] += 1
-        runs = [("reference", "f32", ours)]
-        for on, dtype in devices(case):
-            runs.append((on, dtype, runner.run(case, on=on, dtype=dtype, **options)))
-        for on, dtype, outputs in runs:
-            tally[f"{on} in {dtype}"] += 1
-            if fault := difference(outputs, expected, TOLERANCE[dtype]):
-                failures.append(f"seed {seed}, {on} in {dtype} with {options}: {fault}")
-                break
+        runs = [{"on": on, "dtype": dtype, **options} for on, dtype in [("reference", "f32"), *devices(case)]]
+        runner.start(case, runs)
+        coming = random_case(seed + 1)
+        if fault := fault_in(case, runs, runner.finish(), tally):
+            print(f"seed {seed}: {fault}", flush=True)
+            failed.append(seed)
     print(dict(tally))
-    assert not failures, "\n".join(failures)
+    assert not failed
 
 
 def test_the_graphs_draw_from_every_operator(runner):

@@ -18,38 +18,56 @@ namespace {
 
 using nlohmann::json;
 
-std::vector<HostTensor> outputs_for(const json& request) {
+struct Loaded {
   std::vector<HostTensor> inputs;
-  std::vector<Shape> shapes;
-  for (const json& given : request.at("inputs")) {
-    HostTensor& input = inputs.emplace_back(HostTensor{shapes.emplace_back(given.at("shape").get<Shape>())});
-    for (const json& bits : given.at("bits"))
-      input.values.push_back(std::bit_cast<float>(bits.get<unsigned>()));
-  }
-  const auto text = [&](const char* key) { return request.at(key).get<std::string>(); };
-  const Graph graph = trace(load_network(text("model")), shapes).graph;
-  const Weights weights = load_weights(text("model"));
-  const PlanOptions options{.dtype = parse_dtype(text("dtype")),
-                            .layout = parse_layout(text("layout")),
-                            .output_layout = parse_layout(text("output_layout")),
-                            .alignment = request.at("alignment").get<int>(),
-                            .device = text("on") == "kernels" ? device_facts() : typical_device("sm_90")};
-  if (text("on") == "reference") return evaluate(graph, inputs, weights, options.dtype);
-  const Program program = make_program(graph, options);
-  return text("on") == "kernels" ? run_guarded(make_engine(program, weights), inputs)
-                                 : test::run_on_host(program, weights, inputs);
-}
+  Graph graph;
+  Weights weights;
 
-json answer(const std::string& request) try {
-  json outputs = json::array();
-  for (const HostTensor& output : outputs_for(json::parse(request))) {
-    std::vector<unsigned> bits(output.values.size());
-    std::ranges::transform(output.values, bits.begin(), std::bit_cast<unsigned, float>);
-    outputs.push_back({{"shape", output.shape}, {"bits", bits}});
+  explicit Loaded(const json& request) {
+    std::vector<Shape> shapes;
+    for (const json& given : request.at("inputs")) {
+      HostTensor& input =
+          inputs.emplace_back(HostTensor{shapes.emplace_back(given.at("shape").get<Shape>())});
+      for (const json& bits : given.at("bits"))
+        input.values.push_back(std::bit_cast<float>(bits.get<unsigned>()));
+    }
+    const auto path = request.at("model").get<std::string>();
+    graph = trace(load_network(path), shapes).graph;
+    weights = load_weights(path);
   }
-  return {{"outputs", outputs}};
-} catch (const Error& error) {
-  return {{"error", error.what()}};
+
+  std::vector<HostTensor> run(const json& how) const {
+    const auto text = [&](const char* key) { return how.at(key).get<std::string>(); };
+    const PlanOptions options{.dtype = parse_dtype(text("dtype")),
+                              .layout = parse_layout(text("layout")),
+                              .output_layout = parse_layout(text("output_layout")),
+                              .alignment = how.at("alignment").get<int>(),
+                              .device = text("on") == "kernels" ? device_facts() : typical_device("sm_90")};
+    if (text("on") == "reference") return evaluate(graph, inputs, weights, options.dtype);
+    const Program program = make_program(graph, options);
+    return text("on") == "kernels" ? run_guarded(make_engine(program, weights), inputs)
+                                   : test::run_on_host(program, weights, inputs);
+  }
+};
+
+/// The outputs of each run, up to the text of an error.
+json answer(const json& request) {
+  json results = json::array();
+  try {
+    const Loaded model(request);
+    for (const json& how : request.at("runs")) {
+      json outputs = json::array();
+      for (const HostTensor& output : model.run(how)) {
+        std::vector<unsigned> bits(output.values.size());
+        std::ranges::transform(output.values, bits.begin(), std::bit_cast<unsigned, float>);
+        outputs.push_back({{"shape", output.shape}, {"bits", bits}});
+      }
+      results.push_back(std::move(outputs));
+    }
+  } catch (const Error& error) {
+    results.push_back(error.what());
+  }
+  return results;
 }
 
 }  // namespace
@@ -57,7 +75,8 @@ json answer(const std::string& request) try {
 
 int main() try {
   std::cout << nlohmann::json(convolt::onnx::operator_types()) << '\n';
-  for (std::string line; std::getline(std::cin, line);) std::cout << convolt::answer(line) << '\n';
+  for (std::string line; std::getline(std::cin, line);)
+    std::cout << convolt::answer(nlohmann::json::parse(line)) << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;
