@@ -216,6 +216,12 @@ Traced resample(Tracer& tracer, const Traced& x, std::vector<AxisMap> maps, Size
     if (x.shape[axis] == 0 && shape.at(axis) != 0 && map.border != AxisMap::Border::fill) {
       refuse("axis {} of {} is empty, so there is nothing to sample", axis, to_string(x.shape));
     }
+    // Positions are worked out in 64 bits.
+    if (shape.at(axis).known() && map.scale > 0 &&
+        shape[axis].number() > (std::int64_t{1} << 61) / map.scale) {
+      refuse("resizing an axis to {} by {}/{} passes the limit of 2^61 on its positions",
+             shape[axis].number(), map.divisor, map.scale);
+    }
     if (map.scale == map.divisor && map.indices.empty()) continue;
     if (axis < 2 || spatial > 3 || map.scale == map.divisor) {
       field.lose();

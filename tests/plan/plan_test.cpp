@@ -2,9 +2,11 @@
 
 #include "convolt/layers.hpp"
 #include "host/plan/batching.hpp"
+#include "host/reference/evaluate.hpp"
 #include "host/shape/trace.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/host_executor.hpp"
 #include "tests/support/random_graphs.hpp"
 
 namespace convolt::test {
@@ -87,6 +89,21 @@ TEST(Plan, WrongOptionsAreNamed) {
   EXPECT_TRUE(throws([&] { plan(net, {1, 3, 4}, {.family = "fast"}); }, {"fast", "igemm"}));
   EXPECT_TRUE(throws([&] { plan(net, {1, 3, 4}, {.alignment = 2}); }, {"alignment", "4 bytes"}));
   EXPECT_TRUE(throws([&] { typical_device("sm_70"); }, {"sm_70", "sm_80"}));
+}
+
+TEST(Plan, RandomGraphsKeepTheirResultsThroughPlacementAndTheArena) {
+  Dice dice;
+  for (int round = 0; round < Dice::cases(1000); ++round) {
+    const Graph graph = random_graph(dice, 10);
+    const HostTensor x = dice.integers(graph[graph.inputs[0].node].shape);
+    Weights weights = seeded_weights(graph, 1);
+    for (auto& [name, weight] : weights) weight = dice.integers(weight.shape, 1);
+    const Program program = make_program(graph, {.layout = dice.pick({nchw, nhwc})});
+    const std::vector<HostTensor> expected = evaluate(graph, {&x, 1}, weights);
+    const std::vector<HostTensor> actual = run_on_host(program, weights, {&x, 1});
+    for (std::size_t i = 0; i < expected.size(); ++i)
+      ASSERT_TRUE(is_close(actual[i], expected[i], 0)) << "graph " << round;
+  }
 }
 
 TEST(Plan, RandomGraphsRunToTheReference) {

@@ -62,6 +62,13 @@ TEST(Resample, BlendsOnlyBetweenTwoElements) {
   EXPECT_EQ(tap(3), std::tuple(1, 1, 0.0));
 }
 
+TEST(Rules, AResizeWhosePositionsWouldOverflowIsRefused) {
+  Tracer tracer(f32, Tracer::Goal::graph);
+  const Traced x = tracer.input("x", {std::int64_t{1} << 40});
+  const AxisMap slightly{.scale = (1 << 30) - 1, .divisor = 1 << 30};
+  EXPECT_TRUE(throws([&] { emit::resample(tracer, x, {slightly}, x.shape); }, {"2^61"}));
+}
+
 TEST(SingleOp, ConvTakesItsOperandsAsInputs) {
   const Graph graph = conv_graph({2, 4, 9, 9}, {6, 2, 3, 3}, true,
                                  {.stride = {2, 1}, .padding = 1, .dilation = 2, .groups = 2});
