@@ -58,33 +58,52 @@ TEST(Glue, ReducesOverAnAxisThatAnExpansionMade) {
   }
 }
 
-// Squares are kept in f32, so a layer whose epilogue makes them writes that.
-TEST(Glue, EveryFamilyWritesAnotherTypeThanItReads) {
-  const std::vector<std::pair<const char*, const char*>> layers{{"igemm", "Conv2d(32, 24, 3)"},
-                                                                {"wgmma", "Conv2d(32, 64, 3)"},
-                                                                {"grouped", "Conv2d(32, 32, 3, groups=4)"},
-                                                                {"stem", "Conv2d(3, 16, 3)"},
-                                                                {"patchify", "Conv2d(3, 16, 8, stride=8)"},
-                                                                {"linear", "Conv2d(32, 24, 1)"},
-                                                                {"pool", "AvgPool2d(2)"},
-                                                                {"stencil", "Conv2d(32, 32, 3, groups=32)"},
-                                                                {"toeplitz", "Conv2d(32, 32, 7, groups=32)"}};
-  for (const auto& [family, layer] : layers) {
-    const std::string_view name = family;
-    const std::int64_t side = name == "linear" ? 1 : 16;
-    const Shape shape{1, name == "stem" || name == "patchify" ? 3 : 32, side, side};
-    for (const Layout layout : {nchw, nhwc}) {
-      Graph graph = graph_of(layer, shape);
-      NodeId& y = graph.outputs[0].node;
-      const Shape result = graph[y].shape;
-      const NodeId squares = graph.add({op::Map{operand(0) * operand(0)}, {y}, result});
-      y = graph.add({op::Map{operand(0) - apply(Fn::max_over, operand(0)), {1}}, {squares}, result});
-      const PlanOptions options{.dtype = f16, .layout = layout, .family = family};
-      const Program program = make_program(graph, on_device(options));
-      EXPECT_EQ(program.launches.front().y.view.type, Storage::f32) << family;
-      EXPECT_EQ(program.launches.front().family(), family) << to_string(layout);
-      EXPECT_TRUE(matches_reference(graph, options)) << family << " " << to_string(layout);
-    }
+struct Served {
+  std::string family;
+  const char* layer;
+  Shape input{1, 32, 16, 16};
+  bool multiplies_f32 = true;
+};
+
+const std::vector<Served> served{{"igemm", "Conv2d(32, 24, 3)"},
+                                 {"wgmma", "Conv2d(32, 64, 3)"},
+                                 {"grouped", "Conv2d(32, 32, 3, groups=4)"},
+                                 {"stem", "Conv2d(3, 16, 3)", {1, 3, 16, 16}},
+                                 {"patchify", "Conv2d(3, 16, 8, stride=8)", {1, 3, 16, 16}},
+                                 {"linear", "Conv2d(32, 24, 1)", {1, 32, 1, 1}},
+                                 {"pool", "AvgPool2d(2)"},
+                                 {"stencil", "Conv2d(32, 32, 3, groups=32)"},
+                                 {"toeplitz", "Conv2d(32, 32, 7, groups=32)", {1, 32, 16, 16}, false}};
+
+/// Runs the family's layer between two Maps under f16, where it must read `from` and write `to`.
+void expect_mixed_types(const Served& each, const op::Map& before, const std::vector<op::Map>& after,
+                        Storage from, Storage to) {
+  const Operation operation = only_operation(graph_of(each.layer, each.input), f16, nchw);
+  Graph graph;
+  graph.inputs = {{"x", graph.add({op::Input{}, {}, operation.x})}};
+  std::vector inputs{graph.add({before, {0}, operation.x})};
+  if (operation.conv()) inputs.push_back(graph.add({op::Weight{"w"}, {}, operation.w}));
+  NodeId y =
+      graph.add({std::visit([](const auto& kind) { return Op{kind}; }, operation.op), inputs, operation.y});
+  for (const op::Map& map : after) y = graph.add({map, {y}, operation.y});
+  graph.outputs = {{"y", y}};
+  for (const Layout layout : {nchw, nhwc}) {
+    SCOPED_TRACE(each.family + " " + std::string(to_string(layout)));
+    const PlanOptions options{.dtype = f16, .layout = layout, .family = each.family};
+    const Launch launch = make_program(graph, on_device(options)).launches.at(1);
+    EXPECT_EQ(launch.family(), each.family);
+    EXPECT_EQ(std::pair(launch.x.view.type, launch.y.view.type), std::pair(from, to));
+    EXPECT_TRUE(matches_reference(graph, options));
+  }
+}
+
+TEST(Glue, EveryFamilyWritesSquaresInF32AndTheRootsOfTheirSumsInF16) {
+  const Expression x = operand(0);
+  const op::Map square{x * x};
+  for (const Served& each : served) {
+    expect_mixed_types(each, {-x}, {square, {x - apply(Fn::max_over, x), {1}}}, Storage::f16, Storage::f32);
+    if (each.multiplies_f32)
+      expect_mixed_types(each, square, {{apply(Fn::sqrt, apply(Fn::abs, x))}}, Storage::f32, Storage::f16);
   }
 }
 
