@@ -216,13 +216,14 @@ def add_time(row: Row, column: str, program: Path) -> None:
     try:
         row[column] = time_torch(model, shape, compiles=column == "compiled_us")
         torch.cuda.empty_cache()
-    except RuntimeError as error:
+    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
         row["torch_error"] = str(error)
 
 
 def missing_times(rows: list[Row], compiles: bool) -> list[tuple[Row, str]]:
     """torch.compile is the slowest to start, so it comes after all else."""
-    torch_columns = ["torch_us", "compiled_us"][: 1 + compiles] if torch.cuda.is_available() else []
+    simulated = any(row.get("simulated") for row in rows)
+    torch_columns = [] if simulated else ["torch_us", "compiled_us"][: 1 + compiles]
     wanted = [(row, column) for row in rows for column in ["us", *torch_columns]]
     missing = [
         (row, column)

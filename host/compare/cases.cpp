@@ -81,6 +81,7 @@ std::vector<Case> cases_of(const Program& program, DType dtype) {
 
 std::vector<Case> fused_cases_of(const Program& program) {
   std::vector<Case> cases;
+  cases.reserve(program.layers.size());
   for (const auto& [name, region] : program.layers) {
     cases.push_back(
         {.kind = kind_of(region.operation), .name = name, .operation = region.operation, .launch = region});

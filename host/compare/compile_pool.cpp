@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 #include <csignal>
 
 #include "convolt/types.hpp"
+#include "host/compare/background.hpp"
 
 namespace convolt {
 namespace {
@@ -18,7 +18,7 @@ namespace {
 [[noreturn]] void work(std::size_t first, std::size_t step, std::size_t count, int pipe,
                        const std::function<void(std::size_t)>& compile) try {
   prctl(PR_SET_PDEATHSIG, SIGTERM);
-  setpriority(PRIO_PROCESS, 0, 19);
+  run_in_background();
   for (std::size_t index = first; index < count; index += step) {
     try {
       compile(index);

@@ -12,7 +12,7 @@ namespace convolt {
 class CompilePool {
  public:
   /// Forks up to `processes` workers, which between them call `compile` with each index below `count`, in
-  /// order and at the lowest priority. It must leave its kernels in the cache, and not use the GPU. No other
+  /// order and in the background. It must leave its kernels in the cache, and not use the GPU. No other
   /// thread may be at work during the fork.
   CompilePool(std::size_t count, std::size_t processes, const std::function<void(std::size_t)>& compile);
   CompilePool(const CompilePool&) = delete;

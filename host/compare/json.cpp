@@ -12,8 +12,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-/// Names come from users' files, and need not be UTF-8.
-std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+/// Names come from users' files, and need not be UTF-8. As ASCII, they hold nothing that a terminal obeys.
+std::string text_of(const Json& json) { return json.dump(-1, ' ', true, Json::error_handler_t::replace); }
 
 // Each record's fields are listed once, for writing and for reading. One that is zero or empty is left out,
 // or is null if readers count on it.

@@ -1,7 +1,6 @@
 #include "host/compare/session.hpp"
 
 #include <fmt/format.h>
-#include <sys/resource.h>
 
 #include <algorithm>
 #include <deque>
@@ -9,6 +8,7 @@
 #include <set>
 #include <thread>
 
+#include "host/compare/background.hpp"
 #include "host/families/family.hpp"
 #include "host/io/file.hpp"
 #include "host/shape/error.hpp"
@@ -165,8 +165,7 @@ void Session::keep(Row row) {
 
 void Session::run(const Work& work) {
   const auto prepare_in_background = [&](const Case& each) {
-    // On Linux this lowers only the calling thread, and the one that feeds the GPU must not wait.
-    setpriority(PRIO_PROCESS, 0, 10);
+    run_in_background();
     return work.prepare(each);
   };
   const auto most = static_cast<std::size_t>(cases_in_flight());

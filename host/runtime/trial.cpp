@@ -22,7 +22,7 @@ HostTensor filter_of(const Region& region) {
   HostTensor w = in_steps(seeded_tensor(region.operation.w, 2), step_of(region));
   if (!region.is_fused() || !region.operation.conv()) return w;
   // Sums near 1 are where activations bend, and none saturates.
-  const int halvings = std::bit_width(w.values.size() / region.operation.y[1]) / 2;
+  const int halvings = static_cast<int>(std::bit_width(w.values.size() / region.operation.y[1])) / 2;
   for (float& value : w.values) value = std::ldexp(value, -halvings);
   return w;
 }

@@ -48,6 +48,8 @@ def keep(options: argparse.Namespace) -> int:
     if not found:
         raise ValueError(f"{options.folder} has no bench.json or networks.json")
     for suffix, results in found.items():
+        if not results.get("device"):
+            raise ValueError(f"{files[suffix]} names no GPU, since nothing in it ran")
         if results.get("simulated"):
             raise ValueError(f"{files[suffix]} holds the simulator's times, which say nothing about a GPU")
     for suffix, results in found.items():
@@ -57,4 +59,6 @@ def keep(options: argparse.Namespace) -> int:
         target.parent.mkdir(exist_ok=True)
         shutil.copyfile(files[suffix], target)
         print(f"{target}: {len(results['cases'])} cases, {results.get('pending', 0)} pending")
+        if barred := results.get("barred"):
+            print(f"They lack {', '.join(barred)}, which kept hanging or faulting.")
     return 0

@@ -43,11 +43,11 @@ def sanitize(stay: Stay) -> Verdict:
         return Verdict.SKIPPED
     check = [*command_on_suite(stay, "check"), "--against", "reference", "--budget", "30"]
     check += [] if stay.options.batch else ["--batch", "1"]
+    # The processes that compile for it use no GPU.
+    options = ["--target-processes", "application-only", "--error-exitcode", "1"]
     return worst(
         [
-            stay.once(
-                tool, [sanitizer, "--tool", tool, "--error-exitcode", "1", *check], {"CONVOLT_LINEINFO": "1"}
-            )
+            stay.once(tool, [sanitizer, "--tool", tool, *options, *check], {"CONVOLT_LINEINFO": "1"})
             for tool in ("memcheck", "racecheck", "synccheck")
         ]
     )

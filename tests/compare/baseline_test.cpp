@@ -25,7 +25,7 @@ struct StandIn : Baseline {
       const Contender right = trial.contender(make_program(trial.operation(), on_device()));
       std::vector<Entrant> entrants;
       for (const Plan& plan : all) {
-        const Contender run = [right, plan](const Turn& turn) {
+        Contender run = [right, plan](const Turn& turn) {
           right(turn);
           if (plan.spoilt > 0)
             CONVOLT_CUDA(cuMemsetD8Async, device_address(turn.y + 4 * plan.first_spoilt), 0x70,

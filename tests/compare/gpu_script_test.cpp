@@ -1,4 +1,5 @@
 // scripts/gpu, rehearsed on the simulator.
+#include "host/compare/suite.hpp"
 #include "host/runtime/compiler.hpp"
 #include "tests/compare/small_suite.hpp"
 
@@ -47,6 +48,19 @@ TEST_F(GpuScript, RunsFromItsArchiveAndResumes) {
   EXPECT_TRUE(has(run({{script, "keep", output}}).out, "convolt-gpu/bench/results/h100.json"));
 }
 
+TEST_F(GpuScript, StartsWithTheSuiteAndRetriesATestThatFaulted) {
+  const Words words{"--filter", "pool/", "--tests", "BesideABaseline.TheWinner*", "--networks=--help"};
+  const std::string said = stay(words, {"CONVOLT_SIM_FAULT=convolt_pool", "BENCHMARK_MIN_TIME=0.001"}).out;
+  EXPECT_TRUE(said.starts_with("== bench\n")) << said;
+  EXPECT_TRUE(has(said, "== bench: failed, tests: failed, edits: skipped"));
+  EXPECT_GT(json_in(output / "bench.json")["cases"].at(0)["us"], 0);
+
+  Words again{"tests", words[2], words[3]};
+  EXPECT_TRUE(has(stay(again).out, "tests: failed"));
+  again.emplace_back("--retry");
+  EXPECT_TRUE(has(stay(again).out, "tests: passed"));
+}
+
 TEST_F(GpuScript, BarsAFamilyThatFaultsAndRetriesAfterAFix) {
   // The ceilings are measured on a product like this layer's, so its family faults there first.
   write_file(
@@ -89,6 +103,40 @@ TEST_F(GpuScript, SurvivesAKernelThatHangs) {
   EXPECT_TRUE(has(found["casualties"][0]["message"], "since it hung"));
   EXPECT_TRUE(has(found["cases"][0]["error"], "hung"));
   EXPECT_FALSE(found["cases"][1].contains("error"));
+}
+
+TEST_F(GpuScript, LosesNothingWhicheverFamilyFaultsOrHangs) {
+  if (Dice::cases(1) == 1) GTEST_SKIP() << "this takes minutes, and runs with CONVOLT_TEST_EFFORT=2";
+  write_file(suite,
+             "name,op,c,size,k,kernel,stride,groups\n"
+             "dense,conv,8,4x4,8,3,1,1\npointwise,conv,32,2x32,32,1,1,1\nstem,conv,3,6x6,8,3,1,1\n"
+             "patches,conv,3,16x16,8,8,8,1\ndepthwise,conv,8,16x16,8,7,1,8\npool,max_pool,8,4x4,8,2,2,1\n");
+  ASSERT_EQ(stay({"bench"}).status, 0);
+  const json sound = json_in(output / "bench.json");
+  for (const Family& family : families()) {
+    const std::string name(family.name);
+    const auto served = std::ranges::find_if(sound["cases"], [&](const json& row) {
+      return bool(has(row["candidates"].dump(), '"' + name + ' '));
+    });
+    ASSERT_NE(served, sound["cases"].end()) << name;
+    const Operation operation = load_suite(suite)[served - sound["cases"].begin()].operation(1, {f16, nhwc});
+    const std::string kernel =
+        entry_name(make_program(operation, on_device({.family = name})).launches[0].call.kernel);
+    for (const char* spoil : {"CONVOLT_SIM_FAULT=", "CONVOLT_SIM_HANG="}) {
+      SCOPED_TRACE(spoil + kernel);
+      std::filesystem::remove_all(output);
+      EXPECT_TRUE(has(stay({"bench", "--patience", "5"}, {spoil + kernel}).out, "bench: failed"));
+      const json found = json_in(output / "bench.json");
+      EXPECT_TRUE(has(found["casualties"].dump(), '"' + name + ' '));
+      ASSERT_EQ(found["cases"].size(), sound["cases"].size());
+      for (const json& row : found["cases"])
+        EXPECT_TRUE(row["us"] > 0 && row["floor_us"] > 0 && row["checked"] > 0) << row;
+      std::cout << spoil << kernel << ": " << found["casualties"].size() << " casualties, barred "
+                << found.value("barred", json::array()) << '\n'
+                << std::flush;
+      EXPECT_TRUE(has(stay({"bench", "--retry"}).out, "bench: passed"));
+    }
+  }
 }
 
 TEST_F(GpuScript, TimesEachFolderOfKernelsAndFindsTheWrongOne) {

@@ -71,7 +71,7 @@ TEST(CompilePools, WorkInOtherProcessesAndOutliveOneThatDies) {
   CompilePool pool(7, 2, [&](std::size_t index) {
     if (index == 2) throw MachineError("it does not compile");
     if (index == 3) raise(SIGKILL);
-    while (index == 6) pause();
+    if (index == 6) pause();
     write_file(folder / std::to_string(index), std::to_string(getpid()));
   });
   for (std::size_t index = 0; index < 6; ++index) {

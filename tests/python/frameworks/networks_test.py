@@ -3,7 +3,6 @@
 import runpy
 
 import pytest
-import torch
 from gpu import ROOT
 
 
@@ -22,8 +21,7 @@ def test_scores_against_the_better_of_eager_and_compiled(networks):
     assert networks["table"](rows).splitlines()[0].endswith("torch.compile: 2.00 in 3 of 4 cases")
 
 
-def test_compiles_last_and_retries_only_what_failed(networks, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+def test_compiles_last_and_retries_only_what_failed(networks):
     rows = [{"name": "a", "error": "wrong", "torch_us": 1}, {"name": "b"}]
 
     def missing():
