@@ -274,7 +274,7 @@ TEST(Casts, TakeTheTypeOfAValueWithoutComputingIt) {
   const auto y = [](const std::string& nodes) {
     return Loaded(input({"1"}, float16) + nodes).on_cpu({{1}, {0}}, f32).values;
   };
-  const std::string like_data = let("unknown", "Sin", {"x"}) + let("y", "CastLike", {"c", "unknown"});
+  const std::string like_data = let("unrun", "Floor", {"x"}) + let("y", "CastLike", {"c", "unrun"});
   EXPECT_EQ(y(filled("c", {}, 2049) + like_data), Values{2048});
   EXPECT_EQ(y(integers("c", {2049, 70000}) + like_data), (Values{2048, INFINITY}));
   EXPECT_EQ(y(filled("c", {}, -2.7F) + let("n", "Size", {"x"}) + let("y", "CastLike", {"c", "n"})),
@@ -289,6 +289,7 @@ TEST(Casts, ThatCannotRoundAsTheySayAreRefused) {
   constexpr int int4 = 22;
   EXPECT_TRUE(refuses(cast("y", "x", e4m3_with_one_zero), "data type 18"));
   EXPECT_TRUE(refuses(cast("y", "x", int4), "data type 22"));
+  EXPECT_TRUE(refuses(let("n", "ArgMax", {"x"}) + let("y", "CastLike", {"x", "n"}), "ArgMax (n)"));
   EXPECT_TRUE(refuses(cast("y", "x", int64), "only on constants"));
   EXPECT_TRUE(refuses(integers("n", {1}) + let("y", "CastLike", {"x", "n"}), "only on constants"));
   EXPECT_TRUE(

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "host/import/onnx/operators.hpp"
+#include "host/import/onnx/schedule.hpp"
 #include "host/shape/activations.hpp"
 #include "host/shape/error.hpp"
 
@@ -21,10 +21,14 @@ std::int64_t input_type(const NodeProto& node, std::size_t input, const DataType
   return found == types.end() ? 0 : found->second;
 }
 
-std::int64_t result_type(const NodeProto& node, const DataTypes& types) {
+/// Zero if it is not known.
+std::int64_t result_type(const NodeProto& node, std::size_t output, const DataTypes& types) {
+  static const std::vector<std::string_view> supported = operator_types();
   const auto is_one_of = [&](std::initializer_list<std::string_view> names) {
     return std::ranges::count(names, node.type) > 0;
   };
+  if (!node.domain.empty() || std::ranges::count(supported, node.type) == 0) return 0;
+  if (output > 0 && !is_one_of({"Split", "LSTM"})) return 0;
   if (node.type == "Cast") {
     const Attribute* to = node.find("to");
     return to && to->integers.size() == 1 ? to->integers[0] : 0;
@@ -98,8 +102,8 @@ void resolve_casts(Model& model) {
       node.inputs.resize(1);
     }
     if (node.type == "Cast") set_integer(node, "from", input_type(node, 0, types));
-    const std::int64_t type = result_type(node, types);
-    for (const std::string_view output : node.outputs) types.emplace(output, type);
+    for (std::size_t i = 0; i < node.outputs.size(); ++i)
+      types.emplace(node.outputs[i], result_type(node, i, types));
   }
 }
 
