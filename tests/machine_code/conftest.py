@@ -6,17 +6,20 @@ from types import SimpleNamespace
 
 import pytest
 from gpu import ROOT
-from listing import Listing
+from listing import listings_of
 from rules import hazards_of
 
 
-def examined(line):
-    kernel = SimpleNamespace(**json.loads(line))
-    listing = Listing.of_cubin(kernel.path)
-    kernel.hazards = hazards_of(listing)
-    kernel.opcodes = [each.opcode for each in listing.code if each.opcode != "NOP"]
-    kernel.waits = [int(each.operands[1], 16) for each in listing.code if each.is_a("WARPGROUP.DEPBAR")]
-    return kernel
+BATCH = 64
+
+
+def examined(lines):
+    kernels = [SimpleNamespace(**json.loads(line)) for line in lines]
+    for kernel, listing in zip(kernels, listings_of(kernel.path for kernel in kernels), strict=True):
+        kernel.hazards = hazards_of(listing)
+        kernel.opcodes = [each.opcode for each in listing.code if each.opcode != "NOP"]
+        kernel.waits = [int(each.operands[1], 16) for each in listing.code if each.is_a("WARPGROUP.DEPBAR")]
+    return kernels
 
 
 @pytest.fixture(scope="session")
@@ -32,7 +35,8 @@ def compiled(tmp_path_factory):
             stdout=subprocess.PIPE,
         ).stdout.splitlines()
         with ProcessPoolExecutor() as pool:
-            kernels[age] = list(pool.map(examined, lines))
+            batches = pool.map(examined, (lines[at : at + BATCH] for at in range(0, len(lines), BATCH)))
+            kernels[age] = [kernel for batch in batches for kernel in batch]
         version = next(libraries.glob("libnvrtc-builtins.so.*")).name.partition(".so.")[2]
         assert all(kernel.log.startswith(f"NVRTC {version}\n") for kernel in kernels[age])
     return kernels

@@ -3,15 +3,16 @@
 import functools
 import re
 import subprocess
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import nvidia
+from elftools.elf.elffile import ELFFile
 
 NVDISASM = Path(nvidia.__path__[0]) / "cu13/bin/nvdisasm"
-LABEL_OR_INSTRUCTION = re.compile(
-    r"^(\S+):$|/\*([0-9a-f]+)\*/ +(@!?U?P\w+ +)?([\w.]+) *([^;]*);.*\n.*/\* (0x\w+) \*/", re.MULTILINE
-)
+INSTRUCTION = re.compile(r"/\*([0-9a-f]+)\*/ +(@!?U?P\w+ +)?([\w.]+) *([^;]*);.*\n.*/\* (0x\w+) \*/")
+INSTRUCTION_BYTES = 16
 NO_RESULT = ("ST", "RED.", "REDG", "LDGSTS", "BAR", "BRA", "UTMA", "WARPSYNC", "R2UR", "RET", "ARRIVES")
 NO_SCOREBOARD = 7
 
@@ -27,12 +28,12 @@ class Instruction:
     opcode: str
     operands: tuple = ()
     guard: str = ""
-    address: str = ""
+    address: int = 0
     scoreboard: int = NO_SCOREBOARD  # That counts it until its result is there.
     awaited: int = 0  # A mask of the scoreboards that must be clear before it issues.
 
     def __str__(self):
-        return f"{self.address}: {self.guard}{self.opcode} {', '.join(self.operands)}"
+        return f"{self.address:x}: {self.guard}{self.opcode} {', '.join(self.operands)}"
 
     def is_a(self, *prefixes):
         return self.opcode.startswith(prefixes)
@@ -54,23 +55,8 @@ class Instruction:
 
 
 class Listing:
-    def __init__(self, code, labels):
-        self.code, self.labels = code, labels
-
-    @classmethod
-    def of_cubin(cls, path):
-        text = subprocess.run(
-            [NVDISASM, "-c", "-hex", path], check=True, capture_output=True, text=True
-        ).stdout
-        code, labels = [], {}
-        for label, address, guard, opcode, operands, control in LABEL_OR_INSTRUCTION.findall(text):
-            if label:
-                labels[label] = len(code)
-                continue
-            bits = int(control, 16)
-            listed = tuple(each.strip() for each in operands.split(","))
-            code.append(Instruction(opcode, listed, guard, address, bits >> 46 & 7, bits >> 52 & 63))
-        return cls(code, labels)
+    def __init__(self, code):
+        self.code = code
 
     @functools.cached_property
     def successors(self):
@@ -79,8 +65,12 @@ class Listing:
         def of(at, each):
             if not each.is_a("BRA", "BRX", "CALL", "RET", "EXIT", "BPT"):
                 return [at + 1]
-            names = re.findall(r"\.L_x_\d+|\$[\w$]+", " ".join(each.operands))
-            targets = after_calls if each.is_a("RET") else [self.labels[n] for n in names if n in self.labels]
+            if each.is_a("RET"):
+                targets = after_calls
+            elif each.is_a("BRA", "CALL"):
+                targets = [(int(each.operands[-1], 16) - self.code[0].address) // INSTRUCTION_BYTES]
+            else:
+                targets = []
             is_conditional = each.guard or (each.is_a("BRA") and len(each.operands) > 1)
             return [*targets, at + 1] if is_conditional else targets
 
@@ -99,3 +89,25 @@ class Listing:
                 if (after := step(self.code[at], state)) is not None:
                     ahead += [(to, after) for to in self.successors[at]]
         return {at for at, _ in seen}
+
+
+def machine_code_of(cubin):
+    with Path(cubin).open("rb") as file:
+        (text,) = (each for each in ELFFile(file).iter_sections() if each.name.startswith(".text."))
+        return text.data()
+
+
+def listings_of(cubins):
+    """nvdisasm takes far longer to start than to read a kernel, so it gets all of them in one piece."""
+    kernels = [machine_code_of(cubin) for cubin in cubins]
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(b"".join(kernels))
+        text = subprocess.check_output([NVDISASM, "--binary=SM90a", "-hex", file.name], text=True)
+    matches = INSTRUCTION.finditer(text)
+    for kernel in kernels:
+        code = []
+        for _ in range(len(kernel) // INSTRUCTION_BYTES):
+            address, guard, opcode, operands, control = next(matches).groups("")
+            listed, bits = tuple(each.strip() for each in operands.split(",")), int(control, 16)
+            code.append(Instruction(opcode, listed, guard, int(address, 16), bits >> 46 & 7, bits >> 52 & 63))
+        yield Listing(code)

@@ -102,7 +102,7 @@ def bounded_waits(listing, report):
             if each is test:
                 report("a wait has no bound", each)
             gives_up = each.is_a("STG") and each.guard
-            is_work = each.is_a("HGMMA", "LDS", "LDG", "UTMA", "SYNCS.ARRIVE", "ARRIVES")
+            is_work = each.is_a("HGMMA", "LDS", "LDG", "ELECT", "UTMA", "SYNCS.ARRIVE", "ARRIVES")
             return None if each is test or gives_up or is_work else ()
 
         if test.is_a("SYNCS.PHASECHK"):

@@ -3,14 +3,12 @@
 from dataclasses import replace
 
 import pytest
-from listing import Instruction, Listing
+from listing import Instruction, Listing, listings_of
 from rules import hazards_of
-
-NOP = Instruction("NOP")
 
 
 def without(prefix):
-    return lambda code: [NOP if each.is_a(prefix) else each for each in code]
+    return changed(prefix, lambda each: Instruction("NOP", address=each.address))
 
 
 def changed(prefix, change):
@@ -58,5 +56,5 @@ def test_a_seeded_fault_is_found(compiled, hazard):
         if "f16-nhwc, by wgmma" in each.name
         and any(opcode.startswith("USETMAXREG") for opcode in each.opcodes)
     )
-    listing = Listing.of_cubin(kernel.path)
-    assert hazard in hazards_of(Listing(FAULTS[hazard](listing.code), listing.labels))
+    (listing,) = listings_of([kernel.path])
+    assert hazard in hazards_of(Listing(FAULTS[hazard](listing.code)))
