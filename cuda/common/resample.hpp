@@ -1,4 +1,4 @@
-// What lies outside a padded or resized axis.
+// The rules of a padded or resized axis that the reference and the kernel share.
 #pragma once
 
 #include "cuda/common/arithmetic.hpp"
@@ -17,5 +17,18 @@ constexpr Index bring_inside(Index index, Index length, AxisBorder border) {
   const Index phase = index % period + (index % period < 0 ? period : 0);
   return phase < length ? phase : period - phase;
 }
+
+/// A nearest element as PyTorch finds it: in float32, which now and then lands beside the exact one.
+struct FloatPosition {
+  float scale = 0;  ///< Zero where positions are exact.
+  float centre = 0;
+
+  constexpr bool operator==(const FloatPosition&) const = default;
+
+  template <class Index>
+  constexpr Index of(Index index) const {
+    return static_cast<Index>((static_cast<float>(index) + centre) * scale);
+  }
+};
 
 }  // namespace convolt

@@ -24,7 +24,7 @@ __forceinline__ Floats<count> sample(const Pointers& pointers, const ResampleArg
       index = index * static_cast<Index>(rule.scale) + static_cast<Index>(rule.remainder);
       remainder = peel(index, rule.divisor);
     }
-    index += static_cast<Index>(rule.first);
+    index = kind == Kind::rounded ? rule.in_float32.of(index) : index + static_cast<Index>(rule.first);
     if constexpr (kind == Kind::listed) index = reinterpret_cast<const Index*>(pointers.w)[index];
 
     const auto inside = [&](Index at) {

@@ -11,7 +11,8 @@ struct SampledAxis {
     same,
     shifted,  ///< Padding: index `i` reads `i + first`.
     nearest,  ///< It reads `(scale * i + remainder) / divisor + first`.
-    linear,   ///< It blends that element with the next, by what the division leaves.
+    rounded,  ///< It reads `in_float32.of(i)`.
+    linear,   ///< It blends the nearest element with the next, by what the division leaves.
     listed,   ///< It reads the index at `i + first` of the table in `Pointers::w`.
   };
 
@@ -39,6 +40,7 @@ struct ResampleArgs {
     Offset scale;
     Offset remainder;
     Divisor divisor;
+    FloatPosition in_float32;
   };
 
   SpaceSizes sizes;

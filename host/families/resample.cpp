@@ -11,6 +11,7 @@ namespace {
 SampledAxis::Kind kind_of(const AxisMap& map) {
   using enum SampledAxis::Kind;
   if (!map.indices.empty()) return listed;
+  if (map.in_float32.scale != 0) return rounded;
   if (map.divisor == 1) return map.scale == 1 ? shifted : nearest;
   return map.linear ? linear : nearest;
 }
@@ -40,7 +41,8 @@ Call resample_call(const op::Resample& resample, const View& y, const View& x) {
                        .first = map.indices.empty() ? whole : std::ssize(table),
                        .scale = map.scale,
                        .remainder = map.shift - whole * map.divisor,
-                       .divisor = Divisor(map.divisor)};
+                       .divisor = Divisor(map.divisor),
+                       .in_float32 = map.in_float32};
     table.insert(table.end(), map.indices.begin(), map.indices.end());
     // A reflection's period is twice the axis.
     const Offset largest = map.scale * y.shape[a] + map.divisor + std::abs(whole) + 2 * x.shape[a];

@@ -19,6 +19,7 @@ struct AxisMap {
   bool linear = false;  ///< Blend the two neighbours, in place of taking the lower.
   Border border = Border::fill;
   std::vector<std::int64_t> indices;
+  FloatPosition in_float32{};  ///< If it has a scale, in place of the ratio.
 
   bool operator==(const AxisMap&) const = default;
 };

@@ -12,7 +12,7 @@ namespace {
 
 using Border = AxisMap::Border;
 
-constexpr std::int64_t longest_listed = 1 << 16;
+constexpr std::int64_t longest_compared = 1 << 16;
 
 Traced linear(const Call& call) {
   const Size in = incoming(call, "in_features", -1, "out_features");
@@ -104,19 +104,27 @@ Size scaled_length(const Size& length, double factor) {
   return static_cast<std::int64_t>(static_cast<double>(length.number()) * factor);
 }
 
-/// PyTorch finds the nearest element in float32, which now and then falls just short of an exact position.
-void round_as_torch(AxisMap& map, const Ratio& zoom, std::int64_t from, std::int64_t to) {
-  if (map.linear || map.scale == map.divisor || to > longest_listed) return;
-  const auto scale =
-      static_cast<float>(static_cast<double>(zoom.denominator) / static_cast<double>(zoom.numerator));
-  const float centre = map.shift == 0 ? 0 : 0.5F;
-  std::vector<std::int64_t> indices(to);
-  bool differs = false;
-  for (std::int64_t i = 0; i < to; ++i) {
-    indices[i] = std::min(static_cast<std::int64_t>((static_cast<float>(i) + centre) * scale), from - 1);
-    differs = differs || indices[i] != source_tap(map, i, from).low;
+/// Two rules for a long axis are taken to differ somewhere.
+bool same_taps(const AxisMap& a, const AxisMap& b, std::int64_t from, std::int64_t to) {
+  if (a == b || from == 1) return true;
+  bool same = to <= longest_compared;
+  for (std::int64_t i = 0; same && i < to; ++i) {
+    const Tap first = source_tap(a, i, from);
+    const Tap second = source_tap(b, i, from);
+    same = first.low == second.low && first.weight == second.weight;
   }
-  if (differs) map.indices = std::move(indices);
+  return same;
+}
+
+/// Takes PyTorch's float32 positions, unless the exact ones are the same.
+void round_as_torch(AxisMap& map, const Ratio& zoom, std::int64_t from, std::int64_t to) {
+  // It doubles an axis with a shift.
+  if (map.linear || map.scale == map.divisor || (map.shift == 0 && map.divisor == 2 * map.scale)) return;
+  AxisMap rounded = map;
+  rounded.in_float32 = {
+      static_cast<float>(static_cast<double>(zoom.denominator) / static_cast<double>(zoom.numerator)),
+      map.shift == 0 ? 0 : 0.5F};
+  if (!same_taps(map, rounded, from, to)) map = rounded;
 }
 
 /// A `factor` of zero is worked out from the lengths.
@@ -130,18 +138,6 @@ AxisMap axis_map(const Tracer& tracer, Sampling sampling, const Size& from, cons
   AxisMap map = resize_map(sampling, zoom.denominator, zoom.numerator);
   if (tracer.builds_graph()) round_as_torch(map, zoom, from.number(), to.number());
   return map;
-}
-
-/// Two rules for a long axis are taken to differ somewhere.
-bool same_taps(const AxisMap& a, const AxisMap& b, std::int64_t from, std::int64_t to) {
-  if (a == b || from == 1) return true;
-  bool same = to <= longest_listed;
-  for (std::int64_t i = 0; same && i < to; ++i) {
-    const Tap first = source_tap(a, i, from);
-    const Tap second = source_tap(b, i, from);
-    same = first.low == second.low && first.weight == second.weight;
-  }
-  return same;
 }
 
 Traced resize(const Call& call, Sampling sampling) {
