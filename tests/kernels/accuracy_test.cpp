@@ -24,7 +24,7 @@ std::vector<Operation> layers(DType dtype) {
       conv_operation({1, 64, 6, 8}, {64, 3, 4, 4}, {.stride = 2, .padding = 1, .transposed = true}, dtype,
                      nhwc),
       {op::Conv{}, {2, 8192}, {24, 8192}, {2, 24}, dtype},
-      conv_operation({1, 3, 32, 32}, {32, 3, 16, 16}, {.stride = 16}, dtype, nchw),
+      conv_operation({1, 3, 16, 32}, {32, 3, 4, 8}, {.stride = {4, 8}}, dtype, nchw),
       pool_operation({1, 8, 12, 12}, {.kind = PoolKind::average, .kernel = 3}, dtype, nhwc),
   };
 }
