@@ -8,6 +8,12 @@ add_library(convolt_test_support STATIC ${support_sources})
 target_link_libraries(convolt_test_support PUBLIC convolt_compare GTest::gtest_main)
 target_compile_definitions(convolt_test_support PRIVATE CONVOLT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
+function(add_simulated_test name program)
+  add_test(NAME ${name} COMMAND ${program} --gtest_brief=1)
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT_MODIFICATION
+    "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/sim;CONVOLT_CACHE_DIR=set:${PROJECT_BINARY_DIR}/cache")
+endfunction()
+
 # Each folder of *_test.cpp files is one program, test_FOLDER. CTest runs them on the simulated GPU.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
 foreach(source ${test_sources})
@@ -16,14 +22,21 @@ foreach(source ${test_sources})
     add_executable(test_${folder})
     target_link_libraries(test_${folder} PRIVATE convolt_test_support nlohmann_json::nlohmann_json)
     target_compile_options(test_${folder} PRIVATE -O1)
-    add_test(NAME ${folder} COMMAND test_${folder} --gtest_brief=1)
-    set_tests_properties(${folder} PROPERTIES ENVIRONMENT_MODIFICATION
-      "LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/sim;CONVOLT_CACHE_DIR=set:${PROJECT_BINARY_DIR}/cache")
+    if(folder STREQUAL kernels)
+      # It takes longer than all the rest.
+      foreach(shard RANGE 3)
+        add_simulated_test(kernels_${shard} test_kernels)
+        set_tests_properties(kernels_${shard} PROPERTIES COST 100
+          ENVIRONMENT "GTEST_TOTAL_SHARDS=4;GTEST_SHARD_INDEX=${shard}")
+      endforeach()
+    else()
+      add_simulated_test(${folder} test_${folder})
+    endif()
   endif()
   target_sources(test_${folder} PRIVATE ${source})
 endforeach()
 # scripts/test-kernels runs what takes minutes.
-set_tests_properties(suite_values PROPERTIES LABELS slow)
+set_tests_properties(suite_compiles suite_values PROPERTIES LABELS slow)
 add_executable(dump_kernels machine_code/dump_kernels.cpp)
 target_link_libraries(dump_kernels PRIVATE convolt_test_support)
 add_dependencies(test_cli convolt_cli)

@@ -90,7 +90,8 @@ TEST_F(Machine, SixteenProcessesShareAnEmptyCache) {
     }));
   }
   for (auto& result : results) EXPECT_EQ(result.get().values, (std::vector<float>{4, 3}));
-  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder / "cache/kernels"), {}), 1);
+  // The kernel, and the entry that names its compiler.
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder / "cache/kernels"), {}), 2);
 }
 
 }  // namespace

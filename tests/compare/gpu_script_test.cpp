@@ -2,6 +2,7 @@
 #include "host/compare/suite.hpp"
 #include "host/runtime/compiler.hpp"
 #include "tests/compare/small_suite.hpp"
+#include "tests/support/runtime.hpp"
 
 namespace convolt::test {
 namespace {
@@ -140,11 +141,7 @@ TEST_F(GpuScript, LosesNothingWhicheverFamilyFaultsOrHangs) {
 }
 
 TEST_F(GpuScript, TimesEachFolderOfKernelsAndFindsTheWrongOne) {
-  for (const char* edit : {"same", "wrong"}) {
-    std::filesystem::create_directory(folder / edit);
-    std::filesystem::copy(source_path("cuda"), folder / edit / "cuda",
-                          std::filesystem::copy_options::recursive);
-  }
+  for (const char* edit : {"same", "wrong"}) write_kernel_sources(folder / edit);
   std::string kernel = read_file(folder / "wrong/cuda/kernels/pool.cuh");
   kernel.insert(kernel.find("{\n", kernel.find("void pool(")) + 2, "if (pointers.y) return;\n");
   write_file(folder / "wrong/cuda/kernels/pool.cuh", kernel);

@@ -5,7 +5,6 @@
 
 #include "convolt/layers.hpp"
 #include "host/compare/cases.hpp"
-#include "host/io/file.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/choices.hpp"
 #include "host/runtime/engine.hpp"
@@ -81,8 +80,7 @@ TEST_F(Tuner, AChoiceHoldsOnlyForItsFamiliesAndItsSources) {
     EXPECT_EQ(launches_of(biased).at(0).candidate, usual);
   }
   const ScratchFolder edited;
-  std::filesystem::copy(source_path("cuda"), edited / "cuda", std::filesystem::copy_options::recursive);
-  write_file(edited / "cuda/tile/index.cuh", read_file(edited / "cuda/tile/index.cuh") + "// An edit.\n");
+  write_kernel_sources(edited.path(), "cuda/tile/index.cuh", "// An edit.\n");
   const ScopedVariable sources("CONVOLT_KERNEL_DIR", edited.path());
   EXPECT_EQ(launches_of(biased).at(0).candidate, usual);
 }

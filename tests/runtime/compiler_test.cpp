@@ -1,7 +1,5 @@
 #include "host/runtime/compiler.hpp"
 
-#include "host/io/file.hpp"
-#include "host/runtime/cache.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/kernels.hpp"
 #include "tests/support/runtime.hpp"
@@ -15,12 +13,6 @@ namespace fs = std::filesystem;
 class Compiler : public testing::Test {
  protected:
   Binary compiled(int arch = 90) const { return compile({&kernel, 1}, arch)[0]; }
-
-  /// A copy of the kernels' sources, with `line` at the end of one file.
-  static void copy_with(const ScratchFolder& folder, const std::string& path, const std::string& line) {
-    fs::copy(source_path("cuda"), folder / "cuda", fs::copy_options::recursive);
-    write_file(folder / path, read_file(folder / path) + line);
-  }
 
   const ScratchCache cache;
   Kernel kernel = make_program(pool_operation({1, 2, 4}, {.kernel = 2}, f32, nchw), {}, "pool lanes 1")
@@ -57,7 +49,7 @@ TEST_F(Compiler, CanLeaveOutLineInformation) {
 TEST_F(Compiler, ReadsSourcesFromAFolder) {
   compiled();
   const ScratchFolder edited;
-  copy_with(edited, "cuda/kernels/pool.cuh", "#error from the folder\n");
+  write_kernel_sources(edited.path(), "cuda/kernels/pool.cuh", "#error from the folder\n");
   const ScopedVariable sources("CONVOLT_KERNEL_DIR", edited.path());
   EXPECT_TRUE(throws<MachineError>([&] { compiled(); }, {"from the folder"}));
 }
@@ -66,7 +58,7 @@ TEST_F(Compiler, RefusesAFolderThatTheHostDoesNotFit) {
   const ScratchFolder edited;
   const ScopedVariable sources("CONVOLT_KERNEL_DIR", edited.path());
   EXPECT_TRUE(throws([&] { compiled(); }, {"CONVOLT_KERNEL_DIR", "no folder named cuda"}));
-  copy_with(edited, "cuda/kernels/pool.hpp", "// An edit.\n");
+  write_kernel_sources(edited.path(), "cuda/kernels/pool.hpp", "// An edit.\n");
   EXPECT_TRUE(throws([&] { compiled(); }, {"cuda/kernels/pool.hpp", "only .cuh"}));
 }
 

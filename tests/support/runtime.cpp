@@ -2,7 +2,9 @@
 
 #include <cstdlib>
 
+#include "host/io/file.hpp"
 #include "host/runtime/kernel_graph.hpp"
+#include "host/runtime/sources.hpp"
 #include "tests/support/kernels.hpp"
 
 namespace convolt::test {
@@ -24,13 +26,12 @@ void StrictCapture::launch() const {
   synchronize();
 }
 
-ScratchCache::ScratchCache() {
-  if (const char* folder = std::getenv("CONVOLT_CACHE_DIR")) before_ = folder;
-  setenv("CONVOLT_CACHE_DIR", path().c_str(), 1);
-}
-
-ScratchCache::~ScratchCache() {
-  before_ ? setenv("CONVOLT_CACHE_DIR", before_->c_str(), 1) : unsetenv("CONVOLT_CACHE_DIR");
+void write_kernel_sources(const std::filesystem::path& folder, std::string_view edited,
+                          std::string_view line) {
+  for (const auto& [path, text] : embedded_sources()) {
+    std::filesystem::create_directories((folder / path).parent_path());
+    write_file(folder / path, std::string(text).append(path == edited ? line : ""));
+  }
 }
 
 std::size_t free_device_bytes() {

@@ -6,6 +6,7 @@
 #include "host/runtime/driver.hpp"
 #include "tests/sim/probe.hpp"
 #include "tests/support/files.hpp"
+#include "tests/support/scoped_variable.hpp"
 
 namespace convolt::test {
 
@@ -23,13 +24,12 @@ class StrictCapture {
 
 /// Moves the cache to an empty folder while it lives.
 class ScratchCache : public ScratchFolder {
- public:
-  ScratchCache();
-  ~ScratchCache();
-
- private:
-  std::optional<std::string> before_;
+  ScopedVariable moved_{"CONVOLT_CACHE_DIR", path()};
 };
+
+/// Makes a folder for CONVOLT_KERNEL_DIR, with `line` at the end of the file `edited`.
+void write_kernel_sources(const std::filesystem::path& folder, std::string_view edited = {},
+                          std::string_view line = {});
 
 std::size_t free_device_bytes();
 
