@@ -167,8 +167,8 @@ int stencil_registers(const StencilConfig& config) {
       pass.loads * ceil_div(config.in_vector * config.in_run() * bytes_of(config.layer.x.type), 4);
   const int in_flight =
       config.source == StencilSource::global ? lesser(words, config.pools ? 64 : 40) : lesser(words, 20);
-  // The bounds of a span stay live from one tile to the next.
-  const int bounds = config.source == StencilSource::span ? 6 : 0;
+  // A span's bounds stay live from one tile to the next. A pool has no filter to address, and so has room.
+  const int bounds = config.source == StencilSource::span && !config.pools ? 6 : 0;
   return (config.layer.wide ? 64 : 36) + bounds + outputs_of(config) + weights + row + in_flight;
 }
 

@@ -31,7 +31,7 @@ TEST(Glue, ResamplesInEachTypeAndLayout) {
 TEST(Glue, PadsAndResizesByARuleWithNoTable) {
   for (const char* layers :
        {"ReflectionPad1d(3)", "CircularPad1d(2)", "Upsample(scale_factor=1.5, mode='linear')",
-        "Upsample(scale_factor=4)", "Upsample(size=30011)"}) {
+        "Upsample(scale_factor=4)", "Upsample(scale_factor=1.7)"}) {
     for (const std::int64_t length : {14'000'000LL, 1LL << 32}) {
       const Program program = make_program(graph_of(layers, {1, 1, length}), {});
       EXPECT_TRUE(program.launches.at(0).call.table.empty()) << layers;

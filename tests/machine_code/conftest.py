@@ -9,7 +9,6 @@ from gpu import ROOT
 from listing import listings_of
 from rules import hazards_of
 
-
 BATCH = 64
 
 
