@@ -85,11 +85,11 @@ Result sampled_blocks_are_right(Dice& dice, const Operation& operation, const Pr
   return is_close(actual, expected, !is_average ? 0 : size == 2 ? 0x1p-10 : 0x1p-22);
 }
 
-class SuiteValues : public testing::TestWithParam<std::tuple<const char*, std::int64_t>> {};
+class SuiteValues : public testing::TestWithParam<std::tuple<std::int64_t, const char*>> {};
 
 TEST_P(SuiteValues, SampledBlocksOfEachDefaultKernelAreRight) {
   SKIP_ON_HARDWARE();
-  const auto [mode, batch] = GetParam();
+  const auto [batch, mode] = GetParam();
   const std::vector<Case> cases = cases_of(load_suite(source_path("bench/layers.csv")),
                                            {.modes = {parse_mode(mode)}, .batches = {batch}});
   ASSERT_EQ(cases.size(), 66U);
@@ -105,8 +105,8 @@ TEST_P(SuiteValues, SampledBlocksOfEachDefaultKernelAreRight) {
 }
 
 INSTANTIATE_TEST_SUITE_P(In, SuiteValues,
-                         testing::Combine(testing::Values("f16-nhwc", "f16-nchw", "f32-nchw"),
-                                          testing::Values(1, Selection::listed)));
+                         testing::Combine(testing::Values(1, Selection::listed),
+                                          testing::Values("f16-nhwc", "f16-nchw", "f32-nchw")));
 
 }  // namespace
 }  // namespace convolt::test
