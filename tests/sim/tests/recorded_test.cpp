@@ -48,7 +48,7 @@ TEST_P(Recorded, ProductsAreEqualBitForBit) {
   ok(cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0));
   ok(cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0));
   const int arch = 10 * major + minor;
-  const std::string type = GetParam();
+  const std::string& type = GetParam();
   const std::string card = std::map<int, std::string>{{80, "a100"}, {86, "ada"}, {90, "h100"}}.at(arch);
 
   std::vector<Product> products;
