@@ -122,10 +122,12 @@ int Problem::input_run(Offset stretch) const {
 }
 
 std::string Problem::key() const {
-  // The views and the epilogue are all in the config and the arguments, but for this alignment.
-  std::string key = to_string(operation) + " aligned " + std::to_string(x.alignment);
+  // Taking the region apart makes a new field an error here. The views and the epilogue are all in the config
+  // and the arguments, but for this alignment.
+  const auto& [what, input, output, expression, views, fused] = static_cast<const Region&>(*this);
+  std::string key = to_string(what) + " aligned " + std::to_string(input.alignment);
   append_config(key, layer);
-  append_config(key, pool);
+  append_config(key, fused);
   return key.append(reinterpret_cast<const char*>(&args), sizeof args);
 }
 

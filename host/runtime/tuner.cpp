@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
 
 #include "host/families/family.hpp"
 #include "host/plan/plan.hpp"
@@ -18,19 +17,9 @@ constexpr int shortlist_length = 12;
 /// The cost model is less to be trusted between families than within one.
 constexpr int from_each_family = 3;
 
-/// The regions of a graph's plan that have no time of their own among the remembered choices.
-std::vector<Program::Layer> untuned_layers(const Graph& graph, const PlanOptions& options) {
-  std::set<std::string> tuned;
-  const Chooser remembered = remembered_choices(options);
-  const Chooser noting = [&](const Problem& problem, const Candidates& candidates) {
-    const Chosen chosen = remembered(problem, candidates);
-    if (chosen.us > 0) tuned.insert(problem.key());
-    return chosen;
-  };
-  std::vector<Program::Layer> layers = make_program(graph, options, noting).layers;
-  std::erase_if(layers,
-                [&](const Program::Layer& each) { return tuned.contains(Problem(each.region).key()); });
-  return layers;
+bool has_been_timed(const Problem& problem, const PlanOptions& options) {
+  return remembered_choices(options)(problem, candidates_for(problem, device_of(options), options.family))
+             .us > 0;
 }
 
 }  // namespace
@@ -83,8 +72,9 @@ std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Mars
 
 std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune) {
   options.device = device_facts(device);
-  const std::vector<Program::Layer> layers =
-      retune == Retune::yes ? make_program(graph, options).layers : untuned_layers(graph, options);
+  std::vector<Program::Layer> layers = make_program(graph, options).layers;
+  if (retune == Retune::no)
+    std::erase_if(layers, [&](const auto& each) { return has_been_timed(Problem(each.region), options); });
   if (layers.empty()) return {};
   require_writable_cache();
   std::vector<Region> regions(layers.size());

@@ -50,8 +50,8 @@ Program with_short_blocks(const Operation& operation, std::string_view family) {
   return make_program(operation, options);
 }
 
-/// Runs a small layer whose three samples lie `apart` in both its input and its output.
-void expect_exact_when_spread(const Operation& operation, const std::string& name, std::int64_t apart) {
+/// Runs a small layer whose three samples lie `apart` in both its input and its output. Gives its launch.
+Launch expect_exact_when_spread(const Operation& operation, const std::string& name, std::int64_t apart) {
   Region region = region_of(operation);
   region.x.strides[0] = region.y.strides[0] = apart;
   Dice dice;
@@ -59,7 +59,6 @@ void expect_exact_when_spread(const Operation& operation, const std::string& nam
   const Weights weights{{"w", dice.integers(operation.w)}};
   const Program program = make_program(to_graph(operation), {&region.x, 1}, {&region.y, 1},
                                        on_device({.dtype = f16, .family = name}));
-  ASSERT_EQ(program.launches.at(0).family(), name);
 
   const DeviceBuffer from(2 * region.x.span());
   const DeviceBuffer to(2 * region.y.span());
@@ -79,6 +78,7 @@ void expect_exact_when_spread(const Operation& operation, const std::string& nam
   for (int n = 0; n < 3; ++n)
     std::ranges::copy(download(sample(to, operation.y, n)).values, std::back_inserter(y.values));
   EXPECT_TRUE(is_close(y, evaluate(to_graph(operation), {&x, 1}, weights, f16)[0], 0));
+  return program.launches.at(0);
 }
 
 TEST(Huge, EveryFamilyIndexesAsFarAsItServes) {
@@ -106,8 +106,9 @@ TEST(Huge, EveryFamilyIndexesAsFarAsItServes) {
     }
   }
   // With at most 128 rows, only strides or a filter of gigabytes take an index that far.
-  expect_exact_when_spread({op::Conv{}, {3, 64}, {24, 64}, {3, 24}, f16}, "linear", two_to_31 / 2 + 8);
-  reached["linear"] = two_to_31 + 16;
+  const Launch spread =
+      expect_exact_when_spread({op::Conv{}, {3, 64}, {24, 64}, {3, 24}, f16}, "linear", two_to_31 / 2 + 8);
+  reached[spread.family()] = std::min(spread.x.view.span(), spread.y.view.span());
 
   for (const Family& family : families()) {
     if (family.name != "wgmma") {
