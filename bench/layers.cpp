@@ -37,7 +37,8 @@ void one_call(benchmark::State& state, const SuiteLayer& layer, const Operation&
       pool_into(y, x, std::get<PoolOptions>(layer.options), turn.stream);
     }
   };
-  if (const std::string fault = trial.fault_of(call, trial.verifier()); !fault.empty()) throw Error(fault);
+  if (const std::string fault = trial.fault_of(call, trial.output_check()); !fault.empty())
+    throw Error(fault);
   report(state, rig().timer.time(trial.workload(call)));
 }
 

@@ -6,16 +6,16 @@
 #include <charconv>
 #include <cstdio>
 
+#include "host/base/error.hpp"
 #include "host/import/layers/tokens.hpp"
 #include "host/import/onnx/onnx.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::cli {
 
 Words in_order(const Words& words, const Words& names, std::string_view option) {
   if (words.size() != names.size())
-    refuse("{} is given {} times, and the model needs one for each of: {}", option, words.size(),
-           fmt::join(names, ", "));
+    throw input_error("{} is given {} times, and the model needs one for each of: {}", option, words.size(),
+                      fmt::join(names, ", "));
 
   std::vector<std::optional<std::string>> values(names.size());
   Words unnamed;
@@ -25,7 +25,7 @@ Words in_order(const Words& words, const Words& names, std::string_view option) 
     if (name == names.end()) {
       unnamed.push_back(word);
     } else if (std::exchange(values[name - names.begin()], word.substr(name->size() + 1))) {
-      refuse("{} is given twice for '{}'", option, *name);
+      throw input_error("{} is given twice for '{}'", option, *name);
     }
   }
   Words ordered;
@@ -90,7 +90,7 @@ std::optional<int> Arguments::gpu() const {
     return stop == end && error == std::errc{};
   };
   if (device != "cuda" && !(device.starts_with("cuda:") && numbered()))
-    refuse("unknown device '{}'; choose from auto, cuda, cuda:N, cpu", device);
+    throw input_error("unknown device '{}'; choose from auto, cuda, cuda:N, cpu", device);
   device_facts(number);
   return number;
 }

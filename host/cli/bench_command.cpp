@@ -2,8 +2,8 @@
 
 #include <map>
 
+#include "host/base/printable.hpp"
 #include "host/cli/campaign.hpp"
-#include "host/shape/printable.hpp"
 
 namespace convolt::cli {
 namespace {

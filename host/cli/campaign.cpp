@@ -2,12 +2,12 @@
 
 #include <thread>
 
+#include "host/base/error.hpp"
 #include "host/compare/report.hpp"
 #include "host/plan/plan.hpp"
 #include "host/runtime/choices.hpp"
 #include "host/runtime/compiler.hpp"
-#include "host/runtime/tuner.hpp"
-#include "host/shape/error.hpp"
+#include "host/tune/tuner.hpp"
 
 namespace convolt::cli {
 
@@ -36,7 +36,8 @@ Results Campaign::set_up(const Kind& kind, std::optional<int> gpu) {
     rig_->cudnn = std::make_unique<Cudnn>(rig_->timer, arguments_.cudnn_seconds, Session::cases_in_flight());
     fresh.cudnn = cudnn_version();
   } catch (const MachineError& error) {
-    if (kind.rival == Rival::cudnn) lack("{}; --against reference does without it", error.what());
+    if (kind.rival == Rival::cudnn)
+      throw machine_error("{}; --against reference does without it", error.what());
     fmt::print(stderr, "convolt: going on without cuDNN: {}\n", error.what());
   }
   return fresh;
@@ -88,7 +89,7 @@ int Campaign::finish() {
 }
 
 int required_gpu(const Arguments& arguments) {
-  if (arguments.device == "cpu") refuse("this needs a GPU, so --device cannot be cpu");
+  if (arguments.device == "cpu") throw input_error("this needs a GPU, so --device cannot be cpu");
   // Where there is none, this says why.
   if (arguments.device == "auto") device_facts();
   return arguments.gpu().value();

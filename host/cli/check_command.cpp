@@ -1,12 +1,12 @@
+#include "host/base/error.hpp"
 #include "host/cli/campaign.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::cli {
 
 int check_command(const Arguments& arguments) {
   const bool with_cudnn = arguments.against != "reference";
   if (with_cudnn && device_count() == 0)
-    lack("there is no GPU to run cuDNN on; --against reference checks the CPU device instead");
+    throw machine_error("there is no GPU to run cuDNN on; --against reference checks the CPU device instead");
   const std::optional<int> gpu = with_cudnn ? required_gpu(arguments) : arguments.gpu();
   Campaign campaign(arguments, {"check", with_cudnn ? Rival::cudnn : Rival::none}, gpu);
   campaign.each_layer([&](const Case& each) -> Session::Measure {

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "host/base/error.hpp"
+#include "host/graph/definition.hpp"
 #include "host/io/extension.hpp"
 #include "host/reference/parallel.hpp"
-#include "host/shape/definition.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::cli {
 namespace {
@@ -22,27 +22,29 @@ Feed::Feed(const Arguments& arguments, const Network& network) {
   const ImageOptions& image = arguments.image;
   if (image.shorter_side != 0 || image.bicubic || image.mean != ImageOptions{}.mean ||
       image.deviation != ImageOptions{}.deviation) {
-    refuse("--resize, --bicubic, --mean and --std are for PNG and JPEG files; an array is taken as it is");
+    throw input_error(
+        "--resize, --bicubic, --mean and --std are for PNG and JPEG files; an array is taken as it is");
   }
   const Words paths = in_order(arguments.inputs, names_of(network.inputs()), "--input");
   const std::vector<Shape> stated = arguments.input_shapes(network);
   for (std::size_t i = 0; i < paths.size(); ++i) {
     shapes_.push_back(arrays_.emplace_back(paths[i]).shape());
     if (!stated.empty() && stated[i] != shapes_[i])
-      refuse("{} is {}, and --shape says {}", paths[i], to_string(shapes_[i]), to_string(stated[i]));
+      throw input_error("{} is {}, and --shape says {}", paths[i], to_string(shapes_[i]),
+                        to_string(stated[i]));
   }
 }
 
 void Feed::open_images(const Arguments& arguments, const Network& network) {
   if (network.inputs().size() != 1)
-    refuse("images are for a model with one input, and this one has {}", network.inputs().size());
+    throw input_error("images are for a model with one input, and this one has {}", network.inputs().size());
   images_ = arguments.inputs;
   image_options_ = arguments.image;
   image_options_.axis_order = network.definition().axis_order();
   const std::vector<Sizes> stated = arguments.input_sizes(network);
   if (const std::optional<Sizes> sizes = stated.empty() ? network.inputs()[0].shape : stated[0]) {
     if (sizes->size() != 4)
-      refuse("images need an input of rank 4, and the model's is {}", to_string(*sizes));
+      throw input_error("images need an input of rank 4, and the model's is {}", to_string(*sizes));
     const auto size = [&](int axis, std::int64_t otherwise) {
       return (*sizes)[axis].known() ? (*sizes)[axis].number() : otherwise;
     };
@@ -69,8 +71,8 @@ HostTensor Feed::read_images(std::int64_t first, std::int64_t count) const {
       const std::string& path = images_[first + i];
       const HostTensor image = load_image(path, image_options_);
       if (!std::equal(image.shape.begin() + 1, image.shape.end(), batch.shape.begin() + 1)) {
-        refuse("{} is {}, unlike {}; give --shape to bring them to one size", path, to_string(image.shape),
-               images_[0]);
+        throw input_error("{} is {}, unlike {}; give --shape to bring them to one size", path,
+                          to_string(image.shape), images_[0]);
       }
       std::ranges::copy(image.values, batch.values.begin() + i * std::ssize(image.values));
     }

@@ -2,10 +2,10 @@
 
 #include <charconv>
 
+#include "host/base/error.hpp"
 #include "host/families/family.hpp"
 #include "host/plan/plan.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::cli {
 namespace {
@@ -15,7 +15,7 @@ std::int64_t parse_batch(std::string_view text) {
   std::int64_t batch = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), batch);
   if (error != std::errc{} || end != text.end() || batch < 1)
-    refuse("--batch is a positive number or 'listed', not '{}'", text);
+    throw input_error("--batch is a positive number or 'listed', not '{}'", text);
   return batch;
 }
 
@@ -42,11 +42,12 @@ Job::Job(const Arguments& arguments, const std::optional<DeviceFacts>& device, b
   const Selection selection = selection_of(arguments, options);
   if (is_suite_path(arguments.model)) {
     if (!arguments.shapes.empty() || !arguments.weights.empty())
-      refuse("--shape and --weights are for a model; a suite has its own shapes, and takes --batch");
+      throw input_error(
+          "--shape and --weights are for a model; a suite has its own shapes, and takes --batch");
     cases = cases_of(load_suite(arguments.model), selection);
   } else {
     if (!arguments.modes.empty() || !arguments.batches.empty())
-      refuse("--mode and --batch are for a suite; a model takes --dtype, --layout and --shape");
+      throw input_error("--mode and --batch are for a suite; a model takes --dtype, --layout and --shape");
     const Network network = arguments.network();
     model = plan(network, arguments.input_shapes(network), options);
     const Program& program = model->state().program;
@@ -55,7 +56,7 @@ Job::Job(const Arguments& arguments, const std::optional<DeviceFacts>& device, b
   }
   if (cases.empty() && !selection.filters.empty() &&
       !(model && selection.matches(network_kind, network_name)))
-    refuse("no layer's class/name holds '{}'", selection.filters.front());
+    throw input_error("no layer's class/name holds '{}'", selection.filters.front());
 }
 
 Weights Job::weights(const Arguments& arguments) const {

@@ -2,9 +2,9 @@
 
 #include <sstream>
 
+#include "host/base/printable.hpp"
 #include "host/cli/arguments.hpp"
 #include "host/io/drafts.hpp"
-#include "host/shape/printable.hpp"
 
 namespace convolt::cli {
 namespace {

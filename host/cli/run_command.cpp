@@ -5,14 +5,14 @@
 #include <numeric>
 #include <sstream>
 
+#include "host/base/error.hpp"
+#include "host/base/printable.hpp"
 #include "host/cli/feed.hpp"
 #include "host/cli/progress.hpp"
 #include "host/cli/schedule.hpp"
 #include "host/import/weights.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/batches.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/printable.hpp"
 
 namespace convolt::cli {
 namespace {
@@ -26,8 +26,8 @@ class Classes {
         rows_(scores.empty() ? 0 : scores[0]) {
     if (count_ == 0) return;
     if (scores.size() < 2 || element_count(scores) != scores[0] * scores[1]) {
-      refuse("the output is {}, which is not a score for each class; give --output to save it",
-             to_string(scores));
+      throw input_error("the output is {}, which is not a score for each class; give --output to save it",
+                        to_string(scores));
     }
     count_ = std::min(count_, scores[1]);
     if (arguments.labels.empty()) return;
@@ -37,7 +37,8 @@ class Classes {
     for (std::string line; std::getline(lines >> std::ws, line);)
       labels_.push_back(printable(line.substr(0, line.find_last_not_of(" \t") + 1), "\t"));
     if (std::ssize(labels_) != scores[1])
-      refuse("{} names {} classes, and the model has {}", arguments.labels, labels_.size(), scores[1]);
+      throw input_error("{} names {} classes, and the model has {}", arguments.labels, labels_.size(),
+                        scores[1]);
   }
 
   void print(const Feed& feed, std::span<const float> scores, std::int64_t classes) {
@@ -74,7 +75,8 @@ std::vector<NpyWriter> open_outputs(const Arguments& arguments, const Schedule& 
   if (arguments.outputs.empty()) return files;
   const Words paths = in_order(arguments.outputs, names_of(schedule.graph.outputs), "--output");
   for (const std::string& path : paths) {
-    if (std::ranges::count(paths, resolved(path), resolved) > 1) refuse("--output names {} twice", path);
+    if (std::ranges::count(paths, resolved(path), resolved) > 1)
+      throw input_error("--output names {} twice", path);
     files.emplace_back(path, schedule.outputs[files.size()]);
   }
   return files;
@@ -93,7 +95,7 @@ int run_command(const Arguments& arguments) {
   const Schedule schedule = schedule_for(network, feed.shapes(), arguments.batch);
   const std::optional<Weights> given = arguments.given_weights();
   if (!given && std::ranges::any_of(schedule.graph.nodes, &Node::as<op::Weight>))
-    refuse("the model has weights; give them with --weights");
+    throw input_error("the model has weights; give them with --weights");
   const Weights none;
   const Weights& weights = given ? *given : none;
   require_weights(network, schedule.graph, weights, options.strict);

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "host/base/error.hpp"
 #include "host/plan/analysis.hpp"
 #include "host/plan/batching.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 
 namespace convolt::cli {
 namespace {
@@ -72,8 +72,9 @@ Schedule schedule_for(const Network& network, const std::vector<Shape>& shapes, 
     if (asked > 0) throw;
   }
   if (asked > 0)
-    refuse("--batch {} would change the result: the model does not treat its first axis as separate samples",
-           asked);
+    throw input_error(
+        "--batch {} would change the result: the model does not treat its first axis as separate samples",
+        asked);
   return whole;
 }
 

@@ -43,8 +43,8 @@ void check_on_cpu(const Operation& operation, Row& row) {
   const HostTensor x = seeded_tensor(operation.x, 1);
   const HostTensor w = seeded_tensor(operation.w, 2);
   row.family = row.candidate = "cpu";
-  const Judge::Verdict verdict =
-      Judge(operation, x, w)(evaluate(to_graph(operation), {&x, 1}, {{"w", w}}, operation.dtype)[0]);
+  const Verifier::Verdict verdict =
+      Verifier(operation, x, w)(evaluate(to_graph(operation), {&x, 1}, {{"w", w}}, operation.dtype)[0]);
   row.checked = verdict.checked;
   row.worst = verdict.worst;
   row.error = verdict.complaint();
@@ -61,7 +61,7 @@ void check_network(const Rig& rig, const Plan& plan, const Weights& weights, Row
   const std::vector<HostTensor> actual = run_guarded(Engine(plan, weights, rig.timer.device()), inputs);
   const std::vector<HostTensor> expected = evaluate(plan.state().graph, inputs, weights, rig.options.dtype);
   for (std::size_t port = 0; port < expected.size(); ++port) {
-    const Judge::Verdict verdict =
+    const Verifier::Verdict verdict =
         within_share(actual[port], expected[port], network_tolerance(rig.options.dtype));
     row.checked += verdict.checked;
     row.worst = std::max(row.worst, verdict.worst);

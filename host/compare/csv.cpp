@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt {
 namespace {
@@ -49,7 +49,7 @@ std::vector<CsvRow> split_csv(std::string_view text, char separator) {
       cell += c;
     }
   }
-  if (quoted) refuse("line {}: a quote is never closed", row.line);
+  if (quoted) throw input_error("line {}: a quote is never closed", row.line);
   end_row();
   return rows;
 }

@@ -4,9 +4,9 @@
 #include <chrono>
 #include <future>
 
+#include "host/base/error.hpp"
 #include "host/compare/cudnn_graph.hpp"
 #include "host/compare/cudnn_legacy.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -109,14 +109,14 @@ std::string cudnn_version() {
   return fmt::format("{}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
-Judge lenient(const Judge& judge, DType dtype) {
-  return judge.loosened(dtype == f32 ? 0x1p-15 : dtype == bf16 ? 0x1p-6 : 0x1p-9);
+Verifier lenient(const Verifier& verifier, DType dtype) {
+  return verifier.loosened(dtype == f32 ? 0x1p-15 : dtype == bf16 ? 0x1p-6 : 0x1p-9);
 }
 
 Cudnn::Cudnn(const Timer& timer, double compile_seconds, int operations_at_once)
     : device_(timer.device()), compile_seconds_(compile_seconds) {
   cudnn::library();
-  if (is_simulator(timer.facts())) lack("cuDNN's kernels cannot run on the simulated GPU");
+  if (is_simulator(timer.facts())) throw machine_error("cuDNN's kernels cannot run on the simulated GPU");
   while (std::ssize(handles_) < operations_at_once) handles_.push_back(make_handle(device_));
   const SetupScope scope(device_);
   std::size_t free = 0;

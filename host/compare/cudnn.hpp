@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "host/runtime/race.hpp"
+#include "host/tune/race.hpp"
 
 struct cudnnContext;  // NOLINT(readability-identifier-naming): cuDNN's own name.
 
@@ -14,7 +14,7 @@ std::string cudnn_version();
 
 /// Holds cuDNN to a looser bound than convolt. Its Winograd, FFT and split sums are less exact by design, its
 /// users get them, and so they count.
-Judge lenient(const Judge& judge, DType dtype);
+Verifier lenient(const Verifier& verifier, DType dtype);
 
 /// An operation's plans, the likely winners first, set up to run on a trial's tensors. Their names are the
 /// same from run to run.

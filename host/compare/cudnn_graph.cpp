@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "host/shape/single_op.hpp"
+#include "host/graph/single_op.hpp"
 
 namespace convolt::cudnn {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::cudnn {
 namespace {
@@ -21,7 +21,7 @@ Window window_of(const Operation& operation) {
   for (int a = 0; a < 3; ++a) {
     const std::int64_t in = spatial_extents(operation.x)[a];
     const std::int64_t out = spatial_extents(operation.y)[a];
-    if (in % out != 0) refuse("cuDNN has no adaptive pool whose windows differ in size");
+    if (in % out != 0) throw input_error("cuDNN has no adaptive pool whose windows differ in size");
     window[a] = {in / out, in / out};
   }
   return window;
@@ -31,8 +31,9 @@ Window window_of(const Operation& operation) {
 /// taken where they can be, since more of its engines serve them.
 std::int64_t end_padding(const Axis& axis, std::int64_t covered, std::int64_t windows, bool is_counted) {
   const std::int64_t least = (windows - 1) * axis.stride + axis.extent() - covered - axis.pad_begin;
-  if (axis.pad_begin < 0 || least + axis.stride <= 0) refuse("cuDNN has no negative padding");
-  if (is_counted && least > axis.pad_end) refuse("cuDNN cannot count only a part of an average's padding");
+  if (axis.pad_begin < 0 || least + axis.stride <= 0) throw input_error("cuDNN has no negative padding");
+  if (is_counted && least > axis.pad_end)
+    throw input_error("cuDNN cannot count only a part of an average's padding");
   const bool can_be_equal = axis.pad_begin >= least && axis.pad_begin < least + axis.stride;
   return can_be_equal ? axis.pad_begin : std::max<std::int64_t>(least, 0);
 }
@@ -51,7 +52,8 @@ void check(cudnnStatus_t status, const char* function) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   std::array<char, 512> reason{};
   CONVOLT_TRY_CUDNN(cudnnGetLastErrorString, reason.data(), reason.size() - 1);
-  lack("{} failed with {}: {}", function, CONVOLT_TRY_CUDNN(cudnnGetErrorString, status), reason.data());
+  throw machine_error("{} failed with {}: {}", function, CONVOLT_TRY_CUDNN(cudnnGetErrorString, status),
+                      reason.data());
 }
 
 Layer::Layer(const Operation& operation)
@@ -59,7 +61,7 @@ Layer::Layer(const Operation& operation)
            : operation.dtype == bf16 ? CUDNN_DATA_BFLOAT16
                                      : CUDNN_DATA_FLOAT) {
   if (element_count(operation.x) == 0 || element_count(operation.y) == 0)
-    refuse("cuDNN has no empty tensors");
+    throw input_error("cuDNN has no empty tensors");
   const int axes = operation.x.size() == 5 ? 3 : 2;
   x = tensor_spec(with_spatial_axes(operation.x, axes), operation.dtype, operation.x_layout);
   y = tensor_spec(with_spatial_axes(operation.y, axes), operation.dtype, operation.y_layout);
@@ -69,12 +71,12 @@ Layer::Layer(const Operation& operation)
     transposed = conv->transposed;
   } else {
     pool_mode = operation.pool()->mode;
-    if (operation.pool()->divisor != 0) refuse("cuDNN has no average with a given divisor");
+    if (operation.pool()->divisor != 0) throw input_error("cuDNN has no average with a given divisor");
   }
   const Window window = window_of(operation);
   for (int a = 0; a < axes; ++a) {
     const Axis& axis = window[3 - axes + a];
-    if (is_pool() && axis.extent() != axis.kernel) refuse("cuDNN has no dilated pool");
+    if (is_pool() && axis.extent() != axis.kernel) throw input_error("cuDNN has no dilated pool");
     kernel.push_back(axis.kernel);
     stride.push_back(axis.stride);
     dilation.push_back(axis.dilation);
@@ -91,7 +93,7 @@ cudnnHandle_t Stage::on(const Turn& turn) const {
 
 void Stage::require_workspace(std::int64_t bytes) const {
   if (bytes > workspace.size())
-    lack("it needs a workspace of {} bytes, and there are {}", bytes, workspace.size());
+    throw machine_error("it needs a workspace of {} bytes, and there are {}", bytes, workspace.size());
 }
 
 std::string Stage::name(std::string_view api, std::string_view plan) const {

@@ -3,7 +3,7 @@
 
 #include <cudnn.h>
 
-#include "host/runtime/race.hpp"
+#include "host/tune/race.hpp"
 
 /// Calls a function of cuDNN, and throws MachineError if it fails.
 #define CONVOLT_CUDNN(function, ...) \

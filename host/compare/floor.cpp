@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/shape/demand.hpp"
+#include "host/graph/demand.hpp"
 
 namespace convolt {
 

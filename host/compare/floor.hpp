@@ -1,7 +1,7 @@
 // The time that no kernel can much improve on, from what the card itself was measured to do.
 #pragma once
 
-#include "host/shape/operation.hpp"
+#include "host/graph/operation.hpp"
 
 namespace convolt {
 

@@ -22,9 +22,9 @@ std::string FullCheck::compare_with(const Entrant& cudnn_plan) {
     if (!contender) throw Error("there was no time to compile it");
     StoredTensor y = trial_.output_of(contender);
     // Where cuDNN itself misses our bound on the sample, the two may differ by that much more.
-    const Judge::Verdict own = trial_.judge()(y);
+    const Verifier::Verdict own = trial_.verifier()(y);
     if (!own.passed()) {
-      const Judge::Verdict verdict = lenient(trial_.judge(), y.spec().dtype)(y);
+      const Verifier::Verdict verdict = lenient(trial_.verifier(), y.spec().dtype)(y);
       if (!verdict.passed()) throw Error(verdict.complaint());
     }
     slack_ = own.passed() ? 1 : 4 * own.worst;
@@ -35,8 +35,9 @@ std::string FullCheck::compare_with(const Entrant& cudnn_plan) {
 std::string FullCheck::operator()(const Entrant& kernel, Row& row) const {
   return survive(trial_.timer(), kernel.name, marshal_, [&] {
     const StoredTensor y = trial_.output_of(kernel.prepare());
-    const Judge::Verdict exact = trial_.judge()(y);
-    const Judge::Verdict beside = theirs_ ? trial_.judge().against(y, *theirs_, slack_) : Judge::Verdict{};
+    const Verifier::Verdict exact = trial_.verifier()(y);
+    const Verifier::Verdict beside =
+        theirs_ ? trial_.verifier().against(y, *theirs_, slack_) : Verifier::Verdict{};
     row.checked = exact.checked;
     row.worst = std::max(row.worst, exact.worst);
     row.cudnn_checked = beside.checked;

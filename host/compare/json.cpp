@@ -2,10 +2,10 @@
 
 #include <cmath>
 
+#include "host/base/error.hpp"
 #include "host/compare/report.hpp"
 #include "host/compare/score.hpp"
 #include "host/io/file.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -120,7 +120,7 @@ Results load_results(const std::filesystem::path& path) try {
   read(json.at("cases"), results.cases);
   return results;
 } catch (const Json::exception& error) {
-  refuse("{} does not hold convolt's results: {}", path.string(), error.what());
+  throw input_error("{} does not hold convolt's results: {}", path.string(), error.what());
 }
 
 std::string to_json(std::span<const Compiled> launches) {

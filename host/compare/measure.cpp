@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
+#include "host/base/error.hpp"
 #include "host/compare/full_check.hpp"
+#include "host/graph/demand.hpp"
 #include "host/plan/plan.hpp"
 #include "host/runtime/choices.hpp"
 #include "host/runtime/engine.hpp"
-#include "host/runtime/tuner.hpp"
-#include "host/shape/demand.hpp"
-#include "host/shape/error.hpp"
+#include "host/tune/tuner.hpp"
 
 namespace convolt {
 namespace {
@@ -21,12 +21,12 @@ std::optional<Lap> best_of_cudnn(const PreparedCase& prepared, const Trial& tria
                                  Row& row) {
   const std::vector<Entrant> entrants = cudnn_entrants(prepared, trial, marshal, row);
   if (entrants.empty()) return std::nullopt;
-  const Judge judge = lenient(trial.judge().thinned(quick_check), trial.operation().dtype);
+  const Verifier verifier = lenient(trial.verifier().thinned(quick_check), trial.operation().dtype);
   std::vector<Lap> laps;
   if (const auto named = std::ranges::find(entrants, prepared.known_plan, &Entrant::name);
       named != entrants.end())
-    laps = race(trial, {&*named, 1}, judge, Judging::leaders, marshal);
-  if (!winner_of(laps)) laps = race(trial, entrants, judge, Judging::leaders, marshal);
+    laps = race(trial, {&*named, 1}, verifier, Judging::leaders, marshal);
+  if (!winner_of(laps)) laps = race(trial, entrants, verifier, Judging::leaders, marshal);
 
   for (const Lap& lap : laps) {
     row.cudnn_timed += lap.us > 0 ? 1 : 0;
@@ -64,14 +64,14 @@ double matrix_rate(const Rig& rig, const Marshal& marshal) {
   std::vector<Lap> laps;
   for (const std::string& name : candidate_names(product, options)) {
     const Entrant entrant{name, [&] { return trial.contender(make_program(product, options, name)); }};
-    laps = race(trial, {&entrant, 1}, trial.verifier(), Judging::everyone, marshal);
+    laps = race(trial, {&entrant, 1}, trial.output_check(), Judging::everyone, marshal);
     if (laps[0].finished()) break;
   }
   Row unused;
   if (const std::optional<Lap> theirs = best_of_cudnn(prepared, trial, marshal, unused))
     laps.push_back(*theirs);
   const Lap* fastest = winner_of(laps);
-  if (!fastest) lack("no kernel gave the right result for a large matrix product");
+  if (!fastest) throw machine_error("no kernel gave the right result for a large matrix product");
   return demand_of(product).multiply_adds / rig.timer.time(trial.workload(fastest->run));
 }
 
@@ -168,7 +168,7 @@ Ceilings measure_ceilings(const Rig& rig, const Marshal& marshal) {
   const std::string error = survive(rig.timer, "the empty kernel and the copy", marshal, [&] {
     ceilings = {rig.timer.empty_kernel(), copy_bandwidth(rig.timer)};
   });
-  if (!error.empty()) lack("{}", error);
+  if (!error.empty()) throw machine_error("{}", error);
   ceilings.multiply_adds_per_us = matrix_rate(rig, marshal);
   return ceilings;
 }

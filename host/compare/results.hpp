@@ -3,7 +3,7 @@
 
 #include "host/compare/cases.hpp"
 #include "host/compare/floor.hpp"
-#include "host/runtime/race.hpp"
+#include "host/tune/race.hpp"
 
 namespace convolt {
 

@@ -25,7 +25,7 @@ Rig::Rig(int device, PlanOptions how) : timer(device, captured), options(std::mo
 }
 
 PreparedCase::PreparedCase(const Rig& rig, const Region& region, std::string known)
-    : data(std::make_shared<TrialData>(region, Judge::usual_budget)), known_plan(std::move(known)) {
+    : data(std::make_shared<TrialData>(region, Verifier::usual_budget)), known_plan(std::move(known)) {
   try {
     if (rig.cudnn) cudnn_plans = rig.cudnn->plans(region.operation, known_plan);
   } catch (const InputError& error) {

@@ -8,10 +8,10 @@
 #include <set>
 #include <thread>
 
+#include "host/base/error.hpp"
 #include "host/compare/background.hpp"
 #include "host/families/family.hpp"
 #include "host/io/file.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -61,8 +61,8 @@ int Session::cases_in_flight() {
 Session::Session(Results fresh, std::span<const Case> cases, Options options)
     : results_(std::move(fresh)), options_(std::move(options)) {
   if (!options_.file.empty() && results_.simulated && is_among_records(options_.file)) {
-    refuse("{}: bench/results is for real GPUs, and these times would be the simulator's",
-           options_.file.string());
+    throw input_error("{}: bench/results is for real GPUs, and these times would be the simulator's",
+                      options_.file.string());
   }
   if (fs::exists(options_.file)) resume();
 
@@ -87,8 +87,8 @@ void Session::resume() {
   if (earlier.nvrtc.empty()) earlier.nvrtc = results_.nvrtc;
   if (results_.nvrtc.empty()) results_.nvrtc = earlier.nvrtc;
   if (describe(earlier) != describe(results_)) {
-    refuse("{} holds {}, and this is {}; name another file", options_.file.string(), describe(earlier),
-           describe(results_));
+    throw input_error("{} holds {}, and this is {}; name another file", options_.file.string(),
+                      describe(earlier), describe(results_));
   }
   results_ = std::move(earlier);
   if (fs::exists(note_path()))
@@ -188,7 +188,7 @@ void Session::run(const Work& work) {
       });
       if (!error.empty()) row.error = error;
     } catch (const GpuLost& error) {
-      lack("{} in {} at batch {}: {}", row.name, row.mode, row.batch, error.what());
+      throw machine_error("{} in {} at batch {}: {}", row.name, row.mode, row.batch, error.what());
     }
     in_flight.pop_front();
     elements -= element_count(left_[i].operation.x);

@@ -6,11 +6,11 @@
 #include <optional>
 #include <span>
 
+#include "host/base/error.hpp"
 #include "host/compare/csv.hpp"
+#include "host/graph/single_op.hpp"
 #include "host/io/extension.hpp"
 #include "host/io/file.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/single_op.hpp"
 
 namespace convolt {
 namespace {
@@ -48,9 +48,9 @@ class Cells {
   std::string text(std::string_view column, std::string_view otherwise = {}) const {
     const auto found = columns_.find(column);
     if (found == columns_.end() && !otherwise.empty()) return std::string(otherwise);
-    if (found == columns_.end()) refuse("the table needs a column '{}'", column);
+    if (found == columns_.end()) throw input_error("the table needs a column '{}'", column);
     if (found->second >= row_.cells.size() || row_.cells[found->second].empty())
-      refuse("'{}' is empty", column);
+      throw input_error("'{}' is empty", column);
     return row_.cells[found->second];
   }
 
@@ -61,7 +61,8 @@ class Cells {
       const std::size_t end = std::min(cell.find_first_of("xX", start), cell.size());
       const std::optional<std::int64_t> value =
           whole_number(std::string_view(cell).substr(start, end - start));
-      if (!value) refuse("'{}' is '{}'; write whole numbers in plain digits, as 4096 or 3x3", column, cell);
+      if (!value)
+        throw input_error("'{}' is '{}'; write whole numbers in plain digits, as 4096 or 3x3", column, cell);
       values.push_back(*value);
       start = end + 1;
     }
@@ -71,7 +72,7 @@ class Cells {
   std::int64_t count(std::string_view column, std::string_view otherwise = {}) const {
     const Shape values = numbers(column, otherwise);
     if (values.size() != 1 || values[0] < 1)
-      refuse("'{}' must be one positive number, not {}", column, to_string(values));
+      throw input_error("'{}' must be one positive number, not {}", column, to_string(values));
     return values[0];
   }
 
@@ -90,7 +91,7 @@ void read_conv(const Cells& cells, bool transposed, SuiteLayer& layer) {
   const std::int64_t c = layer.x[1];
   const std::int64_t k = cells.count("k");
   if (c % options.groups != 0 || k % options.groups != 0)
-    refuse("groups ({}) must divide both c ({}) and k ({})", options.groups, c, k);
+    throw input_error("groups ({}) must divide both c ({}) and k ({})", options.groups, c, k);
   layer.w = transposed ? Shape{c, k / options.groups} : Shape{k, c / options.groups};
   Shape kernel = cells.numbers("kernel");
   if (kernel.size() == 1) kernel = Shape(layer.x.size() - 2, kernel[0]);
@@ -113,7 +114,8 @@ SuiteLayer read_layer(const Cells& cells) {
                                 .padding = cells.numbers("padding", "0"),
                                 .dilation = cells.numbers("dilation", "1")};
   } else {
-    refuse("unknown op '{}'; choose from conv, conv_transpose, max_pool, avg_pool", cells.text("op"));
+    throw input_error("unknown op '{}'; choose from conv, conv_transpose, max_pool, avg_pool",
+                      cells.text("op"));
   }
   layer.operation(layer.x[0], {});
   return layer;
@@ -133,13 +135,13 @@ Columns read_header(const CsvRow& row) {
     if (std::ranges::count(column_names, name) == 0) {
       if (unknown.empty()) unknown = row.cells[i];
     } else if (!columns.emplace(name, i).second) {
-      refuse("the column '{}' is there twice", name);
+      throw input_error("the column '{}' is there twice", name);
     }
   }
   for (const std::string_view name : column_names) {
     if (!unknown.empty() && !columns.contains(name))
-      refuse("there is an unknown column '{}' and no column '{}'; rename the one or add the other", unknown,
-             name);
+      throw input_error("there is an unknown column '{}' and no column '{}'; rename the one or add the other",
+                        unknown, name);
   }
   return columns;
 }
@@ -156,14 +158,14 @@ std::vector<SuiteLayer> read_table(std::span<const CsvRow> rows) {
       } else if (!row.cells[0].starts_with('#')) {
         const auto extra = std::span(row.cells).subspan(std::min(width, row.cells.size()));
         if (!std::ranges::all_of(extra, &std::string::empty))
-          refuse("it has {} cells, and the header has {}", row.cells.size(), width);
+          throw input_error("it has {} cells, and the header has {}", row.cells.size(), width);
         layers.push_back(read_layer({columns, row}));
       }
     } catch (const InputError& error) {
-      refuse("line {}: {}", row.line, error.what());
+      throw input_error("line {}: {}", row.line, error.what());
     }
   }
-  if (layers.empty()) refuse("the suite has no layers");
+  if (layers.empty()) throw input_error("the suite has no layers");
   return layers;
 }
 
@@ -171,7 +173,8 @@ std::vector<SuiteLayer> read_table(std::span<const CsvRow> rows) {
 
 Mode parse_mode(std::string_view text) {
   const std::size_t dash = text.find('-');
-  if (dash == std::string_view::npos) refuse("a mode is a type and a layout, as f16-nhwc, not '{}'", text);
+  if (dash == std::string_view::npos)
+    throw input_error("a mode is a type and a layout, as f16-nhwc, not '{}'", text);
   return {parse_dtype(text.substr(0, dash)), parse_layout(text.substr(dash + 1))};
 }
 
@@ -190,13 +193,13 @@ Operation SuiteLayer::operation(std::int64_t batch, Mode mode) const {
 
 std::vector<SuiteLayer> parse_suite(std::string_view text) {
   if (text.find('\0') != std::string_view::npos)
-    refuse("this is not UTF-8 text; save the suite as \"CSV UTF-8\"");
+    throw input_error("this is not UTF-8 text; save the suite as \"CSV UTF-8\"");
   for (const char separator : {',', ';', '\t'}) {
     const std::vector<CsvRow> rows = split_csv(text, separator);
     const auto header = std::ranges::find_if(rows, is_header);
     if (header != rows.end()) return read_table({header, rows.end()});
   }
-  refuse(
+  throw input_error(
       "no line is a header; a suite needs at least the columns name, c, size, k and kernel, parted by "
       "commas");
 }

@@ -5,7 +5,7 @@
 #include <variant>
 
 #include "convolt/options.hpp"
-#include "host/shape/operation.hpp"
+#include "host/graph/operation.hpp"
 
 namespace convolt {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "host/base/printable.hpp"
 #include "host/compare/report.hpp"
 #include "host/compare/score.hpp"
-#include "host/shape/printable.hpp"
 
 namespace convolt {
 namespace {

@@ -30,7 +30,7 @@ Box box_of_lines(const Problem& problem, int width, int strips, int stack) {
   return {whole ? even_share(problem.args.batch, planes / depth) : 1, {depth, height, width}};
 }
 
-Offset count_boxes(const Problem& problem, const Box& positions, Divisor (&counts)[3]) {
+Offset count_boxes(const Problem& problem, const Box& positions, FastDivisor (&counts)[3]) {
   Offset boxes = ceil_div(problem.args.batch, positions.samples);
   for (int a = 0; a < 3; ++a) {
     counts[a] = ceil_div(positions_along(problem, a), positions.size[a]);

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "cuda/common/patch.hpp"
-#include "host/families/cost.hpp"
+#include "cuda/core/patch.hpp"
+#include "host/cost/cost.hpp"
 #include "host/families/problem.hpp"
 
 namespace convolt {
@@ -19,7 +19,7 @@ int even_share(Offset length, int most, int unit = 1);
 Box box_of_lines(const Problem& problem, int width, int strips, int stack = 1);
 
 /// Fills `counts`, for `box_corner`, and returns the number of boxes in the whole batch.
-Offset count_boxes(const Problem& problem, const Box& positions, Divisor (&counts)[3]);
+Offset count_boxes(const Problem& problem, const Box& positions, FastDivisor (&counts)[3]);
 
 /// Shares the boxes out, where `column_blocks` blocks work on each. If they walk, there are as many blocks as
 /// the device holds at once. Sets `work.blocks` and returns the boxes that a block takes, on the busiest

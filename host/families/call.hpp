@@ -6,13 +6,13 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/common/layer.hpp"
-#include "cuda/common/packing.hpp"
+#include "cuda/core/layer.hpp"
+#include "cuda/core/packing.hpp"
 #include "host/families/config_text.hpp"
 
 namespace convolt {
 
-/// The instantiation `name<config>` of the function template in cuda/kernels/NAME.cuh.
+/// The instantiation `name<config>` of the function template in cuda/kernels/NAME/kernel.cuh.
 struct Kernel {
   std::string name;
   std::string type;  ///< The config is a TYPEConfig, and the arguments are a TYPEArgs.

@@ -8,8 +8,8 @@
 #include <ranges>
 #include <sstream>
 
-#include "host/shape/error.hpp"
-#include "host/shape/settings.hpp"
+#include "host/base/error.hpp"
+#include "host/base/settings.hpp"
 
 namespace convolt {
 
@@ -47,8 +47,8 @@ const Candidate* find_candidate(const Candidates& candidates, std::string_view n
 
 void require_family(std::string_view name) {
   if (name.empty() || std::ranges::count(families(), name, &Family::name) != 0) return;
-  refuse("unknown family '{}'; choose from {}", name,
-         fmt::join(families() | std::views::transform(&Family::name), ", "));
+  throw input_error("unknown family '{}'; choose from {}", name,
+                    fmt::join(families() | std::views::transform(&Family::name), ", "));
 }
 
 std::set<std::string, std::less<>> skipped_families() try {
@@ -59,7 +59,7 @@ std::set<std::string, std::less<>> skipped_families() try {
   for (const std::string& name : names) require_family(name);
   return names;
 } catch (const InputError& error) {
-  refuse("CONVOLT_SKIP_FAMILIES: {}", error.what());
+  throw input_error("CONVOLT_SKIP_FAMILIES: {}", error.what());
 }
 
 Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std::string_view preferred) {
@@ -75,8 +75,8 @@ Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std
   std::erase_if(candidates, [](const Candidate& candidate) { return std::isinf(candidate.cost); });
   // A convolution and its pool can still run apart.
   if (candidates.empty() && !skipped.empty() && problem.pool.size() == 1) {
-    refuse("CONVOLT_SKIP_FAMILIES leaves out {}, and no other family serves {}", fmt::join(skipped, ", "),
-           to_string(problem.operation));
+    throw input_error("CONVOLT_SKIP_FAMILIES leaves out {}, and no other family serves {}",
+                      fmt::join(skipped, ", "), to_string(problem.operation));
   }
   std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) {
     return std::pair(candidate.family != preferred, candidate.cost);

@@ -4,8 +4,8 @@
 #include <functional>
 #include <set>
 
+#include "host/cost/cost.hpp"
 #include "host/families/call.hpp"
-#include "host/families/cost.hpp"
 #include "host/families/problem.hpp"
 
 namespace convolt {

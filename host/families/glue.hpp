@@ -4,7 +4,7 @@
 #include "convolt/device.hpp"
 #include "host/families/call.hpp"
 #include "host/families/view.hpp"
-#include "host/shape/graph.hpp"
+#include "host/graph/graph.hpp"
 
 namespace convolt {
 

@@ -1,8 +1,8 @@
-// The geometry and cost of the patches that cuda/tile/patch.cuh loads.
+// The geometry and cost of the patches that cuda/core/patch.cuh loads.
 #pragma once
 
+#include "host/cost/cost.hpp"
 #include "host/families/boxes.hpp"
-#include "host/families/cost.hpp"
 
 namespace convolt {
 

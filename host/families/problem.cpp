@@ -2,8 +2,8 @@
 
 #include <bit>
 
+#include "host/base/error.hpp"
 #include "host/families/config_text.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -11,7 +11,8 @@ namespace {
 /// Kernels hold channels and windows in 32 bits.
 int narrow(std::int64_t value, std::string_view what) {
   constexpr std::int64_t limit = std::int64_t{1} << 30;
-  if (std::abs(value) > limit) refuse("{} is {}, and the GPU kernels take at most 2^30", what, value);
+  if (std::abs(value) > limit)
+    throw input_error("{} is {}, and the GPU kernels take at most 2^30", what, value);
   return static_cast<int>(value);
 }
 
@@ -59,7 +60,7 @@ Problem::Problem(Region region) : Region(std::move(region)) {
   const op::Conv* conv = operation.conv();
   const bool adaptive = !conv && operation.pool()->adaptive;
 
-  layer.math = operation.dtype == f32 ? Math::split : operation.dtype == tf32 ? Math::tf32 : Math::native;
+  layer.math = operation.dtype == f32 ? Math::tf32x3 : operation.dtype == tf32 ? Math::tf32 : Math::native;
   layer.rank = x.rank() - 2;
   layer.groups = narrow(conv ? conv->groups : x.shape[1], "the number of groups");
   layer.channels = narrow(x.shape[1], "the number of input channels") / layer.groups;
@@ -144,8 +145,8 @@ PoolRule pool_rule(const op::Pool& pool) {
 
 StaticExpression to_static(const Expression& expression) {
   if (std::ssize(expression.steps()) > max_steps) {
-    refuse("an element-wise expression has {} steps, and the GPU kernels take at most {}",
-           expression.steps().size(), max_steps);
+    throw input_error("an element-wise expression has {} steps, and the GPU kernels take at most {}",
+                      expression.steps().size(), max_steps);
   }
   StaticExpression result{};
   for (const Expression::Step& step : expression.steps()) {

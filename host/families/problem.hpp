@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/common/pooling.hpp"
+#include "cuda/core/pooling.hpp"
 #include "host/families/region.hpp"
 
 namespace convolt {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "cuda/common/staging.hpp"
+#include "cuda/core/staging.hpp"
 #include "host/families/view.hpp"
-#include "host/shape/operation.hpp"
+#include "host/graph/operation.hpp"
 
 namespace convolt {
 

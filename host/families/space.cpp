@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "host/base/error.hpp"
 #include "host/families/problem.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -30,8 +30,9 @@ Space::Space(std::vector<View> tensors, const std::vector<int>& roles, int lead)
   }
   if (axes.empty()) axes.push_back({1, 0, Shape(tensors_.size(), 0)});
   if (rank() > max_rank) {
-    refuse("a tensor of shape {} has {} axes that do not merge, and the GPU kernels take at most {}",
-           to_string(tensors_[lead].shape), rank(), max_rank);
+    throw input_error(
+        "a tensor of shape {} has {} axes that do not merge, and the GPU kernels take at most {}",
+        to_string(tensors_[lead].shape), rank(), max_rank);
   }
 }
 

@@ -1,7 +1,7 @@
 // Lays out the index space of a generic kernel.
 #pragma once
 
-#include "cuda/common/space.hpp"
+#include "cuda/core/space.hpp"
 #include "host/families/view.hpp"
 
 namespace convolt {

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "convolt/types.hpp"
-#include "cuda/common/layer.hpp"
+#include "cuda/core/layer.hpp"
 
 namespace convolt {
 

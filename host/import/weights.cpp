@@ -3,13 +3,13 @@
 #include <unordered_set>
 
 #include "convolt/files.hpp"
+#include "host/base/error.hpp"
+#include "host/graph/definition.hpp"
 #include "host/import/onnx/model.hpp"
 #include "host/import/onnx/onnx.hpp"
 #include "host/io/file.hpp"
 #include "host/io/safetensors.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/definition.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 
@@ -39,7 +39,7 @@ void require_weights(const Network& network, const Graph& graph, const Weights& 
   }
   if (unread == 0) return;
   if (unread > most_shown) names += fmt::format(" and {} more", unread - most_shown);
-  refuse(
+  throw input_error(
       "the network never reads the weight{} {}; look for a layer or a bias that it leaves out. To ignore "
       "such "
       "weights, set `strict` to false, or give --no-strict",

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "convolt/network.hpp"
-#include "host/shape/graph.hpp"
+#include "host/graph/graph.hpp"
 
 namespace convolt {
 

@@ -10,8 +10,8 @@
 #include <random>
 #include <system_error>
 
+#include "host/base/error.hpp"
 #include "host/io/drafts.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -19,7 +19,7 @@ namespace {
 namespace fs = std::filesystem;
 
 [[noreturn]] void fail(std::string_view verb, const fs::path& path, int cause = errno) {
-  refuse("cannot {} {}: {}", verb, path.string(), std::generic_category().message(cause));
+  throw input_error("cannot {} {}: {}", verb, path.string(), std::generic_category().message(cause));
 }
 
 class Descriptor {
@@ -42,7 +42,8 @@ class Descriptor {
 std::string read_file(const fs::path& path, std::size_t max_bytes) {
   const Descriptor file(path, 0);
   const auto admit = [&](std::size_t size) {
-    if (size > max_bytes) refuse("{} is larger than the limit of {} bytes", path.string(), max_bytes);
+    if (size > max_bytes)
+      throw input_error("{} is larger than the limit of {} bytes", path.string(), max_bytes);
     return size;
   };
   std::string bytes;
@@ -76,7 +77,7 @@ MappedFile::MappedFile(const fs::path& path) {
   if (fstat(file.number(), &status) != 0) fail("read", path);
   if (S_ISDIR(status.st_mode)) fail("read", path, EISDIR);
   if (!S_ISREG(status.st_mode))
-    refuse("cannot read {}: it must be a file, not a pipe or a device", path.string());
+    throw input_error("cannot read {}: it must be a file, not a pipe or a device", path.string());
   size_ = status.st_size;
   if (size_ == 0) return;
   void* data = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.number(), 0);

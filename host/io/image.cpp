@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "convolt/files.hpp"
+#include "host/base/error.hpp"
 #include "host/io/file.hpp"
 #include "host/io/orientation.hpp"
-#include "host/shape/error.hpp"
 
 // Compiled in and kept private, so that it cannot clash with a copy in the user's program. The linter
 // would otherwise analyse all of it.
@@ -35,23 +35,24 @@ struct Image {
 
 void check_pixels(std::int64_t height, std::int64_t width) {
   if (element_count({height, width}) > max_pixels) {
-    refuse("an image of {}x{} passes the limit of {} pixels", height, width, max_pixels);
+    throw input_error("an image of {}x{} passes the limit of {} pixels", height, width, max_pixels);
   }
 }
 
 void check_options(const ImageOptions& options) {
   if (options.channels != 1 && options.channels != 3)
-    refuse("an image has 1 or 3 channels, not {}", options.channels);
-  if ((options.height == 0) != (options.width == 0)) refuse("give both the height and the width, or neither");
+    throw input_error("an image has 1 or 3 channels, not {}", options.channels);
+  if ((options.height == 0) != (options.width == 0))
+    throw input_error("give both the height and the width, or neither");
   check_pixels(options.height, options.width);
   check_pixels(options.shorter_side, options.shorter_side);
   for (const auto& [name, values] : {std::pair{"mean", &options.mean}, {"deviation", &options.deviation}}) {
     if (values->size() != 1 && std::ssize(*values) != options.channels) {
-      refuse("the {} has {} values; give one, or one for each of the {} channels", name, values->size(),
-             options.channels);
+      throw input_error("the {} has {} values; give one, or one for each of the {} channels", name,
+                        values->size(), options.channels);
     }
   }
-  if (std::ranges::count(options.deviation, 0.F) > 0) refuse("the deviation must not be zero");
+  if (std::ranges::count(options.deviation, 0.F) > 0) throw input_error("the deviation must not be zero");
 }
 
 /// The stored pixels as they are meant to be seen.
@@ -76,12 +77,12 @@ Image decode_image(std::string_view bytes, int channels) {
   int width = 0;
   int height = 0;
   if (!stbi_info_from_memory(data, size, &width, &height, nullptr)) {
-    refuse("this is not a PNG or JPEG image, or it is damaged");
+    throw input_error("this is not a PNG or JPEG image, or it is damaged");
   }
   check_pixels(height, width);
   const std::unique_ptr<stbi_us, void (*)(void*)> samples(
       stbi_load_16_from_memory(data, size, &width, &height, nullptr, channels), stbi_image_free);
-  if (!samples) refuse("the image is damaged or cut short");
+  if (!samples) throw input_error("the image is damaged or cut short");
   return upright(samples.get(), height, width, channels, orientation_of(bytes));
 }
 
@@ -106,8 +107,8 @@ Image resize(Image image, const ImageOptions& options) {
   const Fit rows(image.height, options.height, image, options.shorter_side);
   const Fit columns(image.width, options.width, image, options.shorter_side);
   if (rows.kept > rows.resized || columns.kept > columns.resized) {
-    refuse("{}x{} cannot be cut from the image resized to {}x{}; make the shorter side longer", rows.kept,
-           columns.kept, rows.resized, columns.resized);
+    throw input_error("{}x{} cannot be cut from the image resized to {}x{}; make the shorter side longer",
+                      rows.kept, columns.kept, rows.resized, columns.resized);
   }
   check_pixels(rows.kept, columns.kept);
   if (rows.resized == image.height && rows.kept == image.height && columns.resized == image.width &&

@@ -5,8 +5,8 @@
 #include <charconv>
 
 #include "convolt/files.hpp"
+#include "host/base/error.hpp"
 #include "host/io/strided.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -20,16 +20,17 @@ std::string_view skip(std::string_view text, std::string_view characters) {
 
 /// The header, a Python dictionary, is taken off the front of `bytes`.
 std::string_view take_header(std::string_view& bytes) {
-  if (bytes.starts_with("PK")) refuse("this is a zip archive, such as .npz; save one array with numpy.save");
-  if (!bytes.starts_with(magic)) refuse("this is not a .npy file; write one with numpy.save");
-  if (bytes.size() < 12) refuse("the file ends inside its header");
+  if (bytes.starts_with("PK"))
+    throw input_error("this is a zip archive, such as .npz; save one array with numpy.save");
+  if (!bytes.starts_with(magic)) throw input_error("this is not a .npy file; write one with numpy.save");
+  if (bytes.size() < 12) throw input_error("the file ends inside its header");
   const int version = static_cast<unsigned char>(bytes[6]);
-  if (version < 1 || version > 3) refuse("version {} of the .npy format is unknown", version);
+  if (version < 1 || version > 3) throw input_error("version {} of the .npy format is unknown", version);
   const Scalar length_type = version == 1 ? Scalar::u16 : Scalar::u32;
   std::int64_t length = 0;
   convert(bytes.substr(8), length_type, {&length, 1});
   bytes.remove_prefix(8 + scalar_bytes(length_type));
-  if (length > std::ssize(bytes)) refuse("the file ends inside its header");
+  if (length > std::ssize(bytes)) throw input_error("the file ends inside its header");
   const std::string_view header = bytes.substr(0, length);
   bytes.remove_prefix(length);
   return header;
@@ -38,7 +39,7 @@ std::string_view take_header(std::string_view& bytes) {
 /// The header from the value of `key` on.
 std::string_view value_of(std::string_view header, std::string_view key) {
   const std::size_t at = header.find(key);
-  if (at == std::string_view::npos) refuse("the header has no '{}'", key);
+  if (at == std::string_view::npos) throw input_error("the header has no '{}'", key);
   return skip(header.substr(at + key.size()), "'\": ");
 }
 
@@ -60,25 +61,26 @@ Scalar parse_scalar(std::string_view code) {
   for (const auto& [name, scalar] : codes) {
     if (name == skip(code, "<>|=")) return scalar;
   }
-  refuse("the element type '{}' is not a real number; convert the array with astype('float32')",
-         code.starts_with('[') ? "record" : code.substr(0, 16));
+  throw input_error("the element type '{}' is not a real number; convert the array with astype('float32')",
+                    code.starts_with('[') ? "record" : code.substr(0, 16));
 }
 
 Shape parse_shape(std::string_view text) {
-  if (!text.starts_with('(')) refuse("the header's shape is not a tuple");
+  if (!text.starts_with('(')) throw input_error("the header's shape is not a tuple");
   Shape shape;
   // Python 2 wrote an L after each size.
   for (text = skip(text, "( "); !text.starts_with(')'); text = skip(text, "L, ")) {
-    if (shape.size() == max_rank) refuse("the array has more than {} axes", max_rank);
+    if (shape.size() == max_rank) throw input_error("the array has more than {} axes", max_rank);
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), shape.emplace_back());
-    if (error != std::errc{}) refuse("the header's shape is not a tuple of 64-bit integers");
+    if (error != std::errc{}) throw input_error("the header's shape is not a tuple of 64-bit integers");
     text.remove_prefix(end - text.data());
   }
   return shape;
 }
 
 std::string float32_header(const Shape& shape) {
-  if (shape.size() > max_rank) refuse("a .npy file has at most {} axes, not {}", max_rank, shape.size());
+  if (shape.size() > max_rank)
+    throw input_error("a .npy file has at most {} axes, not {}", max_rank, shape.size());
   std::string sizes;
   for (const std::int64_t size : shape) sizes += fmt::format("{},", size);
   std::string text = fmt::format("{{'descr': '<f4', 'fortran_order': False, 'shape': ({}), }}", sizes);
@@ -120,7 +122,7 @@ HostTensor NpyArray::read() const {
 
 HostTensor NpyArray::read(std::int64_t first, std::int64_t count) const {
   if (shape_.empty() || first < 0 || count < 0 || count > shape_[0] - first) {
-    refuse("an array of shape {} has no {} rows from row {} on", to_string(shape_), count, first);
+    throw input_error("an array of shape {} has no {} rows from row {} on", to_string(shape_), count, first);
   }
   HostTensor piece{shape_, {}};
   piece.shape[0] = count;
@@ -155,7 +157,8 @@ void NpyWriter::append(std::span<const float> values) {
 
 void NpyWriter::commit() {
   if (written_ != element_count(shape_)) {
-    refuse("shape {} has {} elements, but {} were given", to_string(shape_), element_count(shape_), written_);
+    throw input_error("shape {} has {} elements, but {} were given", to_string(shape_), element_count(shape_),
+                      written_);
   }
   file_.commit();
 }

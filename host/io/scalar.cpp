@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "host/base/error.hpp"
 #include "host/io/half.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -47,7 +47,7 @@ float from_e5m2(std::uint8_t bits) {
 }
 
 const char* start_of(std::string_view bytes, Scalar scalar, std::size_t count) {
-  if (bytes.size() / scalar_bytes(scalar) < count) refuse("the data is cut short");
+  if (bytes.size() / scalar_bytes(scalar) < count) throw input_error("the data is cut short");
   return std::to_address(bytes.begin());
 }
 
@@ -62,8 +62,9 @@ void require_bytes(const Shape& shape, Scalar scalar, std::size_t bytes) {
   const auto count = static_cast<std::size_t>(element_count(shape));
   const auto each = static_cast<std::size_t>(scalar_bytes(scalar));
   if (bytes % each != 0 || bytes / each != count) {
-    refuse("shape {} needs {} elements of {} bytes, but there are {} bytes of data{}", to_string(shape),
-           count, each, bytes, bytes / each < count ? "; the file may be cut short" : "");
+    throw input_error("shape {} needs {} elements of {} bytes, but there are {} bytes of data{}",
+                      to_string(shape), count, each, bytes,
+                      bytes / each < count ? "; the file may be cut short" : "");
   }
 }
 

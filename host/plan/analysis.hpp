@@ -1,7 +1,7 @@
 // Facts about a graph that rewrites and placement share.
 #pragma once
 
-#include "host/shape/graph.hpp"
+#include "host/graph/graph.hpp"
 
 namespace convolt {
 

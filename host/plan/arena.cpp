@@ -4,8 +4,8 @@
 #include <numeric>
 #include <span>
 
-#include "cuda/common/arithmetic.hpp"
-#include "host/shape/error.hpp"
+#include "cuda/core/arithmetic.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt {
 namespace {
@@ -35,7 +35,7 @@ Overlaps overlaps_of(const Blocks& blocks, const std::vector<int>& by_start) {
       overlaps.neighbours[i].push_back(other);
       overlaps.neighbours[other].push_back(i);
       bytes += blocks[other].bytes;
-      if (bytes > std::int64_t{1} << 62) refuse("the arena would take more than 2^62 bytes");
+      if (bytes > std::int64_t{1} << 62) throw input_error("the arena would take more than 2^62 bytes");
     }
     overlaps.peak = std::max(overlaps.peak, bytes);
     live.push_back(i);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/shape/samples.hpp"
+#include "host/graph/samples.hpp"
 
 namespace convolt {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host/shape/graph.hpp"
+#include "host/graph/graph.hpp"
 
 namespace convolt {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <optional>
 
-#include "cuda/common/expression.hpp"
-#include "cuda/common/launch.hpp"
+#include "cuda/core/expression.hpp"
+#include "cuda/core/launch.hpp"
 #include "host/plan/rewriter.hpp"
 #include "host/plan/rewrites.hpp"
 

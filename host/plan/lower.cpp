@@ -6,9 +6,9 @@
 #include <map>
 #include <tuple>
 
+#include "host/base/error.hpp"
 #include "host/families/family.hpp"
 #include "host/families/glue.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -83,7 +83,7 @@ class Lowering {
       try {
         lower_node(id);
       } catch (const InputError& error) {
-        refuse("layer {}: {}", layer_, error.what());
+        throw input_error("layer {}: {}", layer_, error.what());
       }
     }
     for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
@@ -204,7 +204,7 @@ class Lowering {
     // No family need take a pool in.
     if (candidates.empty() && problem.pool.size() > 1) return {.cost = INFINITY};
     if (candidates.empty())
-      refuse("{} needs more blocks than a launch can have", to_string(problem.operation));
+      throw input_error("{} needs more blocks than a launch can have", to_string(problem.operation));
     const Chosen tuned = choose_ ? choose_(problem, candidates) : Chosen{};
     const Candidate* chosen = tuned.candidate ? tuned.candidate : &candidates.front();
     Launch launch{.call = chosen->build(),

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 
 namespace convolt {
 namespace {

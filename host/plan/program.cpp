@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <bit>
 
+#include "host/base/error.hpp"
 #include "host/families/family.hpp"
+#include "host/graph/typing.hpp"
 #include "host/plan/arena.hpp"
 #include "host/plan/lower.hpp"
 #include "host/plan/rewrites.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/typing.hpp"
 
 namespace convolt {
 namespace {
@@ -20,8 +20,8 @@ View port_view(const Shape& shape, Layout model_order, Layout layout, const Plan
   if (model_order == nhwc) order = inverse_order(order);
   const int alignment = options.alignment;
   if (!std::has_single_bit(static_cast<unsigned>(alignment)) || alignment < element_bytes(options.dtype)) {
-    refuse("the alignment must be a power of two and at least an element's {} bytes, not {}",
-           element_bytes(options.dtype), alignment);
+    throw input_error("the alignment must be a power of two and at least an element's {} bytes, not {}",
+                      element_bytes(options.dtype), alignment);
   }
   return {shape, dense_strides(shape, order), stored_as(options.dtype), lesser(alignment, chunk_bytes)};
 }

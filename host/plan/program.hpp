@@ -7,8 +7,8 @@
 #include "convolt/plan_options.hpp"
 #include "convolt/tensor.hpp"
 #include "host/families/family.hpp"
+#include "host/graph/operation.hpp"
 #include "host/plan/placement.hpp"
-#include "host/shape/operation.hpp"
 
 namespace convolt {
 

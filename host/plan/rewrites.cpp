@@ -4,8 +4,8 @@
 #include <map>
 
 #include "host/families/view.hpp"
+#include "host/graph/activations.hpp"
 #include "host/plan/rewriter.hpp"
-#include "host/shape/activations.hpp"
 
 namespace convolt {
 namespace {

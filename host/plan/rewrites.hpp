@@ -1,7 +1,7 @@
 // Passes that leave a graph's results as they are, up to rounding, and make it cheaper to run.
 #pragma once
 
-#include "host/shape/graph.hpp"
+#include "host/graph/graph.hpp"
 
 namespace convolt {
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "host/shape/operation.hpp"
+#include "host/graph/operation.hpp"
 
 namespace convolt {
 

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
+#include "host/base/error.hpp"
+#include "host/graph/typing.hpp"
 #include "host/io/half.hpp"
 #include "host/reference/operators.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/typing.hpp"
 
 namespace convolt {
 namespace {
@@ -14,12 +14,12 @@ namespace {
 void require_shape(std::string_view kind, std::string_view name, const HostTensor& given,
                    const Shape& shape) {
   if (given.shape != shape) {
-    refuse("{} '{}' has shape {}, but the network needs {}", kind, name, to_string(given.shape),
-           to_string(shape));
+    throw input_error("{} '{}' has shape {}, but the network needs {}", kind, name, to_string(given.shape),
+                      to_string(shape));
   }
   if (std::ssize(given.values) != element_count(shape)) {
-    refuse("{} '{}' has {} values, but its shape {} needs {}", kind, name, given.values.size(),
-           to_string(shape), element_count(shape));
+    throw input_error("{} '{}' has {} values, but its shape {} needs {}", kind, name, given.values.size(),
+                      to_string(shape), element_count(shape));
   }
 }
 
@@ -142,14 +142,14 @@ const HostTensor& weight_of(const Node& node, const Weights& weights) {
   for (auto at = weights.begin(); at != weights.end() && count <= most_shown; ++at, ++count) {
     given += (count == 0 ? "" : ", ") + (count == most_shown ? "..." : at->first);
   }
-  refuse("weight '{}' of shape {} is missing; {}", name, to_string(node.shape),
-         weights.empty() ? "no weights were given" : "the weights given are " + given);
+  throw input_error("weight '{}' of shape {} is missing; {}", name, to_string(node.shape),
+                    weights.empty() ? "no weights were given" : "the weights given are " + given);
 }
 
 std::vector<HostTensor> evaluate(const Graph& graph, std::span<const HostTensor> inputs,
                                  const Weights& weights, DType dtype) {
   if (inputs.size() != graph.inputs.size()) {
-    refuse("the network takes {} inputs, but {} were given", graph.inputs.size(), inputs.size());
+    throw input_error("the network takes {} inputs, but {} were given", graph.inputs.size(), inputs.size());
   }
   const Graph typed = assign_types(graph, dtype);
   Evaluator evaluator(typed, weights);

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "host/shape/graph.hpp"
+#include "host/graph/graph.hpp"
 
 namespace convolt {
 

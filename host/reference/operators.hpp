@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "host/shape/graph.hpp"
+#include "host/graph/graph.hpp"
 
 namespace convolt::reference {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "cuda/common/arithmetic.hpp"
+#include "cuda/core/arithmetic.hpp"
 #include "host/io/strided.hpp"
 #include "host/reference/operators.hpp"
 #include "host/reference/parallel.hpp"

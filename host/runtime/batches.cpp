@@ -2,11 +2,11 @@
 
 #include <deque>
 
+#include "host/base/error.hpp"
 #include "host/runtime/buffer.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/runtime/pinned.hpp"
 #include "host/runtime/tensor.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -48,7 +48,8 @@ class Lane {
 
   void start(std::span<const HostTensor> inputs) {
     const std::size_t count = plan_.inputs().size();
-    if (inputs.size() != count) refuse("the plan has {} inputs, and {} are given", count, inputs.size());
+    if (inputs.size() != count)
+      throw input_error("the plan has {} inputs, and {} are given", count, inputs.size());
     is_busy_ = true;
     for (std::size_t i = 0; i < count; ++i) {
       const auto& [on_device, pinned] = staging_->slots[i];

@@ -4,7 +4,7 @@
 #include <map>
 #include <mutex>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt {
 namespace {
@@ -87,7 +87,7 @@ void wait_and_free(char* data) {
 }  // namespace
 
 DeviceBuffer::DeviceBuffer(std::int64_t bytes, int device) : size_(bytes), device_(device) {
-  if (bytes < 0) refuse("a buffer cannot have {} bytes", bytes);
+  if (bytes < 0) throw input_error("a buffer cannot have {} bytes", bytes);
   const SetupScope scope(device);
   if (bytes == 0) return;
   CUdeviceptr address = 0;
@@ -96,8 +96,8 @@ DeviceBuffer::DeviceBuffer(std::int64_t bytes, int device) : size_(bytes), devic
     std::size_t free = 0;
     std::size_t total = 0;
     CONVOLT_CUDA(cuMemGetInfo, &free, &total);
-    lack("GPU {} is out of memory: {} bytes are needed and {} of {} are free{}", device, bytes, free, total,
-         memory_advice);
+    throw machine_error("GPU {} is out of memory: {} bytes are needed and {} of {} are free{}", device, bytes,
+                        free, total, memory_advice);
   }
   check_cuda(result, "cuMemAlloc");
   data_ = owned(reinterpret_cast<char*>(address), device, wait_and_free);

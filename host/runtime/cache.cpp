@@ -8,8 +8,8 @@
 
 #include <algorithm>
 
+#include "host/base/settings.hpp"
 #include "host/io/file.hpp"
-#include "host/shape/settings.hpp"
 
 namespace convolt {
 namespace {

@@ -7,10 +7,10 @@
 #include <map>
 #include <thread>
 
+#include "host/base/error.hpp"
+#include "host/base/settings.hpp"
 #include "host/runtime/cache.hpp"
 #include "host/runtime/nvrtc.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/settings.hpp"
 
 namespace convolt {
 namespace {
@@ -32,7 +32,7 @@ void add_headers_of(std::string_view text, std::vector<KernelSource>& headers) {
 
 TranslationUnit unit_of(const Kernel& kernel, int arch) {
   TranslationUnit unit{
-      fmt::format(R"(#include "cuda/kernels/{0}.cuh"
+      fmt::format(R"(#include "cuda/kernels/{0}/kernel.cuh"
 using namespace convolt;
 constexpr {1}Config instance{2};
 extern "C" __global__ void __launch_bounds__({3}, {4}){6}
@@ -78,7 +78,7 @@ void store(const TranslationUnit& unit, const std::string& build, const Binary& 
 /// The number that stands just before `unit` in a log.
 int figure(std::string_view log, std::string_view unit) {
   const std::size_t end = log.find(unit);
-  if (end == std::string_view::npos) lack("ptxas did not report '{}':\n{}", unit, log);
+  if (end == std::string_view::npos) throw machine_error("ptxas did not report '{}':\n{}", unit, log);
   int value = 0;
   std::from_chars(log.data() + log.rfind(' ', end - 1) + 1, log.data() + end, value);
   return value;
@@ -87,9 +87,10 @@ int figure(std::string_view log, std::string_view unit) {
 /// `setmaxnreg` waits until the block's pool has the registers that it asks for, which would be for ever.
 void require_registers(const Kernel& kernel, const Binary& binary) {
   if (kernel.registers == 0 || round_up(binary.registers(), 8) == kernel.registers) return;
-  lack("{} gave a {} kernel {} registers a thread, and it needs {}; set CONVOLT_SKIP_FAMILIES={}",
-       binary.log.substr(0, binary.log.find('\n')), kernel.name, binary.registers(), kernel.registers,
-       kernel.name);
+  throw machine_error(
+      "{} gave a {} kernel {} registers a thread, and it needs {}; set CONVOLT_SKIP_FAMILIES={}",
+      binary.log.substr(0, binary.log.find('\n')), kernel.name, binary.registers(), kernel.registers,
+      kernel.name);
 }
 
 }  // namespace

@@ -1,8 +1,8 @@
+#include "host/base/error.hpp"
 #include "host/plan/arena.hpp"
 #include "host/runtime/buffer.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/runtime/replay.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -10,11 +10,12 @@ namespace {
 void require_arena(const Program& program, const void* arena, std::int64_t bytes) {
   const std::int64_t needed = program.arena.bytes;
   if (needed > (arena ? bytes : 0)) {
-    refuse("the arena has {} bytes, and this engine needs {}; take the size from engine.plan().arena().bytes",
-           arena ? bytes : 0, needed);
+    throw input_error(
+        "the arena has {} bytes, and this engine needs {}; take the size from engine.plan().arena().bytes",
+        arena ? bytes : 0, needed);
   }
   if (device_address(arena) % arena_alignment != 0)
-    refuse("the arena must be aligned to {} bytes", arena_alignment);
+    throw input_error("the arena must be aligned to {} bytes", arena_alignment);
 }
 
 }  // namespace
@@ -49,8 +50,8 @@ class Context::State {
 
   void run(std::span<const Binding> inputs, std::span<const Binding> outputs, Stream stream) {
     if (inputs.size() != program_.inputs.size() || outputs.size() != program_.outputs.size()) {
-      refuse("the plan has {} inputs and {} outputs, and {} and {} are given", program_.inputs.size(),
-             program_.outputs.size(), inputs.size(), outputs.size());
+      throw input_error("the plan has {} inputs and {} outputs, and {} and {} are given",
+                        program_.inputs.size(), program_.outputs.size(), inputs.size(), outputs.size());
     }
     for (std::size_t i = 0; i < inputs.size(); ++i) bind(i, inputs[i], program_.inputs[i]);
     for (std::size_t i = 0; i < outputs.size(); ++i) bind(inputs.size() + i, outputs[i], program_.outputs[i]);
@@ -79,17 +80,18 @@ class Context::State {
     require_spec(port.name, given_, port);
     if (const int device = home_device(data, tensor.device).value_or(engine_->device);
         device != engine_->device)
-      refuse("{} is on GPU {}, and the engine on GPU {}", port.name, device, engine_->device);
+      throw input_error("{} is on GPU {}, and the engine on GPU {}", port.name, device, engine_->device);
   }
 
   void bind(std::size_t id, const Binding& binding, const Port& port) {
     if (binding.tensor) require_fit(*binding.tensor, binding.data, port);
-    if (!binding.data && extents_[id].bytes > 0) refuse("{} is a null pointer", port.name);
+    if (!binding.data && extents_[id].bytes > 0) throw input_error("{} is a null pointer", port.name);
     const int alignment =
         power_of_two_in(static_cast<Offset>(device_address(binding.data)), program_.alignment);
     if (alignment < program_.alignment) {
-      refuse("{} is aligned to {} bytes, and the plan needs {}; plan with PlanOptions::alignment = {}",
-             port.name, alignment, program_.alignment, alignment);
+      throw input_error(
+          "{} is aligned to {} bytes, and the plan needs {}; plan with PlanOptions::alignment = {}",
+          port.name, alignment, program_.alignment, alignment);
     }
     extents_[id].begin = memory_.buffers[id] = static_cast<char*>(const_cast<void*>(binding.data));
   }
@@ -122,7 +124,7 @@ Context Engine::context() const { return context(DeviceBuffer(plan().arena().byt
 
 Context Engine::context(const DeviceBuffer& arena) const {
   if (arena.size() > 0 && arena.device() != device())
-    refuse("the arena is on GPU {}, and the engine on GPU {}", arena.device(), device());
+    throw input_error("the arena is on GPU {}, and the engine on GPU {}", arena.device(), device());
   require_arena(state_->program(), arena.data(), arena.size());
   return Context(std::make_unique<Context::State>(state_, arena.data(), arena));
 }

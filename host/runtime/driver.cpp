@@ -3,7 +3,7 @@
 #include <array>
 #include <atomic>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt {
 namespace {
@@ -23,7 +23,7 @@ int count_devices() {
 CUdevice handle_of(int device) {
   const int count = count_devices();
   if (device < 0 || device >= count)
-    lack("there is no GPU {}; this machine has {}, numbered from 0", device, count);
+    throw machine_error("there is no GPU {}; this machine has {}, numbered from 0", device, count);
   CUdevice handle = 0;
   CONVOLT_CUDA(cuDeviceGet, &handle, device);
   return handle;
@@ -46,8 +46,9 @@ void check_cuda(CUresult result, const char* function) {
   const char* meaning = nullptr;
   CONVOLT_SYMBOL(opened_driver(), cuGetErrorName)(result, &name);
   CONVOLT_SYMBOL(opened_driver(), cuGetErrorString)(result, &meaning);
-  lack("{} failed with {}: {}{}", function, name ? name : std::to_string(result),
-       meaning ? meaning : "unknown error", result == CUDA_ERROR_OUT_OF_MEMORY ? memory_advice : "");
+  throw machine_error("{} failed with {}: {}{}", function, name ? name : std::to_string(result),
+                      meaning ? meaning : "unknown error",
+                      result == CUDA_ERROR_OUT_OF_MEMORY ? memory_advice : "");
 }
 
 const Library& driver() {
@@ -55,8 +56,9 @@ const Library& driver() {
     int version = 0;
     check_cuda(CONVOLT_SYMBOL(opened_driver(), cuDriverGetVersion)(&version), "cuDriverGetVersion");
     if (version < 13000) {
-      lack("the NVIDIA driver is for CUDA {}.{}, and convolt needs CUDA 13; install driver R580 or later",
-           version / 1000, version % 1000 / 10);
+      throw machine_error(
+          "the NVIDIA driver is for CUDA {}.{}, and convolt needs CUDA 13; install driver R580 or later",
+          version / 1000, version % 1000 / 10);
     }
     check_cuda(CONVOLT_SYMBOL(opened_driver(), cuInit)(0), "cuInit");
     return opened_driver();
@@ -155,7 +157,8 @@ DeviceFacts device_facts(int device) {
       .shared_bytes_per_block = of(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
       .l2_bytes = of(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
   };
-  if (facts.arch < 80) lack("{} is sm_{}, and convolt needs sm_80 (Ampere) or later", facts.name, facts.arch);
+  if (facts.arch < 80)
+    throw machine_error("{} is sm_{}, and convolt needs sm_80 (Ampere) or later", facts.name, facts.arch);
   // Clocks and buses come from the architecture's typical card, so that a cache which `compile` filled for
   // that architecture holds the kernels that this GPU goes on to choose.
   const int like = facts.arch >= 120                    ? 120

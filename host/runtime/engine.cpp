@@ -4,12 +4,12 @@
 #include <list>
 #include <mutex>
 
+#include "host/base/error.hpp"
 #include "host/import/weights.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/choices.hpp"
-#include "host/runtime/tuner.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
+#include "host/tune/tuner.hpp"
 
 namespace convolt {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "host/base/error.hpp"
+#include "host/graph/single_op.hpp"
 #include "host/plan/arena.hpp"
 #include "host/runtime/buffer.hpp"
 #include "host/runtime/choices.hpp"
 #include "host/runtime/launcher.hpp"
 #include "host/runtime/scratch.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/single_op.hpp"
 
 namespace convolt {
 namespace {
@@ -50,12 +50,14 @@ class Key {
 
 View view_of(const std::string& name, const TensorRef& tensor, const TensorRef& x) {
   if (tensor.strides.size() != tensor.shape.size())
-    refuse("{} has shape {} and strides {}", name, to_string(tensor.shape), to_string(tensor.strides));
+    throw input_error("{} has shape {} and strides {}", name, to_string(tensor.shape),
+                      to_string(tensor.strides));
   if (stored_as(tensor.dtype) != stored_as(x.dtype))
-    refuse("{} is {}, and x is {}", name, to_string(tensor.dtype), to_string(x.dtype));
-  if (alignment_of(tensor) < element_bytes(x.dtype)) refuse("{} is not aligned to its elements", name);
+    throw input_error("{} is {}, and x is {}", name, to_string(tensor.dtype), to_string(x.dtype));
+  if (alignment_of(tensor) < element_bytes(x.dtype))
+    throw input_error("{} is not aligned to its elements", name);
   if (std::ranges::any_of(tensor.strides, [](std::int64_t stride) { return stride < 0; }))
-    refuse("{} has a negative stride", name);
+    throw input_error("{} has a negative stride", name);
   return {tensor.shape, tensor.strides, stored_as(x.dtype), alignment_of(tensor)};
 }
 
@@ -73,14 +75,15 @@ Program program_for(const Graph& graph, Tensors tensors, int device) {
   const TensorRef& x = *tensors.front();
   const Shape& needed = graph[graph.outputs[0].node].shape;
   if (tensors.back()->shape != needed)
-    refuse("y must be {}, and is {}", to_string(needed), to_string(tensors.back()->shape));
+    throw input_error("y must be {}, and is {}", to_string(needed), to_string(tensors.back()->shape));
   std::vector<View> inputs;
   inputs.reserve(graph.inputs.size());
   for (const Graph::Port& port : graph.inputs)
     inputs.push_back(view_of(port.name, *tensors[inputs.size()], x));
   const View y = view_of("y", *tensors.back(), x);
   if (repeats_elements(y))
-    refuse("y has strides {}, under which some of its elements may share an address", to_string(y.strides));
+    throw input_error("y has strides {}, under which some of its elements may share an address",
+                      to_string(y.strides));
   const PlanOptions options{.dtype = x.dtype, .device = device_facts(device)};
   return make_program(graph, inputs, {&y, 1}, options, remembered_choices(options));
 }
@@ -109,7 +112,8 @@ class Prepared {
     extents_.back().begin = scratch.data();
     for (std::size_t i = 0; i < tensors.size(); ++i) {
       extents_[i].begin = memory_.buffers[i] = static_cast<char*>(tensors[i]->data);
-      if (!tensors[i]->data && extents_[i].bytes > 0) refuse("{} is a null pointer", extents_[i].name);
+      if (!tensors[i]->data && extents_[i].bytes > 0)
+        throw input_error("{} is a null pointer", extents_[i].name);
     }
     require_apart(extents_, tensors.size() - 1);
 
@@ -180,8 +184,8 @@ void conv_into(const TensorRef& y, const TensorRef& x, const TensorRef& w, const
   run(key, tensors, stream, scratch, [&] {
     Graph graph = conv_graph(x.shape, w.shape, bias != nullptr, options);
     if (bias && bias->shape != graph[graph.inputs[2].node].shape) {
-      refuse("bias must be {}, and is {}", to_string(graph[graph.inputs[2].node].shape),
-             to_string(bias->shape));
+      throw input_error("bias must be {}, and is {}", to_string(graph[graph.inputs[2].node].shape),
+                        to_string(bias->shape));
     }
     return graph;
   });

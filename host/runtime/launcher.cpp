@@ -4,11 +4,11 @@
 #include <map>
 #include <mutex>
 
+#include "host/base/error.hpp"
+#include "host/base/settings.hpp"
 #include "host/runtime/compiler.hpp"
 #include "host/runtime/kernel_graph.hpp"
 #include "host/runtime/tensor_map.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/settings.hpp"
 
 namespace convolt {
 namespace {
@@ -25,7 +25,8 @@ CUfunction load(const Kernel& kernel, const Binary& binary) {
 
 bool dependent_launch_is_on() {
   const std::string value = setting("CONVOLT_PDL");
-  if (!value.empty() && value != "0" && value != "1") refuse("CONVOLT_PDL must be 0 or 1, not '{}'", value);
+  if (!value.empty() && value != "0" && value != "1")
+    throw input_error("CONVOLT_PDL must be 0 or 1, not '{}'", value);
   return value != "0";
 }
 

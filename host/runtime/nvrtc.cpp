@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "host/base/error.hpp"
 #include "host/runtime/library.hpp"
-#include "host/shape/error.hpp"
 
 #define CONVOLT_NVRTC(function, ...) \
   check_nvrtc(CONVOLT_SYMBOL(nvrtc().library, function)(__VA_ARGS__), #function)
@@ -47,7 +47,8 @@ const Nvrtc& nvrtc() {
 
 void check_nvrtc(nvrtcResult result, const char* function) {
   if (result != NVRTC_SUCCESS)
-    lack("{} failed with {}", function, CONVOLT_SYMBOL(nvrtc().library, nvrtcGetErrorString)(result));
+    throw machine_error("{} failed with {}", function,
+                        CONVOLT_SYMBOL(nvrtc().library, nvrtcGetErrorString)(result));
 }
 
 }  // namespace
@@ -84,7 +85,8 @@ Binary run_nvrtc(const TranslationUnit& unit) {
   CONVOLT_NVRTC(nvrtcGetProgramLog, program, log.data());
   Binary binary{.log = fmt::format("NVRTC {}\n{}", nvrtc().version, log.c_str())};
   if (result != NVRTC_SUCCESS)
-    lack("a kernel does not compile with {}:\n{}{}", unit.options.front(), unit.text, binary.log);
+    throw machine_error("a kernel does not compile with {}:\n{}{}", unit.options.front(), unit.text,
+                        binary.log);
   CONVOLT_NVRTC(nvrtcGetCUBINSize, program, &size);
   binary.cubin.resize(size);
   CONVOLT_NVRTC(nvrtcGetCUBIN, program, binary.cubin.data());

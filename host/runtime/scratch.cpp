@@ -3,9 +3,9 @@
 #include <map>
 #include <mutex>
 
+#include "host/base/error.hpp"
 #include "host/plan/arena.hpp"
 #include "host/runtime/buffer.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -58,9 +58,9 @@ Scratch::Scratch(std::int64_t bytes, const ScratchAllocator& allocate, int devic
   if (bytes == 0) return;
   if (allocate) {
     data_ = static_cast<char*>(allocate(bytes));
-    if (!data_) refuse("the scratch allocator gave a null pointer for {} bytes", bytes);
+    if (!data_) throw input_error("the scratch allocator gave a null pointer for {} bytes", bytes);
     if (device_address(data_) % arena_alignment != 0)
-      refuse("scratch memory must be aligned to {} bytes", arena_alignment);
+      throw input_error("scratch memory must be aligned to {} bytes", arena_alignment);
     return;
   }
   const SetupScope scope(device);

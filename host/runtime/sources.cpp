@@ -4,10 +4,10 @@
 #include <mutex>
 #include <vector>
 
+#include "host/base/error.hpp"
+#include "host/base/settings.hpp"
 #include "host/io/file.hpp"
 #include "host/runtime/cache.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/settings.hpp"
 
 namespace convolt {
 namespace {
@@ -18,7 +18,7 @@ using Texts = std::map<std::string, std::string>;
 
 Texts read_folder(const fs::path& root) {
   if (!fs::is_directory(root / "cuda"))
-    refuse("CONVOLT_KERNEL_DIR is '{}', which holds no folder named cuda", root.string());
+    throw input_error("CONVOLT_KERNEL_DIR is '{}', which holds no folder named cuda", root.string());
   Texts texts;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(root / "cuda")) {
     if (entry.path().extension() == ".cuh" || entry.path().extension() == ".hpp")
@@ -27,7 +27,7 @@ Texts read_folder(const fs::path& root) {
   // These fix the layout of arguments and the size of shared memory, on both sides of a launch.
   for (const auto& [path, text] : embedded_sources()) {
     if (fs::path(path).extension() == ".hpp" && texts[path] != text) {
-      refuse(
+      throw input_error(
           "{} in CONVOLT_KERNEL_DIR is not the one that the library was built with; only .cuh files may "
           "differ",
           path);

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
+#include "host/base/error.hpp"
 #include "host/families/view.hpp"
 #include "host/io/half.hpp"
 #include "host/io/strided.hpp"
 #include "host/runtime/bindings.hpp"
 #include "host/runtime/driver.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -35,8 +35,8 @@ Tensor::Tensor(TensorSpec spec, int on_device) : TensorRef{std::move(spec), null
 
 void to_device_bytes(const HostTensor& tensor, const TensorSpec& spec, void* bytes) {
   if (tensor.shape != spec.shape || std::ssize(tensor.values) != element_count(spec.shape)) {
-    refuse("{} values of shape {} do not fit a tensor of shape {}", tensor.values.size(),
-           to_string(tensor.shape), to_string(spec.shape));
+    throw input_error("{} values of shape {} do not fit a tensor of shape {}", tensor.values.size(),
+                      to_string(tensor.shape), to_string(spec.shape));
   }
   const std::vector<int> order = memory_order(spec);
   if (tensor.values.empty() || std::ranges::is_sorted(order)) return encode(tensor.values, spec.dtype, bytes);

@@ -1,11 +1,11 @@
 #include "python/native/arrays.hpp"
 
-#include "cuda/common/arithmetic.hpp"
+#include "cuda/core/arithmetic.hpp"
+#include "host/base/error.hpp"
 #include "host/io/half.hpp"
 #include "host/io/strided.hpp"
 #include "host/plan/arena.hpp"
 #include "host/runtime/driver.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::python {
 namespace {
@@ -22,8 +22,8 @@ DType dtype_of(const Array& array) {
     if (array.dtype() == dlpack_type(dtype)) return dtype;
   }
   const bool is_float = array.dtype().code == dlpack_type(f32).code;
-  refuse("tensors must be float32, float16 or bfloat16, and one holds {}-bit {}", array.dtype().bits,
-         is_float ? "floats" : "values of another kind");
+  throw input_error("tensors must be float32, float16 or bfloat16, and one holds {}-bit {}",
+                    array.dtype().bits, is_float ? "floats" : "values of another kind");
 }
 
 nb::object tuple_of(const Shape& values) { return nb::tuple(nb::cast(values)); }
@@ -108,7 +108,7 @@ void bind_device_array(nb::module_& module) {
 
 TensorRef ref_of(const Array& array) {
   const std::size_t rank = array.ndim();
-  if (!array.data() && array.size() > 0) refuse("a tensor has no memory of its own to read");
+  if (!array.data() && array.size() > 0) throw input_error("a tensor has no memory of its own to read");
   return {{Shape(array.shape_ptr(), array.shape_ptr() + rank), dtype_of(array),
            Shape(array.stride_ptr(), array.stride_ptr() + rank)},
           const_cast<void*>(array.data()),

@@ -25,7 +25,7 @@ nb::str to_python(std::string_view text);
 nb::object to_python(const Size& size);
 
 /// Python's InputError.
-nb::handle input_error();
+nb::handle input_error_type();
 
 template <class Work>
 auto without_gil(const Work& work) {

@@ -1,5 +1,5 @@
 #include "convolt/device.hpp"
-#include "host/shape/printable.hpp"
+#include "host/base/printable.hpp"
 #include "python/native/bindings.hpp"
 
 namespace convolt::python {
@@ -39,7 +39,7 @@ void bind_errors(nb::module_& module) {
 
 }  // namespace
 
-nb::handle input_error() { return errors.input; }
+nb::handle input_error_type() { return errors.input; }
 
 nb::str to_python(std::string_view text) {
   // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is passed.

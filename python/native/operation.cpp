@@ -2,10 +2,10 @@
 #include <variant>
 
 #include "convolt/functions.hpp"
+#include "host/base/error.hpp"
+#include "host/graph/single_op.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/tensor.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/single_op.hpp"
 #include "python/native/arrays.hpp"
 
 namespace convolt::python {
@@ -55,14 +55,16 @@ bool is_on_gpu(const Array& array) {
 
 void run(const Operation& operation, const Array& x, const Array& w, const Array& bias, const Array& y,
          std::optional<StreamHandle> stream, nb::handle allocate) {
-  if (operation.conv() && !w.is_valid()) refuse("a convolution needs a weight");
+  if (operation.conv() && !w.is_valid()) throw input_error("a convolution needs a weight");
   const auto beside_x = [&](const char* name, const Array& array) -> std::optional<TensorRef> {
     if (!array.is_valid()) return {};
     // Which GPU each is on, the library checks.
-    if (is_on_gpu(array) != is_on_gpu(x)) refuse("the {} and the input are on different devices", name);
+    if (is_on_gpu(array) != is_on_gpu(x))
+      throw input_error("the {} and the input are on different devices", name);
     TensorRef tensor = ref_of(array);
     if (array.dtype() != x.dtype())
-      refuse("the {} is {}, and the input is {}", name, to_string(tensor.dtype), to_string(ref_of(x).dtype));
+      throw input_error("the {} is {}, and the input is {}", name, to_string(tensor.dtype),
+                        to_string(ref_of(x).dtype));
     return tensor;
   };
   Operands on{ref_of(x), beside_x("weight", w), beside_x("bias", bias), *beside_x("output", y)};

@@ -7,7 +7,7 @@
 #include "host/import/weights.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/buffer.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "python/native/arrays.hpp"
 #include "python/native/network.hpp"
 

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "host/base/error.hpp"
+#include "host/graph/definition.hpp"
+#include "host/graph/lowerings.hpp"
 #include "host/import/layers/catalog.hpp"
-#include "host/shape/definition.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/lowerings.hpp"
 #include "python/native/network.hpp"
 
 namespace convolt::python {
@@ -18,7 +18,7 @@ Result call_python(const nb::callable& function, Args&&... args) {
   try {
     return nb::cast<Result>(function(std::forward<Args>(args)...));
   } catch (const nb::python_error& error) {
-    if (error.matches(input_error())) throw InputError(nb::str(error.value()).c_str());
+    if (error.matches(input_error_type())) throw InputError(nb::str(error.value()).c_str());
     throw;
   }
 }
@@ -75,7 +75,7 @@ void bind_formula(nb::module_& module) {
       .def(
           "__floordiv__",
           [](Ref a, Ref b) {
-            if (b.known() && b.number() <= 0) refuse("a size is divided by {}", b.number());
+            if (b.known() && b.number() <= 0) throw input_error("a size is divided by {}", b.number());
             return int_or_formula(a / b);
           },
           op);

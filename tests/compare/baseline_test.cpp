@@ -130,14 +130,14 @@ TEST(LargeOutputs, AreJudgedInParallelWithNoElementLeftOut) {
     encode(x.values, f16, bytes.get());
     return StoredTensor(tensor_spec(x.shape, f16), {bytes, bytes.get()});
   };
-  const Judge judge(operation, x, {{0}, {}});
+  const Verifier verifier(operation, x, {{0}, {}});
   const StoredTensor right = stored();
   x.values[5] = x.values[700 * 700] = x.values.back() = 7;
-  for (const Judge::Verdict& verdict : {judge(stored()), judge.against(stored(), right)}) {
+  for (const Verifier::Verdict& verdict : {verifier(stored()), verifier.against(stored(), right)}) {
     EXPECT_EQ(verdict.checked, 3 * 700 * 700);
     EXPECT_TRUE(has(verdict.complaint(), "3 of 1470000 are wrong; y[0][0][0][5] is 7"));
   }
-  EXPECT_EQ(judge.thinned(33'000)(right).checked, 1000);
+  EXPECT_EQ(verifier.thinned(33'000)(right).checked, 1000);
   EXPECT_FALSE(stored().has_nan());
   x.values.back() = NAN;
   EXPECT_TRUE(stored().has_nan());

@@ -159,8 +159,8 @@ TEST_F(CudnnRuns, BothItsApisGiveRightResults) {
       std::set<std::string> apis;
       std::string faults;
       for (const Lap& lap : race(trial, rig->cudnn->plans(trial.operation(), "")(trial),
-                                 lenient(trial.judge(), mode.dtype), Judging::leaders)) {
-        if (lap.finished() && trial.fault_of(lap.run, lenient(trial.judge(), mode.dtype)).empty())
+                                 lenient(trial.verifier(), mode.dtype), Judging::leaders)) {
+        if (lap.finished() && trial.fault_of(lap.run, lenient(trial.verifier(), mode.dtype)).empty())
           apis.insert(lap.name.substr(0, 11));
         if (!lap.fault.empty()) faults += lap.name + ": " + lap.fault + "\n";
       }

@@ -142,9 +142,9 @@ TEST_F(GpuScript, LosesNothingWhicheverFamilyFaultsOrHangs) {
 
 TEST_F(GpuScript, TimesEachFolderOfKernelsAndFindsTheWrongOne) {
   for (const char* edit : {"same", "wrong"}) write_kernel_sources(folder / edit);
-  std::string kernel = read_file(folder / "wrong/cuda/kernels/pool.cuh");
+  std::string kernel = read_file(folder / "wrong/cuda/kernels/pool/kernel.cuh");
   kernel.insert(kernel.find("{\n", kernel.find("void pool(")) + 2, "if (pointers.y) return;\n");
-  write_file(folder / "wrong/cuda/kernels/pool.cuh", kernel);
+  write_file(folder / "wrong/cuda/kernels/pool/kernel.cuh", kernel);
   const Words words{"edits",         "--filter",  "pool/",         "--kernels",
                     folder / "same", "--kernels", folder / "wrong"};
   const Outcome outcome = stay(words, {"CONVOLT_SKIP_FAMILIES=stencil"});

@@ -1,4 +1,4 @@
-#include "host/runtime/race.hpp"
+#include "host/tune/race.hpp"
 
 #include "host/compare/rig.hpp"
 #include "tests/support/kernels.hpp"
@@ -67,7 +67,7 @@ TEST_F(Race, IsWonOnlyByARightResult) {
       {"unsupported", []() -> Contender { throw MachineError("no such engine"); }},
       {"banned", [this] { return right; }},
       {"right", [this] { return right; }, 7}};
-  const std::vector<Lap> laps = race(trial, entrants, trial.judge(), Judging::everyone,
+  const std::vector<Lap> laps = race(trial, entrants, trial.verifier(), Judging::everyone,
                                      [](const std::string& step) { return step != "banned"; });
   const std::array faults{"32 of 32 outputs were not written",
                           "y[0][5][0][0] is",
@@ -81,7 +81,7 @@ TEST_F(Race, IsWonOnlyByARightResult) {
   EXPECT_EQ(laps.back().cost, 7);
 
   const std::vector<Lap> leaders =
-      race(trial, std::array{entrants[0], entrants.back()}, trial.judge(), Judging::leaders);
+      race(trial, std::array{entrants[0], entrants.back()}, trial.verifier(), Judging::leaders);
   EXPECT_EQ(winner_of(leaders), &leaders[1]);
 }
 

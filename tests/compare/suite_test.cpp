@@ -2,7 +2,7 @@
 
 #include "host/compare/cases.hpp"
 #include "host/compare/floor.hpp"
-#include "host/shape/demand.hpp"
+#include "host/graph/demand.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/kernels.hpp"

@@ -1,4 +1,4 @@
-#include "host/runtime/tuner.hpp"
+#include "host/tune/tuner.hpp"
 
 #include <algorithm>
 #include <map>
@@ -80,7 +80,7 @@ TEST_F(Tuner, AChoiceHoldsOnlyForItsFamiliesAndItsSources) {
     EXPECT_EQ(launches_of(biased).at(0).candidate, usual);
   }
   const ScratchFolder edited;
-  write_kernel_sources(edited.path(), "cuda/tile/index.cuh", "// An edit.\n");
+  write_kernel_sources(edited.path(), "cuda/core/index.cuh", "// An edit.\n");
   const ScopedVariable sources("CONVOLT_KERNEL_DIR", edited.path());
   EXPECT_EQ(launches_of(biased).at(0).candidate, usual);
 }
@@ -142,7 +142,7 @@ TEST(FusedTrial, PassesTheLaunchItselfAndNoneThatFusesLess) {
     const auto fault_of = [&](const Region& run) {
       const Problem problem(run);
       const Call call = candidates_for(problem, timer.facts()).at(0).build();
-      return trial.fault_of(trial.contender(make_program(run, call, timer.facts())), trial.verifier());
+      return trial.fault_of(trial.contender(make_program(run, call, timer.facts())), trial.output_check());
     };
     EXPECT_EQ(fault_of(region), "");
     Region wrong = region;

@@ -8,7 +8,8 @@ find_package(fmt 9 REQUIRED)
 
 set(root ${PROJECT_SOURCE_DIR}/../..)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-  ${root}/host/shape/*.cpp ${root}/host/io/*.cpp ${root}/host/reference/*.cpp ${root}/host/import/*.cpp)
+  ${root}/host/base/*.cpp ${root}/host/graph/*.cpp ${root}/host/summary/*.cpp
+  ${root}/host/io/*.cpp ${root}/host/reference/*.cpp ${root}/host/import/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/image.cpp$")
 
 add_executable(fuzz readers.cpp protobuf.cpp ${root}/host/compare/csv.cpp ${root}/host/compare/suite.cpp ${sources})

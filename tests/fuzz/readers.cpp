@@ -8,7 +8,7 @@
 #include "host/io/npy.hpp"
 #include "host/io/safetensors.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/fuzz/protobuf.hpp"
 
 namespace convolt {

@@ -2,7 +2,7 @@
 
 #include "convolt/layers.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/errors.hpp"
 
 namespace convolt {

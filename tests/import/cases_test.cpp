@@ -9,7 +9,7 @@
 #include "convolt/engine.hpp"
 #include "host/import/layers/tokens.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 

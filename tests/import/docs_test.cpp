@@ -5,10 +5,10 @@
 #include <sstream>
 
 #include "convolt/network.hpp"
+#include "host/base/error.hpp"
 #include "host/import/layers/catalog.hpp"
 #include "host/io/file.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/quantity.hpp"
+#include "host/summary/quantity.hpp"
 #include "tests/support/files.hpp"
 
 namespace convolt {

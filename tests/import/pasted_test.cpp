@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "convolt/network.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/errors.hpp"
 
 namespace convolt {

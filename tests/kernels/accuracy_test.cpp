@@ -6,7 +6,7 @@
 
 #include "host/families/family.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/reference/judge.hpp"
+#include "host/reference/verifier.hpp"
 #include "tests/support/kernels.hpp"
 
 namespace convolt::test {
@@ -113,12 +113,12 @@ TEST(Accuracy, TheJudgeTellsTf32FromF32) {
   const Operation operation = layers(f32)[2];
   const HostTensor x = seeded_tensor(operation.x, 1);
   const Weights weights{{"w", seeded_tensor(operation.w, 2)}};
-  const Judge judge(operation, x, weights.at("w"));
+  const Verifier verifier(operation, x, weights.at("w"));
   HostTensor y = evaluate(to_graph(operation), {&x, 1}, weights)[0];
-  EXPECT_TRUE(judge(y).passed());
-  EXPECT_FALSE(judge(evaluate(to_graph(operation), {&x, 1}, weights, tf32)[0]).passed());
+  EXPECT_TRUE(verifier(y).passed());
+  EXPECT_FALSE(verifier(evaluate(to_graph(operation), {&x, 1}, weights, tf32)[0]).passed());
   y.values.back() = NAN;
-  EXPECT_EQ(judge(y).wrong, 1);
+  EXPECT_EQ(verifier(y).wrong, 1);
 }
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Sizes and addresses at which other libraries' kernels have broken.
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/kernels.hpp"
 

@@ -1,4 +1,4 @@
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/kernels.hpp"
 
 namespace convolt::test {

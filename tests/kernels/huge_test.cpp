@@ -5,7 +5,7 @@
 
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/engine.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/kernels.hpp"
 
 namespace convolt::test {

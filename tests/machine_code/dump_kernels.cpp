@@ -7,10 +7,10 @@
 
 #include "convolt/network.hpp"
 #include "host/compare/cases.hpp"
+#include "host/graph/activations.hpp"
 #include "host/io/file.hpp"
 #include "host/runtime/compiler.hpp"
-#include "host/shape/activations.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/random_layers.hpp"
 

@@ -5,7 +5,7 @@
 #include "host/import/onnx/model.hpp"
 #include "host/import/onnx/onnx.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/onnx/writer.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"

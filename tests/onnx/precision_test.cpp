@@ -9,7 +9,7 @@
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/runtime/guarded.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/onnx/writer.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"

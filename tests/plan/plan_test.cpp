@@ -3,7 +3,7 @@
 #include "convolt/layers.hpp"
 #include "host/plan/batching.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/host_executor.hpp"

@@ -4,7 +4,7 @@
 
 #include "convolt/layers.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/random_graphs.hpp"
 
 namespace convolt::test {

@@ -49,7 +49,7 @@ TEST_F(Compiler, CanLeaveOutLineInformation) {
 TEST_F(Compiler, ReadsSourcesFromAFolder) {
   compiled();
   const ScratchFolder edited;
-  write_kernel_sources(edited.path(), "cuda/kernels/pool.cuh", "#error from the folder\n");
+  write_kernel_sources(edited.path(), "cuda/kernels/pool/kernel.cuh", "#error from the folder\n");
   const ScopedVariable sources("CONVOLT_KERNEL_DIR", edited.path());
   EXPECT_TRUE(throws<MachineError>([&] { compiled(); }, {"from the folder"}));
 }
@@ -58,8 +58,8 @@ TEST_F(Compiler, RefusesAFolderThatTheHostDoesNotFit) {
   const ScratchFolder edited;
   const ScopedVariable sources("CONVOLT_KERNEL_DIR", edited.path());
   EXPECT_TRUE(throws([&] { compiled(); }, {"CONVOLT_KERNEL_DIR", "no folder named cuda"}));
-  write_kernel_sources(edited.path(), "cuda/kernels/pool.hpp", "// An edit.\n");
-  EXPECT_TRUE(throws([&] { compiled(); }, {"cuda/kernels/pool.hpp", "only .cuh"}));
+  write_kernel_sources(edited.path(), "cuda/kernels/pool/config.hpp", "// An edit.\n");
+  EXPECT_TRUE(throws([&] { compiled(); }, {"cuda/kernels/pool/config.hpp", "only .cuh"}));
 }
 
 }  // namespace

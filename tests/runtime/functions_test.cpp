@@ -5,9 +5,9 @@
 #include <cmath>
 #include <future>
 
+#include "host/graph/single_op.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/guarded.hpp"
-#include "host/shape/single_op.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/kernels.hpp"
 #include "tests/support/runtime.hpp"

@@ -5,8 +5,8 @@
 
 #include "convolt/layers.hpp"
 #include "convolt/plan.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/trace.hpp"
+#include "host/base/error.hpp"
+#include "host/summary/trace.hpp"
 #include "tests/support/errors.hpp"
 
 namespace convolt {

@@ -1,9 +1,9 @@
-#include "host/shape/pieces.hpp"
+#include "host/graph/pieces.hpp"
 
 #include <algorithm>
 
+#include "host/graph/samples.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/samples.hpp"
 #include "tests/support/random_graphs.hpp"
 
 namespace convolt::test {

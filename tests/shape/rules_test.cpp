@@ -1,8 +1,8 @@
-#include "host/shape/rules.hpp"
+#include "host/graph/rules.hpp"
 
 #include <gtest/gtest.h>
 
-#include "host/shape/single_op.hpp"
+#include "host/graph/single_op.hpp"
 #include "tests/support/errors.hpp"
 
 namespace convolt {

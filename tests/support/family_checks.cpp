@@ -3,11 +3,11 @@
 #include <cmath>
 
 #include "convolt/network.hpp"
+#include "host/graph/activations.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/runtime/guarded.hpp"
-#include "host/shape/activations.hpp"
-#include "host/shape/trace.hpp"
+#include "host/summary/trace.hpp"
 
 namespace convolt::test {
 namespace {

@@ -8,7 +8,7 @@
 #include "host/io/strided.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/reference/operators.hpp"
-#include "host/runtime/seeded_view.hpp"
+#include "host/tune/seeded_view.hpp"
 
 namespace convolt::test {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/graph/single_op.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/reference/judge.hpp"
+#include "host/reference/verifier.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/runtime/guarded.hpp"
-#include "host/shape/single_op.hpp"
 
 namespace convolt::test {
 namespace {
@@ -17,7 +17,7 @@ int setting(const char* name, int usual) {
   return text ? std::stoi(text) : usual;
 }
 
-Result as_result(const Judge::Verdict& verdict) {
+Result as_result(const Verifier::Verdict& verdict) {
   return verdict.passed() ? testing::AssertionSuccess() : testing::AssertionFailure() << verdict.complaint();
 }
 
@@ -90,7 +90,7 @@ std::vector<std::string> candidates_of(std::string_view family, const Operation&
 Result is_accurate(const Operation& operation, const std::string& candidate, const HostTensor& x,
                    const HostTensor& w, const PlanOptions& options) {
   return run_and_check(operation, candidate, x, w, options,
-                       [&](const HostTensor& y) { return as_result(Judge(operation, x, w)(y)); });
+                       [&](const HostTensor& y) { return as_result(Verifier(operation, x, w)(y)); });
 }
 
 Result is_exact(const Operation& operation, const std::string& candidate, const PlanOptions& options) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "host/graph/activations.hpp"
 #include "host/io/strided.hpp"
-#include "host/shape/activations.hpp"
 
 namespace convolt::test {
 namespace {

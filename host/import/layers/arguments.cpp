@@ -6,7 +6,7 @@
 #include <cctype>
 #include <numeric>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -56,14 +56,14 @@ Binding bind(const Syntax& call, const Signature& signature, bool lazy) {
   names.reserve(signature.parameters.size());
   for (const Syntax& parameter : signature.parameters) names.emplace_back(parameter.key);
   if (binding.fault == unknown) {
-    refuse("line {}: {} has no argument '{:.60}'{}", find_key(call.items, binding.name)->line, call.text,
-           binding.name, suggestion(binding.name, names));
+    throw input_error("line {}: {} has no argument '{:.60}'{}", find_key(call.items, binding.name)->line,
+                      call.text, binding.name, suggestion(binding.name, names));
   }
   const std::string fault = binding.fault == surplus ? "is given too many arguments"
                             : binding.fault == twice ? fmt::format("is given '{}' twice", binding.name)
                                                      : fmt::format("needs '{}'", binding.name);
-  refuse("line {}: {} {}; it takes ({})", call.line, call.text, fault,
-         fmt::join(std::span(names).first(signature.positional), ", "));
+  throw input_error("line {}: {} {}; it takes ({})", call.line, call.text, fault,
+                    fmt::join(std::span(names).first(signature.positional), ", "));
 }
 
 /// Insertions, deletions, replacements and swaps of neighbours, whatever the case.
@@ -90,7 +90,7 @@ template <class Read>
 auto naming(std::string_view name, Read read) try {
   return read();
 } catch (const InputError& error) {
-  refuse("{}: {}", name, error.what());
+  throw input_error("{}: {}", name, error.what());
 }
 
 }  // namespace
@@ -138,7 +138,8 @@ Size Arguments::size(std::string_view name) const {
 
 Size Arguments::positive(std::string_view name) const {
   Size value = size(name);
-  if (value.known() && value.number() < 1) refuse("{} must be at least 1, not {}", name, value.number());
+  if (value.known() && value.number() < 1)
+    throw input_error("{} must be at least 1, not {}", name, value.number());
   return value;
 }
 
@@ -154,7 +155,7 @@ bool Arguments::flag(std::string_view name) const {
   const Syntax& value = (*this)[name];
   if (value.kind == Kind::none) return false;
   if ((value.kind != Kind::flag && value.kind != Kind::size) || (value.size != 0 && value.size != 1)) {
-    refuse("{} must be True or False, not {}", name, value.describe());
+    throw input_error("{} must be True or False, not {}", name, value.describe());
   }
   return value.size == 1;
 }
@@ -177,7 +178,7 @@ std::string_view Arguments::choice(std::string_view name,
   const Syntax& value = (*this)[name];
   const auto* found = std::ranges::find(words, value.text);
   if (found == words.end() || value.kind == Kind::call) {
-    refuse("{} cannot be {}{}", name, value.describe(), suggestion(value.text, words));
+    throw input_error("{} cannot be {}{}", name, value.describe(), suggestion(value.text, words));
   }
   return *found;
 }

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "convolt/layers.hpp"
+#include "host/base/error.hpp"
+#include "host/graph/lowerings.hpp"
 #include "host/import/layers/layer_graph.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/lowerings.hpp"
 
 namespace convolt {
 namespace {
@@ -37,7 +37,7 @@ layers::LayerGraph::Rule element_wise(const Expression& expression) {
 Layer::Layer(std::string_view text, std::optional<Dialect> dialect) {
   layers::Syntax call = layers::parse_expression(text);
   if (call.kind != layers::Syntax::Kind::call)
-    refuse("a layer such as ReLU() is needed, not {}", call.describe());
+    throw input_error("a layer such as ReLU() is needed, not {}", call.describe());
   if (!dialect) dialect = layers::infer_dialect({&call, 1}, {});
   bound_ = std::make_shared<const layers::BoundLayer>(std::move(call), *dialect);
 }
@@ -134,7 +134,7 @@ auto NetworkBuilder::rescale(Value x, double scale, double offset, const std::st
 
 auto NetworkBuilder::concatenate(const std::vector<Value>& parts, int axis, const std::string& name)
     -> Value {
-  if (parts.empty()) refuse("there is nothing to concatenate");
+  if (parts.empty()) throw input_error("there is nothing to concatenate");
   return state_->step("Concatenate", name, parts, [axis](Tracer& tracer, const Operands& x) {
     return emit::concat(tracer, x, emit::resolve_axis(axis, x[0].rank()));
   });
@@ -158,7 +158,7 @@ auto NetworkBuilder::permute(Value x, const std::vector<int>& order, const std::
 
 auto NetworkBuilder::mean(Value x, const std::vector<int>& axes, bool keep_axes, const std::string& name)
     -> Value {
-  if (axes.empty()) refuse("a mean needs at least one axis");
+  if (axes.empty()) throw input_error("a mean needs at least one axis");
   return state_->step("Mean", name, {x}, [axes, keep_axes](Tracer& tracer, const Operands& in) {
     const std::vector<int> reduced = resolve_axes(axes, in[0].rank());
     Size count = 1;
@@ -181,7 +181,8 @@ void NetworkBuilder::output(const std::string& name, Value value) {
 }
 
 Network NetworkBuilder::build(Layout axis_order) const {
-  if (!state_->graph.has_outputs()) refuse("the network has no output; call output() before build()");
+  if (!state_->graph.has_outputs())
+    throw input_error("the network has no output; call output() before build()");
   auto graph = std::make_shared<layers::LayerGraph>(state_->graph);
   graph->set_axis_order(axis_order);
   return Network(std::move(graph));

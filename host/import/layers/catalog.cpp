@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::layers {
 
@@ -86,11 +86,11 @@ const Entry& find_entry(const Syntax& call, Dialect dialect) {
   const Dialect other = torch ? Dialect::keras : Dialect::torch;
   std::vector<std::string_view> names = names_of(dialect);
   if (catalog(other).contains(call.text)) {
-    refuse("line {}: {} is a {} layer, but this list is read as {}{}", call.line, call.text,
-           torch ? "Keras" : "PyTorch", torch ? "PyTorch" : "Keras", suggestion(call.text, names));
+    throw input_error("line {}: {} is a {} layer, but this list is read as {}{}", call.line, call.text,
+                      torch ? "Keras" : "PyTorch", torch ? "PyTorch" : "Keras", suggestion(call.text, names));
   }
   std::ranges::copy(names_of(other), std::back_inserter(names));
-  refuse("line {}: unknown layer '{:.60}'{}", call.line, call.text, suggestion(call.text, names));
+  throw input_error("line {}: unknown layer '{:.60}'{}", call.line, call.text, suggestion(call.text, names));
 }
 
 /// 0 for an unknown name, 1 for wrong arguments, and 2 for a valid call.

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "convolt/network.hpp"
+#include "host/graph/tracer.hpp"
 #include "host/import/layers/arguments.hpp"
-#include "host/shape/tracer.hpp"
 
 namespace convolt::layers {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::layers {
 
@@ -11,13 +11,14 @@ Traced dropout(const Call& call, std::string_view name) {
   // A probability may be a variable that the text does not define, as it has no effect on inference.
   if (call.args[name].kind == Syntax::Kind::name) return call.x;
   const double probability = call.args.real(name);
-  if (probability < 0 || probability > 1) refuse("{} must be from 0 to 1, not {}", name, probability);
+  if (probability < 0 || probability > 1)
+    throw input_error("{} must be from 0 to 1, not {}", name, probability);
   return call.x;
 }
 
 void refuse_rank(const Call& call, std::string_view layout) {
-  refuse("expects the axes [{}], but {} gives {} ({})", layout, call.tracer.source_of(call.x), call.x.rank(),
-         to_string(call.x.shape));
+  throw input_error("expects the axes [{}], but {} gives {} ({})", layout, call.tracer.source_of(call.x),
+                    call.x.rank(), to_string(call.x.shape));
 }
 
 std::string_view spatial_names(int rank) {
@@ -36,7 +37,8 @@ AxisMap resize_map(Sampling sampling, std::int64_t numerator, std::int64_t denom
   if (map.scale == map.divisor) return map;
   constexpr std::int64_t finest = std::int64_t{1} << 31;
   if (std::max(map.scale, map.divisor) > finest) {
-    refuse("an axis cannot be resized by {}/{}: both must be at most 2^31", map.divisor, map.scale);
+    throw input_error("an axis cannot be resized by {}/{}: both must be at most 2^31", map.divisor,
+                      map.scale);
   }
   map.linear = sampling == linear_centre || sampling == linear_start;
   map.border = AxisMap::Border::edge;

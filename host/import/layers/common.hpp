@@ -1,8 +1,8 @@
 // What the rules of both dialects' layers share.
 #pragma once
 
+#include "host/graph/lowerings.hpp"
 #include "host/import/layers/catalog.hpp"
-#include "host/shape/lowerings.hpp"
 
 namespace convolt::layers {
 

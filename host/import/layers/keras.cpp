@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -41,7 +41,7 @@ const std::map<std::string_view, Expression>& named_activations() {
 
 Expression gate_activation(const Arguments& args, std::string_view name) {
   Expression function = keras_activation(args, name);
-  if (function.reduces()) refuse("{} cannot be a softmax", name);
+  if (function.reduces()) throw input_error("{} cannot be a softmax", name);
   return function;
 }
 
@@ -58,7 +58,7 @@ Expression keras_activation(const Arguments& args, std::string_view name) {
   if (found != named_activations().end() && args[name].kind != Syntax::Kind::call) return found->second;
   std::vector<std::string_view> names;
   for (const auto& [known, function] : named_activations()) names.push_back(known);
-  refuse("{} cannot be {}{}", name, args[name].describe(), suggestion(args[name].text, names));
+  throw input_error("{} cannot be {}{}", name, args[name].describe(), suggestion(args[name].text, names));
 }
 
 Traced activated(const Call& call, const Traced& y) {
@@ -73,8 +73,8 @@ Traced activated(const Call& call, const Traced& y) {
 
 Traced keras_recurrence(const Call& call, const Traced& shares, const Traced& weight) {
   const auto& [tracer, args, input, rank] = call;
-  if (args.flag("return_state")) refuse("return_state is not supported: a layer has one result");
-  if (args.flag("stateful")) refuse("stateful is not supported: no state is kept between runs");
+  if (args.flag("return_state")) throw input_error("return_state is not supported: a layer has one result");
+  if (args.flag("stateful")) throw input_error("stateful is not supported: no state is kept between runs");
   Traced steps = emit::move_axis(tracer, shares, 1, 0);
   const Size time = steps.shape[0];
   if (args.flag("go_backwards")) steps = emit::slice(tracer, steps, 0, time - 1, time, -1);

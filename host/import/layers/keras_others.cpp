@@ -1,8 +1,8 @@
 // Keras's layers that have no spatial axes of their own.
 #include <algorithm>
 
+#include "host/base/error.hpp"
 #include "host/import/layers/keras.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -36,7 +36,7 @@ std::vector<int> axes_of(const Call& call, std::string_view name) {
   std::vector<int> axes;
   for (const Size& axis : call.args.sizes(name))
     axes.push_back(emit::resolve_axis(axis.number(), call.x.rank()));
-  if (axes.empty()) refuse("{} is empty", name);
+  if (axes.empty()) throw input_error("{} is empty", name);
   return axes;
 }
 

@@ -1,9 +1,9 @@
 // Keras's layers that have spatial axes. Each works channels-first, between two moves of the channel axis.
 #include <algorithm>
 
+#include "host/base/error.hpp"
+#include "host/graph/torch_window.hpp"
 #include "host/import/layers/keras.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/torch_window.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -50,8 +50,8 @@ std::vector<emit::SizeAxis> conv_axes(const Call& call) {
   const Sizes dilation = each(call, "dilation_rate");
   const bool is_depthwise = call.args.has("depth_multiplier");
   if (!is_depthwise && any_above_one(stride) && any_above_one(dilation)) {
-    refuse("strides ({}) and dilation_rate ({}) cannot both be above 1", to_string(stride),
-           to_string(dilation));
+    throw input_error("strides ({}) and dilation_rate ({}) cannot both be above 1", to_string(stride),
+                      to_string(dilation));
   }
   std::vector<emit::SizeAxis> axes;
   axes.reserve(call.rank);
@@ -139,8 +139,8 @@ Traced transposed(const Call& call) {
     const Size& stride = spec.axes[i].stride;
     if (extra &&
         !(call.tracer.assume_at_least(*extra, 0) && call.tracer.assume_at_least(stride, *extra + 1))) {
-      refuse("output_padding must be from 0 to below the stride ({}), not {}", to_string(stride),
-             to_string(*extra));
+      throw input_error("output_padding must be from 0 to below the stride ({}), not {}", to_string(stride),
+                        to_string(*extra));
     }
     crop_transposed(spec.axes[i], padding_of(call) == "same", extra);
   }
@@ -184,14 +184,14 @@ std::vector<emit::Margin> margins_of(const Call& call, std::string_view name, st
   std::span<const Syntax> values = call.args.tuple(name);
   if (call.rank == 1 && values.size() == 2) values = {&call.args[name], 1};
   if (values.size() != 1 && std::ssize(values) != call.rank) {
-    refuse("{} has {} values; give one, or {}", name, values.size(), call.rank);
+    throw input_error("{} has {} values; give one, or {}", name, values.size(), call.rank);
   }
   std::vector<emit::Margin> margins;
   for (int i = 0; i < call.rank; ++i) {
     const Syntax& value = values[values.size() == 1 ? 0 : i];
     const auto side = [&](int index) {
       const Size amount = (value.items.size() == 2 ? value.items[index] : value).as_size();
-      if (!call.tracer.assume_at_least(amount, 0)) refuse("{} cannot be negative", name);
+      if (!call.tracer.assume_at_least(amount, 0)) throw input_error("{} cannot be negative", name);
       return amount * sign;
     };
     margins.push_back({side(0), side(1)});
@@ -213,7 +213,8 @@ Traced upsampling(const Call& call) {
   Sizes shape(x.shape.begin(), x.shape.begin() + 2);
   std::vector<AxisMap> maps(2);
   for (const Size& factor : each(call, "size")) {
-    if (!call.tracer.assume_at_least(factor, 1)) refuse("size must be at least 1, not {}", to_string(factor));
+    if (!call.tracer.assume_at_least(factor, 1))
+      throw input_error("size must be at least 1, not {}", to_string(factor));
     shape.push_back(x.shape[shape.size()] * factor);
     maps.push_back(resize_map(linear ? Sampling::linear_centre : Sampling::nearest_start, 1,
                               call.tracer.attribute(factor)));

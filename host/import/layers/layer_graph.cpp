@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::layers {
 
 void LayerGraph::check_value(int value) const {
-  if (value < 0 || value >= std::ssize(steps_)) refuse("a value does not come from this builder");
+  if (value < 0 || value >= std::ssize(steps_)) throw input_error("a value does not come from this builder");
 }
 
 int LayerGraph::add_input(Network::Input input) {
   if (std::ranges::count(inputs_, input.name, &Network::Input::name) > 0)
-    refuse("two inputs are named '{}'", input.name);
+    throw input_error("two inputs are named '{}'", input.name);
   inputs_.push_back(std::move(input));
   return add_step({}, {}, {});
 }
@@ -33,7 +33,7 @@ int LayerGraph::add_layer(std::string name, std::shared_ptr<const BoundLayer> la
 void LayerGraph::add_output(std::string name, int value) {
   check_value(value);
   if (std::ranges::count(outputs_, name, &std::pair<std::string, int>::first) > 0)
-    refuse("two outputs are named '{}'", name);
+    throw input_error("two outputs are named '{}'", name);
   outputs_.emplace_back(std::move(name), value);
 }
 

@@ -1,8 +1,8 @@
 // The Definition behind layer lists and the C++ builder.
 #pragma once
 
+#include "host/graph/definition.hpp"
 #include "host/import/layers/catalog.hpp"
-#include "host/shape/definition.hpp"
 
 namespace convolt::layers {
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 
+#include "host/base/error.hpp"
 #include "host/import/layers/layer_graph.hpp"
 #include "host/import/layers/listing.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace {
@@ -37,13 +37,14 @@ std::optional<Sizes> declared_shape(const Arguments& args) try {
   }
   return {};
 } catch (const InputError& error) {
-  refuse("line {}: in the input's shape, {}", args.line(), error.what());
+  throw input_error("line {}: in the input's shape, {}", args.line(), error.what());
 }
 
 }  // namespace
 
 Dialect parse_dialect(std::string_view name) {
-  if (name != "torch" && name != "keras") refuse("unknown dialect '{}'; choose from torch, keras", name);
+  if (name != "torch" && name != "keras")
+    throw input_error("unknown dialect '{}'; choose from torch, keras", name);
   return name == "torch" ? Dialect::torch : Dialect::keras;
 }
 
@@ -59,12 +60,12 @@ Sizes parse_shape(std::string_view text) try {
   for (const Syntax& size : (bracketed ? list.items[0] : list).items) {
     shape.push_back(size.as_size());
     if (!size.key.empty() || (shape.back().known() && shape.back().number() < 0))
-      refuse("a size is 0 or more");
+      throw input_error("a size is 0 or more");
   }
-  if (shape.empty()) refuse("it is empty");
+  if (shape.empty()) throw input_error("it is empty");
   return shape;
 } catch (const InputError&) {
-  refuse(
+  throw input_error(
       "'{:.80}' is not a shape; write sizes or letters with commas between, batch included, as in "
       "1,3,224,224 or N,3,H,W",
       text);
@@ -83,7 +84,7 @@ Network parse_layers(std::string_view text, std::optional<Dialect> dialect) {
     std::string name = keras ? std::to_string(graph->step_count()) : call.key;
     auto layer = std::make_shared<const layers::BoundLayer>(std::move(call), *dialect);
     const Arguments& args = layer->arguments();
-    if (value && is_input(args)) refuse("line {}: {} must come first", args.line(), args.type());
+    if (value && is_input(args)) throw input_error("line {}: {} must come first", args.line(), args.type());
     if (!value) {
       const auto& built = listing.built_shape;
       value = graph->add_input({"input", built ? keras_shape(built->items) : declared_shape(args)});
@@ -92,7 +93,7 @@ Network parse_layers(std::string_view text, std::optional<Dialect> dialect) {
     if (!is_input(args)) value = graph->add_layer(std::move(name), layer, *value, args.line());
   }
   if (graph->step_count() == 0)
-    refuse("there are no layers; a layer list reads like: Conv2d(1, 32, 3) ReLU()");
+    throw input_error("there are no layers; a layer list reads like: Conv2d(1, 32, 3) ReLU()");
   graph->add_output("output", *value);
   return Network(std::move(graph));
 }

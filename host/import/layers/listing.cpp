@@ -4,8 +4,8 @@
 #include <cctype>
 #include <set>
 
+#include "host/base/error.hpp"
 #include "host/import/layers/catalog.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -60,7 +60,7 @@ class Reader {
     if (path == "class" || (path == "def" && is_among(parser_.peek(1).value, {"forward", "call"})))
       throw Unordered{};
     if (is_among(path, {"for", "while", "if", "with", "try"})) {
-      refuse(
+      throw input_error(
           "line {}: nothing is executed, so '{}' cannot be followed; paste what print(model) shows, or write "
           "the layers out",
           parser_.peek().line, path);
@@ -82,12 +82,14 @@ class Reader {
     const auto owner = parser_.variables().find(name.substr(0, name.find('.')));
     if (owner != parser_.variables().end() && owner->first != name && holds_layers(owner->second.value) &&
         !name.ends_with(".trainable") && !name.ends_with(".requires_grad")) {
-      refuse("line {}: nothing is executed, so '{}' cannot be set; give it to the layer's constructor",
-             value.line, name);
+      throw input_error(
+          "line {}: nothing is executed, so '{}' cannot be set; give it to the layer's constructor",
+          value.line, name);
     }
     const auto old = parser_.variables().find(name);
     if (old != parser_.variables().end() && !old->second.used && holds_layers(old->second.value)) {
-      refuse("line {}: '{}' is given a second set of layers; keep the one to plan", value.line, name);
+      throw input_error("line {}: '{}' is given a second set of layers; keep the one to plan", value.line,
+                        name);
     }
     parser_.variables().insert_or_assign(name, Parser::Variable{std::move(value)});
   }
@@ -105,7 +107,7 @@ class Reader {
     parser_.skip(length + 1);
     std::vector<Syntax> arguments = parser_.items(")");
     if (arguments.size() != (name == "add_module" ? 2U : 1U)) {
-      refuse("line {}: {} is given {} arguments", line, name, arguments.size());
+      throw input_error("line {}: {} is given {} arguments", line, name, arguments.size());
     }
     if (name == "build") {
       listing_.built_shape = std::move(arguments[0]);
@@ -114,7 +116,7 @@ class Reader {
     const std::string owner = path.substr(0, path.rfind('.'));
     auto& [model, used] =
         parser_.variables().try_emplace(owner, Parser::Variable{{.kind = Kind::list}}).first->second;
-    if (!is_container(model)) refuse("line {}: '{}' is not a Sequential", line, owner);
+    if (!is_container(model)) throw input_error("line {}: '{}' is not a Sequential", line, owner);
     arguments.back().key.clear();
     model.items.push_back(name == "add_module"
                               ? Syntax{.kind = Kind::list, .items = std::move(arguments), .line = line}
@@ -137,7 +139,7 @@ class Reader {
       } else if (item.key.empty() || item.labelled || is_call(container, "OrderedDict")) {
         found.push_back(std::move(item));
       } else if (!is_among(item.key, {"name", "trainable"})) {
-        refuse("line {}: Sequential has no argument '{}'", item.line, item.key);
+        throw input_error("line {}: Sequential has no argument '{}'", item.line, item.key);
       }
     }
     return found;
@@ -148,17 +150,20 @@ class Reader {
     for (Syntax& item : items) {
       item.key = prefix + (item.key.empty() ? std::to_string(names.size()) : item.key);
       if (item.key.size() > longest_name)
-        refuse("line {}: a name has over {} characters", item.line, longest_name);
-      if (!names.insert(item.key).second) refuse("line {}: two layers are named '{}'", item.line, item.key);
+        throw input_error("line {}: a name has over {} characters", item.line, longest_name);
+      if (!names.insert(item.key).second)
+        throw input_error("line {}: two layers are named '{}'", item.line, item.key);
       if (is_container(item)) {
         collect(children(item), item.key + ".");
         continue;
       }
       if (item.kind != Kind::call) {
-        refuse("line {}: a layer such as ReLU() is needed here, not {}", item.line, item.describe());
+        throw input_error("line {}: a layer such as ReLU() is needed here, not {}", item.line,
+                          item.describe());
       }
       if (std::ranges::any_of(item.items, &Syntax::labelled)) throw Unordered{};
-      if (listing_.layers.size() == max_layers) refuse("a layer list has at most {} layers", max_layers);
+      if (listing_.layers.size() == max_layers)
+        throw input_error("a layer list has at most {} layers", max_layers);
       listing_.layers.push_back(std::move(item));
     }
   }
@@ -215,7 +220,7 @@ Listing read_listing(std::string_view text) {
     listing.hint = hint_in(tokens);
     return listing;
   } catch (const Unordered&) {
-    refuse(
+    throw input_error(
         "this model is not one Sequential, so the text does not show in what order its layers run. Export it "
         "to ONNX (torch.onnx.export, or model.export in Keras), or put these layers in order, adding the "
         "activations, pools and Flatten() that its code calls:{}",

@@ -5,7 +5,7 @@
 #include <charconv>
 #include <cmath>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -31,14 +31,14 @@ Syntax number(const Token& token) {
   };
   if (std::int64_t whole = 0; reads(whole)) return of_size(whole);
   if (double real = 0; digits.find_first_of(".eE") != std::string::npos && reads(real)) return of_real(real);
-  refuse("line {}: '{:.40}' is not a number, or is too large", token.line, token.value);
+  throw input_error("line {}: '{:.40}' is not a number, or is too large", token.line, token.value);
 }
 
 Syntax power(const Syntax& a, const Syntax& b) {
   if (a.kind == Kind::real || b.kind == Kind::real || b.as_size().number() < 0) {
     return of_real(std::pow(a.as_real(), b.as_real()));
   }
-  if (b.size.number() > 63) refuse("the power {} is too large", b.size.number());
+  if (b.size.number() > 63) throw input_error("the power {} is too large", b.size.number());
   return of_size(product(Sizes(b.size.number(), a.as_size())));
 }
 
@@ -49,7 +49,7 @@ Syntax calculate(const Token& sign, const Syntax& a, const Syntax& b) try {
     const double y = b.as_real();
     if (sign.is("+") || sign.is("-")) return of_real(sign.is("+") ? x + y : x - y);
     if (sign.is("*")) return of_real(x * y);
-    if (y == 0) refuse("division by zero");
+    if (y == 0) throw input_error("division by zero");
     return of_real(sign.is("/") ? x / y : sign.is("//") ? std::floor(x / y) : x - std::floor(x / y) * y);
   }
   const Size x = a.as_size();
@@ -57,7 +57,7 @@ Syntax calculate(const Token& sign, const Syntax& a, const Syntax& b) try {
   if (sign.is("+") || sign.is("-")) return of_size(sign.is("+") ? x + y : x - y);
   return of_size(sign.is("*") ? x * y : sign.is("//") ? x / y : x - x / y * y);
 } catch (const InputError& error) {
-  refuse("line {}: at '{}': {}", sign.line, sign.value, error.what());
+  throw input_error("line {}: at '{}': {}", sign.line, sign.value, error.what());
 }
 
 /// Calls that only convert a value.
@@ -70,13 +70,13 @@ Syntax converted(Syntax call) {
   }
   if (call.text != "int") return call;
   if (value.kind != Kind::real) return value;
-  if (!(std::abs(value.real) < 0x1p62)) refuse("line {}: {} is too large", call.line, value.real);
+  if (!(std::abs(value.real) < 0x1p62)) throw input_error("line {}: {} is too large", call.line, value.real);
   return of_size(static_cast<std::int64_t>(value.real));
 }
 
 /// The work of copying a value, which is refused if it would lie too deep.
 std::size_t bulk(const Syntax& value, int depth) {
-  if (depth > max_depth) refuse("line {}: more than {} levels are nested", value.line, max_depth);
+  if (depth > max_depth) throw input_error("line {}: more than {} levels are nested", value.line, max_depth);
   std::size_t total = 1 + (value.text.size() + value.key.size()) / sizeof(Syntax);
   for (const Syntax& item : value.items) total += bulk(item, depth + 1);
   return total;
@@ -86,14 +86,14 @@ std::size_t bulk(const Syntax& value, int depth) {
 
 Size Syntax::as_size() const {
   if (kind == Kind::name) return letter(text);
-  if (kind != Kind::size) refuse("a whole number is needed, not {}", describe());
+  if (kind != Kind::size) throw input_error("a whole number is needed, not {}", describe());
   return size;
 }
 
 double Syntax::as_real() const {
   if (kind == Kind::real) return real;
   if (kind == Kind::name && text == "inf") return HUGE_VAL;
-  if (kind != Kind::size || !size.known()) refuse("a number is needed, not {}", describe());
+  if (kind != Kind::size || !size.known()) throw input_error("a number is needed, not {}", describe());
   return static_cast<double>(size.number());
 }
 
@@ -133,8 +133,9 @@ std::pair<std::string, std::size_t> Parser::peek_path() const {
 }
 
 void Parser::unexpected() const {
-  if (peek().kind == Token::Kind::end) refuse("line {}: the text ends where more is needed", peek().line);
-  refuse("line {}: '{:.40}' is not expected here", peek().line, peek().source);
+  if (peek().kind == Token::Kind::end)
+    throw input_error("line {}: the text ends where more is needed", peek().line);
+  throw input_error("line {}: '{:.40}' is not expected here", peek().line, peek().source);
 }
 
 bool Parser::at_label() const { return peek().is("(") && peek(2).is(")") && peek(3).is(":"); }
@@ -161,21 +162,23 @@ std::vector<Syntax> Parser::items(std::string_view close) {
   const Token& open = tokens_[next_ - 1];
   std::vector<Syntax> values;
   while (!accept(close)) {
-    if (peek().kind == Token::Kind::end) refuse("line {}: this '{}' is never closed", open.line, open.value);
+    if (peek().kind == Token::Kind::end)
+      throw input_error("line {}: this '{}' is never closed", open.line, open.value);
     if (peek().kind == Token::Kind::name && peek(1).is("=")) {
       const std::string_view key = peek().value;
       skip(2);
       values.emplace_back(item()).key = key;
     } else if (accept("*")) {
       Syntax list = item();
-      if (list.kind != Kind::list) refuse("line {}: '*' needs a list, not {}", list.line, list.describe());
+      if (list.kind != Kind::list)
+        throw input_error("line {}: '*' needs a list, not {}", list.line, list.describe());
       std::ranges::move(list.items, std::back_inserter(values));
     } else {
       values.push_back(item());
     }
     if (accept(",") || peek().is(close) || at_label() || peek().kind == Token::Kind::end) continue;
-    refuse("line {}: ',' or '{}' is needed before '{:.40}', for the '{}' of line {}", peek().line, close,
-           peek().source, open.value, open.line);
+    throw input_error("line {}: ',' or '{}' is needed before '{:.40}', for the '{}' of line {}", peek().line,
+                      close, peek().source, open.value, open.line);
   }
   return values;
 }
@@ -195,7 +198,8 @@ Syntax Parser::binary(int level) {
 }
 
 Syntax Parser::unary() {
-  if (++depth_ > max_depth) refuse("line {}: more than {} levels are nested", peek().line, max_depth);
+  if (++depth_ > max_depth)
+    throw input_error("line {}: more than {} levels are nested", peek().line, max_depth);
   const Token& first = peek();
   Syntax value = accept("-") || accept("+") ? calculate(first, of_size(0), unary()) : primary();
   if (const Token& sign = peek(); accept("**")) value = calculate(sign, value, unary());
@@ -245,7 +249,7 @@ Syntax Parser::named() {
 Syntax Parser::recall(Variable& variable) {
   copied_ += bulk(variable.value, depth_);
   if (copied_ > max_tokens)
-    refuse("line {}: the variables expand to more than {} values", peek().line, max_tokens);
+    throw input_error("line {}: the variables expand to more than {} values", peek().line, max_tokens);
   variable.used = true;
   return variable.value;
 }
@@ -257,7 +261,7 @@ Syntax parse_expression(std::string_view text) try {
   if (parser.peek().kind != Token::Kind::end) parser.unexpected();
   return value;
 } catch (const Unordered&) {
-  refuse("'{:.60}' is not one layer or value", text);
+  throw input_error("'{:.60}' is not one layer or value", text);
 }
 
 }  // namespace convolt::layers

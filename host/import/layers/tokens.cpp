@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -38,8 +38,9 @@ class Scanner {
       if (rest_.starts_with(open)) return string(open, close);
     }
     if (rest_[0] < '!' || rest_[0] > '~') {
-      refuse("line {}: the byte 0x{:02X} has no place in a layer list; retype that character in plain ASCII",
-             line_, static_cast<unsigned char>(rest_[0]));
+      throw input_error(
+          "line {}: the byte 0x{:02X} has no place in a layer list; retype that character in plain ASCII",
+          line_, static_cast<unsigned char>(rest_[0]));
     }
     return take(Kind::symbol, rest_.starts_with("//") || rest_.starts_with("**") ? 2 : 1);
   }
@@ -88,7 +89,7 @@ class Scanner {
     const auto breaks = std::ranges::count(value, '\n');
     const bool may_span_lines = open == close && open.size() == 3;
     if (end == std::string_view::npos || (breaks > 0 && !may_span_lines)) {
-      refuse("line {}: the quote {} is never closed", line_, open);
+      throw input_error("line {}: the quote {} is never closed", line_, open);
     }
     Token token = take(Kind::text, end + close.size());
     token.value = value;
@@ -109,16 +110,18 @@ int Token::nesting() const {
 }
 
 std::vector<Token> tokenize(std::string_view text) {
-  if (text.size() > max_text_bytes) refuse("a layer list has at most {} MiB", max_text_bytes >> 20);
+  if (text.size() > max_text_bytes)
+    throw input_error("a layer list has at most {} MiB", max_text_bytes >> 20);
   if (text.find('\0') != std::string_view::npos) {
-    refuse(
+    throw input_error(
         "this is not UTF-8 text. Save a layer list as UTF-8, not as UTF-16 (\"Unicode\"); export a saved "
         "model to a file that ends in .onnx");
   }
   Scanner scanner(text);
   std::vector<Token> tokens{scanner.next()};
   while (tokens.back().kind != Kind::end) {
-    if (tokens.size() > max_tokens) refuse("a layer list has at most {} words and symbols", max_tokens);
+    if (tokens.size() > max_tokens)
+      throw input_error("a layer list has at most {} words and symbols", max_tokens);
     tokens.push_back(scanner.next());
   }
   return tokens;

@@ -1,6 +1,6 @@
 #include "host/import/layers/torch.hpp"
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::layers {
 
@@ -21,9 +21,9 @@ Size incoming(const Call& call, std::string_view name, int axis, std::string_vie
     fix = fmt::format("it reads only the last axis, so put Flatten() before it and write Linear({}{}), or {}",
                       to_string(product(std::span(x.shape).subspan(1))), rest, fix);
   }
-  refuse("expects {} {}, but {} gives {} ({}); {}", to_string(declared), last ? "features" : "channels",
-         call.tracer.source_of(x), to_string(actual),
-         to_string(last && !x.flattened.empty() ? x.flattened : x.shape), fix);
+  throw input_error("expects {} {}, but {} gives {} ({}); {}", to_string(declared),
+                    last ? "features" : "channels", call.tracer.source_of(x), to_string(actual),
+                    to_string(last && !x.flattened.empty() ? x.flattened : x.shape), fix);
 }
 
 std::string unknown_argument(std::string_view name, std::string_view what) {

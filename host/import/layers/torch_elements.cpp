@@ -1,8 +1,8 @@
 // PyTorch's layers that keep their input's shape: activations and normalisations.
 #include <numeric>
 
+#include "host/base/error.hpp"
 #include "host/import/layers/torch.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -54,8 +54,8 @@ Traced instance_norm(const Call& call) { return channel_norm(call, is_batched(ca
 Traced group_norm(const Call& call) {
   const Size channels = call.args.size("num_channels");
   if (call.x.rank() < 2 || !call.tracer.assume_equal(call.x.shape[1], channels)) {
-    refuse("expects {} channels, but {} gives {}", to_string(channels), call.tracer.source_of(call.x),
-           to_string(call.x.shape));
+    throw input_error("expects {} channels, but {} gives {}", to_string(channels),
+                      call.tracer.source_of(call.x), to_string(call.x.shape));
   }
   return emit::group_norm(call.tracer, call.x, call.args.positive("num_groups"), call.args.real("eps"),
                           affine_if(call.args.flag("affine"), call, {channels}));
@@ -67,8 +67,8 @@ Traced layer_norm(const Call& call) {
   const auto equal = [&](const Size& a, const Size& b) { return call.tracer.assume_equal(a, b); };
   if (count == 0 || count > call.x.rank() ||
       !std::equal(call.x.shape.end() - count, call.x.shape.end(), shape.begin(), equal)) {
-    refuse("expects the last axes to be {}, but {} gives {}", to_string(shape), call.tracer.source_of(call.x),
-           to_string(call.x.shape));
+    throw input_error("expects the last axes to be {}, but {} gives {}", to_string(shape),
+                      call.tracer.source_of(call.x), to_string(call.x.shape));
   }
   return emit::normalize(call.tracer, call.x, last_axes(call.x, count), call.args.real("eps"),
                          affine_if(call.args.flag("elementwise_affine"), call, shape));
@@ -102,7 +102,7 @@ Traced leaky_relu(const Call& call) {
 Traced hard_tanh(const Call& call) {
   const double low = call.args.real("min_val");
   const double high = call.args.real("max_val");
-  if (high <= low) refuse("max_val ({}) must be above min_val ({})", high, low);
+  if (high <= low) throw input_error("max_val ({}) must be above min_val ({})", high, low);
   return activate(call, act::clip(operand(0), low, high));
 }
 

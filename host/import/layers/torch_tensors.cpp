@@ -2,10 +2,10 @@
 #include <cmath>
 #include <set>
 
+#include "host/base/error.hpp"
+#include "host/graph/torch_window.hpp"
 #include "host/import/layers/torch.hpp"
 #include "host/import/ratio.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/torch_window.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -50,10 +50,11 @@ Traced lstm(const Call& call) {
                                                : "time, batch (optional), features");
   }
   incoming(call, "input_size", -1, "hidden_size");
-  if (args.size("proj_size") != 0) refuse("proj_size is not supported");
+  if (args.size("proj_size") != 0) throw input_error("proj_size is not supported");
   constexpr std::int64_t most_layers = 64;
   const std::int64_t count = args.integer("num_layers");
-  if (count < 1 || count > most_layers) refuse("num_layers must be from 1 to {}, not {}", most_layers, count);
+  if (count < 1 || count > most_layers)
+    throw input_error("num_layers must be from 1 to {}, not {}", most_layers, count);
 
   Traced x = batched ? emit::move_axis(tracer, input, swapped ? 1 : 0, 0) : emit::unsqueeze(tracer, input, 1);
   for (std::int64_t layer = 0; layer < count; ++layer) {
@@ -92,7 +93,8 @@ Traced pad(const Call& call) {
 }
 
 Ratio to_ratio(double value) {
-  if (!(value >= 1e-6 && value <= 1e6)) refuse("scale_factor must be from 1e-6 to 1e6, not {}", value);
+  if (!(value >= 1e-6 && value <= 1e6))
+    throw input_error("scale_factor must be from 1e-6 to 1e6, not {}", value);
   return simplest_ratio(value, [=](double near) { return std::abs(near - value) <= 1e-9 * value; });
 }
 
@@ -143,10 +145,11 @@ AxisMap axis_map(const Tracer& tracer, Sampling sampling, const Size& from, cons
 Traced resize(const Call& call, Sampling sampling) {
   const auto& [tracer, args, x, unused] = call;
   const int rank = x.rank() - 2;
-  if (args.has("size") == args.has("scale_factor")) refuse("give either size or scale_factor");
+  if (args.has("size") == args.has("scale_factor")) throw input_error("give either size or scale_factor");
   const std::span<const Syntax> values = args.tuple(args.has("size") ? "size" : "scale_factor");
   if (values.size() != 1 && std::ssize(values) != rank) {
-    refuse("{} values are given for the {} spatial axes of {}", values.size(), rank, to_string(x.shape));
+    throw input_error("{} values are given for the {} spatial axes of {}", values.size(), rank,
+                      to_string(x.shape));
   }
   Sizes shape = x.shape;
   std::vector<AxisMap> maps(x.rank());
@@ -155,7 +158,7 @@ Traced resize(const Call& call, Sampling sampling) {
     const Syntax& value = values[values.size() == 1 ? 0 : axis - 2];
     shape[axis] = args.has("size") ? value.as_size() : scaled_length(x.shape[axis], value.as_real());
     if (!tracer.assume_at_least(shape[axis], 1) || !tracer.assume_at_least(x.shape[axis], 1)) {
-      refuse("{} cannot be resized to {}: an axis is empty", to_string(x.shape), to_string(shape));
+      throw input_error("{} cannot be resized to {}: an axis is empty", to_string(x.shape), to_string(shape));
     }
     const auto map_with = [&](Sampling how, bool recompute) {
       const bool keeps_factor = args.has("scale_factor") && !recompute && shape[axis] != x.shape[axis];
@@ -182,7 +185,7 @@ Traced upsample(const Call& call) {
       call.args.choice("mode", {"nearest", "nearest-exact", "linear", "bilinear", "trilinear"});
   if (mode.starts_with("nearest")) {
     if (call.x.rank() < 3 || call.x.rank() > 5) refuse_rank(call, "batch, channels, and 1 to 3 more");
-    if (call.args.has("align_corners")) refuse("align_corners is only for the linear modes");
+    if (call.args.has("align_corners")) throw input_error("align_corners is only for the linear modes");
     return resize(call, mode == "nearest" ? Sampling::nearest_start : Sampling::nearest_centre);
   }
   const int rank = mode == "linear" ? 1 : mode == "bilinear" ? 2 : 3;

@@ -1,9 +1,9 @@
 // PyTorch's convolutions and pools.
 #include <algorithm>
 
+#include "host/base/error.hpp"
+#include "host/graph/torch_window.hpp"
 #include "host/import/layers/torch.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/torch_window.hpp"
 
 namespace convolt::layers {
 namespace {
@@ -39,7 +39,8 @@ Traced convolution(const Call& call) {
   emit::ConvSpec spec = torch_conv_spec(conv_window(args), rank, transposed);
   spec.groups = args.positive("groups");
   spec.border = border_of(args);
-  if (transposed && spec.border != AxisMap::Border::fill) refuse("padding_mode can only be 'zeros' here");
+  if (transposed && spec.border != AxisMap::Border::fill)
+    throw input_error("padding_mode can only be 'zeros' here");
 
   Sizes filter{transposed ? in : out, emit::per_group(tracer, transposed ? out : in, spec.groups)};
   for (const auto& axis : spec.axes) filter.push_back(axis.kernel);
@@ -55,8 +56,9 @@ void check_unprinted(const Call& call, const Traced& x, const Traced& y, emit::P
     Tracer shapes(f32, Tracer::Goal::summary);
     spec.ceil_mode = true;
     if (const Sizes other = emit::pool(shapes, x, spec).shape; other != y.shape) {
-      refuse("{}", unknown_argument("ceil_mode", fmt::format("the shape ({} or {})", to_string(other),
-                                                             to_string(y.shape))));
+      throw input_error(
+          "{}", unknown_argument("ceil_mode",
+                                 fmt::format("the shape ({} or {})", to_string(other), to_string(y.shape))));
     }
   }
   const auto is_padded = [](const emit::SizeAxis& axis) { return axis.pad_begin != 0; };
@@ -78,8 +80,9 @@ Traced pool(const Call& call, Mode mode, std::int64_t divisor) {
   return with_batch(call, [&](const Traced& x) {
     for (int i = 0; mode != Mode::max && call.rank == 3 && i < 3; ++i) {
       if (!call.tracer.assume_at_least(x.shape[i + 2], spec.axes[i].kernel)) {
-        refuse("PyTorch needs the input {} to be as large as the kernel ({}), whatever the padding",
-               to_string(x.shape), to_string(spec.axes[i].kernel));
+        throw input_error(
+            "PyTorch needs the input {} to be as large as the kernel ({}), whatever the padding",
+            to_string(x.shape), to_string(spec.axes[i].kernel));
       }
     }
     Traced y = emit::pool(call.tracer, x, spec);
@@ -89,7 +92,8 @@ Traced pool(const Call& call, Mode mode, std::int64_t divisor) {
 }
 
 void check_no_indices(const Call& call) {
-  if (call.args.flag("return_indices")) refuse("return_indices is not supported: a layer has one result");
+  if (call.args.flag("return_indices"))
+    throw input_error("return_indices is not supported: a layer has one result");
 }
 
 Traced max_pool(const Call& call) {
@@ -100,7 +104,7 @@ Traced max_pool(const Call& call) {
 Traced average_pool(const Call& call) {
   const bool overridden = call.args.has("divisor_override");
   const std::int64_t divisor = overridden ? call.args.integer("divisor_override") : 0;
-  if (overridden && divisor == 0) refuse("divisor_override cannot be 0");
+  if (overridden && divisor == 0) throw input_error("divisor_override cannot be 0");
   return pool(call, call.args.flag("count_include_pad") ? Mode::average_with_padding : Mode::average_inside,
               divisor);
 }

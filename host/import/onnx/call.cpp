@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "host/shape/error.hpp"
-#include "host/shape/formula.hpp"
+#include "host/base/error.hpp"
+#include "host/base/formula.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -36,8 +36,9 @@ void Budget::spend(const Shape& shape) {
   constexpr std::int64_t limit = 1 << 22;
   spent_ += element_count(shape);
   if (spent_ > limit) {
-    refuse("with a constant of {}, the model's index and shape arithmetic passes the limit of {} elements",
-           to_string(shape), limit);
+    throw input_error(
+        "with a constant of {}, the model's index and shape arithmetic passes the limit of {} elements",
+        to_string(shape), limit);
   }
 }
 
@@ -46,7 +47,7 @@ bool Call::has(std::size_t input) const {
 }
 
 const Value& Call::value(std::size_t input) const {
-  if (input >= inputs.size() || !inputs[input].value) refuse("input {} is missing", input);
+  if (input >= inputs.size() || !inputs[input].value) throw input_error("input {} is missing", input);
   return *inputs[input].value;
 }
 
@@ -67,7 +68,7 @@ std::optional<Traced> Call::optional_tensor(std::size_t input) const {
 }
 
 const Integers& Call::integers(std::size_t input) const {
-  if (!is_integer(input)) refuse("input {} must hold integers", input);
+  if (!is_integer(input)) throw input_error("input {} must hold integers", input);
   const Integers& integers = *std::get<KnownIntegers>(value(input));
   budget.spend(integers.shape);
   return integers;
@@ -75,7 +76,8 @@ const Integers& Call::integers(std::size_t input) const {
 
 KnownFloats Call::floats(std::size_t input) const {
   if (is_integer(input)) return to_floats(integers(input));
-  if (std::holds_alternative<Traced>(value(input))) refuse("input {} must be known when planning", input);
+  if (std::holds_alternative<Traced>(value(input)))
+    throw input_error("input {} must be known when planning", input);
   budget.spend(to_shape(shape(input)));
   if (const auto* floats = std::get_if<KnownFloats>(&value(input))) return *floats;
   return std::make_shared<const HostTensor>(std::get<const Tensor*>(value(input))->floats());
@@ -100,7 +102,7 @@ std::vector<int> Call::axes(std::size_t input, int rank) const {
   std::vector<int> axes;
   for (const Size& given : list("axes", input)) {
     const int axis = emit::resolve_axis(given.number(), rank);
-    if (std::ranges::count(axes, axis) > 0) refuse("axis {} is listed twice", axis);
+    if (std::ranges::count(axes, axis) > 0) throw input_error("axis {} is listed twice", axis);
     axes.push_back(axis);
   }
   return axes;

@@ -1,8 +1,8 @@
 // One node with its inputs, as an operator's rule sees it.
 #pragma once
 
+#include "host/graph/rules.hpp"
 #include "host/import/onnx/model.hpp"
-#include "host/shape/rules.hpp"
 
 namespace convolt::onnx {
 

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "host/base/error.hpp"
+#include "host/graph/activations.hpp"
 #include "host/import/onnx/schedule.hpp"
-#include "host/shape/activations.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::onnx {
 namespace {

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/base/error.hpp"
 #include "host/import/onnx/operators.hpp"
 #include "host/io/strided.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -46,7 +46,7 @@ Value unary(const Call& call, Size function(const Size&)) {
 }
 
 Value binary(const Call& call, Size function(const Size&, const Size&)) {
-  if (call.inputs.size() != 2) refuse("on integers it takes 2 inputs, not {}", call.inputs.size());
+  if (call.inputs.size() != 2) throw input_error("on integers it takes 2 inputs, not {}", call.inputs.size());
   return each_element(call, function, call.integers(0), call.integers(1));
 }
 
@@ -92,7 +92,7 @@ Value rounded(const Call& call, float function(float)) {
 }
 
 std::int64_t truncate(double value) {
-  if (!(std::abs(value) < 0x1p63)) refuse("{} does not fit an integer", value);
+  if (!(std::abs(value) < 0x1p63)) throw input_error("{} does not fit an integer", value);
   return static_cast<std::int64_t>(value);
 }
 
@@ -108,7 +108,7 @@ Value cast_to_integers(const Call& call) {
     const auto cast = [&](float a) {
       if (to == bool_data_type) return truth(a != 0);
       if (of_double && std::abs(a) >= 0x1p24F)
-        refuse("a double near {} cannot be cast exactly, since doubles are held as floats", a);
+        throw input_error("a double near {} cannot be cast exactly, since doubles are held as floats", a);
       return narrow(truncate(a));
     };
     return each_element(call, cast, *call.floats(0));
@@ -131,9 +131,9 @@ Value shape_of(const Call& call) {
 Value range(const Call& call) {
   for (const int i : {0, 1, 2}) {
     if (product(call.shape(i)) != 1)
-      refuse("input {} must be one number, not {}", i, to_string(call.shape(i)));
+      throw input_error("input {} must be one number, not {}", i, to_string(call.shape(i)));
   }
-  if (call.floats(2)->values[0] == 0) refuse("the step is zero");
+  if (call.floats(2)->values[0] == 0) throw input_error("the step is zero");
   const auto fill = [&](auto result, const auto& element) {
     call.budget.spend(result.shape);
     for (std::int64_t i = 0; i < result.shape[0]; ++i) result.values.push_back(element(i));
@@ -159,7 +159,7 @@ Value range(const Call& call) {
 Value product_of_all(const Call& call) {
   const Integers& x = call.integers(0);
   if (x.shape.size() != 1)
-    refuse("it is supported only on a list of integers, not on {}", to_string(x.shape));
+    throw input_error("it is supported only on a list of integers, not on {}", to_string(x.shape));
   return known(Integers{call.node.integer("keepdims", 1) != 0 ? Shape{1} : Shape{}, {product(x.values)}});
 }
 

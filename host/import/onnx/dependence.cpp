@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
+#include "host/base/error.hpp"
 #include "host/import/onnx/size_numbers.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::onnx {
 namespace {

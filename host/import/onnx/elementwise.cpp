@@ -1,9 +1,9 @@
 // Operators that work element by element. Each is one Map.
 #include <algorithm>
 
+#include "host/base/error.hpp"
+#include "host/graph/lowerings.hpp"
 #include "host/import/onnx/operators.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/lowerings.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -113,7 +113,7 @@ Traced where(const Call& call) {
 Traced gelu(const Call& call) {
   const std::string_view approximate = call.node.text("approximate", "none");
   if (approximate != "none" && approximate != "tanh")
-    refuse("approximate is '{}', not none or tanh", approximate);
+    throw input_error("approximate is '{}', not none or tanh", approximate);
   return of_x(call, approximate == "tanh" ? activation::gelu_tanh(x) : activation::gelu(x));
 }
 

@@ -1,9 +1,9 @@
 // Constants fold by tracing the operator's own rule into a graph of their own, which the reference runs.
 #include <algorithm>
 
+#include "host/base/error.hpp"
 #include "host/import/onnx/operators.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -70,7 +70,7 @@ std::vector<Value> run(const Operator& op, const Call& call, bool wanted) {
   const std::vector<std::size_t> data = data_inputs(op, call);
   if (!data.empty() && std::ranges::all_of(data, [&](std::size_t i) { return call.is_integer(i); })) {
     if (op.compute) return {op.compute(call)};
-    if (op.work != Operator::Work::movement) refuse("it is not supported on integers");
+    if (op.work != Operator::Work::movement) throw input_error("it is not supported on integers");
     return move_integers(op, call);
   }
   // An exponent or an epsilon should reach its expression as a number, however the exporter spelt it.

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "host/base/error.hpp"
+#include "host/graph/pieces.hpp"
+#include "host/graph/samples.hpp"
 #include "host/import/onnx/dependence.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/pieces.hpp"
-#include "host/shape/samples.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -144,7 +144,7 @@ class Resizer {
       for (const Sizes& shape : shapes) text += (text.empty() ? "" : " and ") + to_string(shape);
       return text;
     };
-    refuse(
+    throw input_error(
         "the model was exported for {} and cannot take {}: {}. Export it for this size, or with dynamic axes",
         listed(declared_), listed(given_), cause);
   }

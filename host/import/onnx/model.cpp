@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -18,7 +18,7 @@ std::vector<Element> elements_of(const Tensor& tensor) {
 
 template <class Element>
 Element only_value(std::string_view attribute, const std::vector<Element>& values, std::string_view kind) {
-  if (values.size() != 1) refuse("the attribute '{}' must be one {}", attribute, kind);
+  if (values.size() != 1) throw input_error("the attribute '{}' must be one {}", attribute, kind);
   return values[0];
 }
 
@@ -36,7 +36,7 @@ std::optional<Scalar> scalar_of(std::int64_t data_type) {
 
 Scalar Tensor::scalar() const {
   const std::optional<Scalar> scalar = scalar_of(data_type);
-  if (!scalar) refuse("tensor '{}' has data type {}, which is not supported", name, data_type);
+  if (!scalar) throw input_error("tensor '{}' has data type {}, which is not supported", name, data_type);
   return *scalar;
 }
 
@@ -53,8 +53,8 @@ std::string_view Tensor::data(std::optional<MappedFile>& file) const {
     }
     require_bytes(shape, type, found.size());
   } catch (const InputError& error) {
-    refuse("tensor '{}'{}: {}", name, external ? fmt::format(", whose data is in {}", external->path) : "",
-           error.what());
+    throw input_error("tensor '{}'{}: {}", name,
+                      external ? fmt::format(", whose data is in {}", external->path) : "", error.what());
   }
   return found;
 }
@@ -70,7 +70,7 @@ const Attribute* NodeProto::find(std::string_view attribute) const {
 // A writer may leave out a field that holds its default, so an attribute with no value at all is zero.
 std::int64_t NodeProto::integer(std::string_view attribute, std::optional<std::int64_t> otherwise) const {
   const Attribute* found = find(attribute);
-  if (!found && !otherwise) refuse("the attribute '{}' is missing", attribute);
+  if (!found && !otherwise) throw input_error("the attribute '{}' is missing", attribute);
   if (!found) return *otherwise;
   const bool blank = found->integers.empty() && found->floats.empty() && found->texts.empty();
   return blank ? 0 : only_value(attribute, found->integers, "integer");
@@ -91,7 +91,7 @@ std::string_view NodeProto::text(std::string_view attribute, std::string_view ot
 Shape NodeProto::list(std::string_view attribute) const {
   const Attribute* found = find(attribute);
   if (found && !(found->floats.empty() && found->texts.empty())) {
-    refuse("the attribute '{}' must be a list of integers", attribute);
+    throw input_error("the attribute '{}' must be a list of integers", attribute);
   }
   return found ? found->integers : Shape{};
 }

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "host/base/error.hpp"
+#include "host/graph/definition.hpp"
 #include "host/import/onnx/casts.hpp"
 #include "host/import/onnx/frozen.hpp"
 #include "host/io/extension.hpp"
-#include "host/shape/definition.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt {
 namespace onnx {
@@ -23,8 +23,8 @@ class Walker {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const Port& port = model_.inputs[i];
       if (port.shape && port.shape->size() != inputs[i].shape.size()) {
-        refuse("the input '{}' has {} axes in the model, but the shape given is {}", port.name,
-               port.shape->size(), to_string(inputs[i].shape));
+        throw input_error("the input '{}' has {} axes in the model, but the shape given is {}", port.name,
+                          port.shape->size(), to_string(inputs[i].shape));
       }
       values_.emplace(port.name, inputs[i]);
     }
@@ -53,7 +53,8 @@ class Walker {
   const Value& value(std::string_view name) {
     if (const auto found = values_.find(name); found != values_.end()) return found->second;
     const auto tensor = model_.tensors.find(name);
-    if (tensor == model_.tensors.end()) refuse("'{}' is an output that its operator does not have", name);
+    if (tensor == model_.tensors.end())
+      throw input_error("'{}' is an output that its operator does not have", name);
     return values_.emplace(name, stored(tensor->second)).first->second;
   }
 
@@ -62,7 +63,8 @@ class Walker {
     const Attribute* given = node.find("value");
     if (!given || !given->tensor) return known(HostTensor{{}, {0}});
     const Tensor& tensor = *given->tensor;
-    if (element_count(tensor.shape) != 1) refuse("the value is {}, not one number", to_string(tensor.shape));
+    if (element_count(tensor.shape) != 1)
+      throw input_error("the value is {}, not one number", to_string(tensor.shape));
     if (is_integer(tensor.scalar())) return known(Integers{{}, to_sizes(tensor.integers())});
     return known(HostTensor{{}, tensor.floats().values});
   }

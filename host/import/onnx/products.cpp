@@ -1,9 +1,9 @@
 // Matrix products and LSTM.
 #include <algorithm>
 
+#include "host/base/error.hpp"
+#include "host/graph/lowerings.hpp"
 #include "host/import/onnx/operators.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/lowerings.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -28,8 +28,8 @@ struct Factor {
 /// With a constant side it is a linear layer, which runs on tensor cores.
 Traced multiply(Tracer& tracer, const Factor& a, const Factor& b) {
   if (!tracer.assume_equal(a.columns(), b.rows())) {
-    refuse("{} and {} cannot be multiplied: {} columns meet {} rows", to_string(a.stored.shape),
-           to_string(b.stored.shape), to_string(a.columns()), to_string(b.rows()));
+    throw input_error("{} and {} cannot be multiplied: {} columns meet {} rows", to_string(a.stored.shape),
+                      to_string(b.stored.shape), to_string(a.columns()), to_string(b.rows()));
   }
   if (b.is_filter()) {
     const Traced x = a.upright(tracer);
@@ -52,7 +52,7 @@ Traced matmul(const Call& call) {
   Tracer& tracer = call.tracer;
   const Traced a = call.tensor(0);
   const Traced b = call.tensor(1);
-  if (a.rank() == 0 || b.rank() == 0) refuse("a scalar is not a matrix");
+  if (a.rank() == 0 || b.rank() == 0) throw input_error("a scalar is not a matrix");
   const auto factor = [&](const Traced& x, std::size_t input) {
     return Factor{x.rank() == 1 ? emit::unsqueeze(tracer, x, 0) : x, x.rank() == 1 && input == 1,
                   call.inputs[input].varies};
@@ -67,7 +67,7 @@ Traced gemm(const Call& call) {
   Tracer& tracer = call.tracer;
   const auto factor = [&](std::size_t input, std::string_view attribute) {
     const Traced x = call.tensor(input);
-    if (x.rank() != 2) refuse("input {} must be a matrix, not {}", input, to_string(x.shape));
+    if (x.rank() != 2) throw input_error("input {} must be a matrix, not {}", input, to_string(x.shape));
     return Factor{x, call.node.integer(attribute, 0) != 0, call.inputs[input].varies};
   };
   const auto scaled = [&](int index, std::string_view attribute) {
@@ -81,7 +81,8 @@ Traced gemm(const Call& call) {
   }
   Traced sum = emit::map(tracer, scaled(0, "alpha") + scaled(1, "beta"), {y, call.tensor(2)});
   if (sum.shape != y.shape)
-    refuse("C is {}, which does not fit the product {}", to_string(call.shape(2)), to_string(y.shape));
+    throw input_error("C is {}, which does not fit the product {}", to_string(call.shape(2)),
+                      to_string(y.shape));
   tracer.count_mult_adds(product(y.shape));
   return sum;
 }
@@ -126,11 +127,12 @@ class Lstm {
         batch_first_(call.node.integer("layout", 0) != 0),
         x_(time_first(sequence)) {
     if (direction_ != "forward" && direction_ != "reverse" && directions_ == 1) {
-      refuse("direction is '{}', not forward, reverse or bidirectional", direction_);
+      throw input_error("direction is '{}', not forward, reverse or bidirectional", direction_);
     }
     const auto is_whole = [&](const Size& length) { return length == x_.shape[0]; };
     if (call.has(lengths) && !std::ranges::all_of(call.integers(lengths).values, is_whole)) {
-      refuse("sequence_lens is supported only if every sequence has all {} steps", to_string(x_.shape[0]));
+      throw input_error("sequence_lens is supported only if every sequence has all {} steps",
+                        to_string(x_.shape[0]));
     }
   }
 
@@ -154,14 +156,14 @@ class Lstm {
  private:
   Traced time_first(LstmInput input) const {
     Traced x = call_.tensor(input);
-    if (x.rank() != 3) refuse("input {} must have 3 axes, not be {}", +input, to_string(x.shape));
+    if (x.rank() != 3) throw input_error("input {} must have 3 axes, not be {}", +input, to_string(x.shape));
     return batch_first_ ? emit::move_axis(tracer_, x, 1, 0) : x;
   }
 
   Traced part(const Traced& all, int rank, int direction) const {
     if (all.rank() != rank || all.shape[0] != directions_) {
-      refuse("{} must have {} axes, the first for the {} directions", to_string(all.shape), rank,
-             directions_);
+      throw input_error("{} must have {} axes, the first for the {} directions", to_string(all.shape), rank,
+                        directions_);
     }
     return emit::squeeze(tracer_, emit::slice(tracer_, all, 0, direction, 1), 0);
   }
@@ -177,8 +179,8 @@ class Lstm {
     if (!call_.has(input)) return {};
     Traced given = part(time_first(input), 3, direction);
     if (!tracer_.assume_equal(given.shape[0], x_.shape[1]) || !tracer_.assume_equal(given.shape[1], units)) {
-      refuse("an initial state is {}, but the batch is {} and hidden_size {}", to_string(given.shape),
-             to_string(x_.shape[1]), to_string(units));
+      throw input_error("an initial state is {}, but the batch is {} and hidden_size {}",
+                        to_string(given.shape), to_string(x_.shape[1]), to_string(units));
     }
     return given;
   }
@@ -192,7 +194,8 @@ class Lstm {
                                 .cell = state(first_cell, direction, r.shape[1]),
                                 .reverse = direction == 1 || direction_ == "reverse"};
     if (const Attribute* names = call_.node.find("activations")) {
-      if (std::ssize(names->texts) < 3 * directions_) refuse("activations needs 3 names for each direction");
+      if (std::ssize(names->texts) < 3 * directions_)
+        throw input_error("activations needs 3 names for each direction");
       recurrence.gate_activation = *gate_function(names->texts[3 * direction]);
       recurrence.cell_activation = *gate_function(names->texts[3 * direction + 1]);
       recurrence.output_activation = *gate_function(names->texts[3 * direction + 2]);

@@ -2,9 +2,9 @@
 #include <algorithm>
 #include <cfloat>
 
+#include "host/base/error.hpp"
+#include "host/graph/lowerings.hpp"
 #include "host/import/onnx/operators.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/lowerings.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -77,7 +77,8 @@ double epsilon(const Call& call) { return call.node.real("epsilon", 1e-5F); }
 
 Traced with_channels(const Call& call, int least_rank) {
   Traced x = call.tensor(0);
-  if (x.rank() < least_rank) refuse("the input {} needs at least {} axes", to_string(x.shape), least_rank);
+  if (x.rank() < least_rank)
+    throw input_error("the input {} needs at least {} axes", to_string(x.shape), least_rank);
   return x;
 }
 
@@ -85,7 +86,7 @@ Traced layer_norm(const Call& call) {
   const Traced x = call.tensor(0);
   const emit::Affine affine{call.tensor(1), call.optional_tensor(2)};
   if (affine.scale->rank() > x.rank() || (affine.shift && affine.shift->rank() > x.rank())) {
-    refuse("the scale or bias has more axes than the input {}", to_string(x.shape));
+    throw input_error("the scale or bias has more axes than the input {}", to_string(x.shape));
   }
   return emit::normalize(call.tracer, x, axes_between(call.axis(-1), x.rank()), epsilon(call), affine);
 }

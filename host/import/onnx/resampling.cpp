@@ -3,10 +3,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "cuda/common/arithmetic.hpp"
+#include "cuda/core/arithmetic.hpp"
+#include "host/base/error.hpp"
 #include "host/import/onnx/operators.hpp"
 #include "host/import/ratio.hpp"
-#include "host/shape/error.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -17,7 +17,7 @@ Border border_of(std::string_view mode) {
   if (mode == "constant") return Border::fill;
   if (mode == "edge") return Border::edge;
   if (mode == "reflect") return Border::reflect;
-  if (mode != "wrap") refuse("mode is '{}', not constant, edge, reflect or wrap", mode);
+  if (mode != "wrap") throw input_error("mode is '{}', not constant, edge, reflect or wrap", mode);
   return Border::wrap;
 }
 
@@ -26,7 +26,7 @@ Traced pad(const Call& call) {
   const std::vector<int> axes = call.has(3) ? call.axes(3, x.rank()) : axes_between(0, x.rank());
   const Sizes pads = call.list("pads", 1);
   if (pads.size() != 2 * axes.size())
-    refuse("there are {} pads, but {} axes need {}", pads.size(), axes.size(), 2 * axes.size());
+    throw input_error("there are {} pads, but {} axes need {}", pads.size(), axes.size(), 2 * axes.size());
   const Border border = border_of(call.node.text("mode", "constant"));
   std::vector<emit::Margin> margins(x.rank());
   for (std::size_t i = 0; i < axes.size(); ++i) {
@@ -38,7 +38,7 @@ Traced pad(const Call& call) {
     x = emit::slice(call.tracer, x, axes[i], start, x.shape[axes[i]] - cropped);
   }
   if (call.has(2) && product(call.shape(2)) != 1)
-    refuse("the value is {}, not one number", to_string(call.shape(2)));
+    throw input_error("the value is {}, not one number", to_string(call.shape(2)));
   const float fill = call.has(2) ? call.floats(2)->values[0] : static_cast<float>(call.node.real("value", 0));
   return emit::pad(call.tracer, x, margins, border, fill);
 }
@@ -51,7 +51,7 @@ struct Scale {
 /// The float 0.6 is not 3/5, but that is what was meant, and it decides which neighbour is nearest at a tie.
 Scale as_scale(float scale) {
   if (!(scale >= 0x1p-20F && scale <= 0x1p20F))
-    refuse("a scale must lie between 2^-20 and 2^20, not be {}", scale);
+    throw input_error("a scale must lie between 2^-20 and 2^20, not be {}", scale);
   const Ratio ratio = simplest_ratio(scale, [=](double near) { return static_cast<float>(near) == scale; });
   return {ratio.numerator, ratio.denominator};
 }
@@ -76,7 +76,7 @@ Position position_of(std::string_view mode, const Stretch& axis) {
   if (mode == "half_pixel" || mode == "pytorch_half_pixel") return {q * 2, q - p, p * 2};
   if (mode == "half_pixel_symmetric") return {q * 2, q - p + axis.from * p - axis.to * q, p * 2};
   if (mode == "tf_half_pixel_for_nn") return {q * 2, q, p * 2};
-  if (mode != "asymmetric") refuse("coordinate_transformation_mode '{}' is unknown", mode);
+  if (mode != "asymmetric") throw input_error("coordinate_transformation_mode '{}' is unknown", mode);
   return {q, 0, p};
 }
 
@@ -85,13 +85,13 @@ Position rounding(std::string_view mode, const Position& at) {
   if (mode == "floor") return at;
   if (mode == "ceil") return {at.scale, at.shift + at.divisor - 1, at.divisor};
   if (mode != "round_prefer_floor" && mode != "round_prefer_ceil")
-    refuse("nearest_mode '{}' is unknown", mode);
+    throw input_error("nearest_mode '{}' is unknown", mode);
   return {at.scale * 2, at.shift * 2 + at.divisor - (mode == "round_prefer_floor" ? 1 : 0), at.divisor * 2};
 }
 
 AxisMap axis_map(const Call& call, const Stretch& axis) {
   if (!call.tracer.assume_at_least(axis.from, 1) || !call.tracer.assume_at_least(axis.to, 1)) {
-    refuse("an axis of {} cannot be resized to {}", to_string(axis.from), to_string(axis.to));
+    throw input_error("an axis of {} cannot be resized to {}", to_string(axis.from), to_string(axis.to));
   }
   const bool linear = call.node.text("mode", "nearest") != "nearest";
   // Before opset 11 nothing could be chosen, and these are onnxruntime's rules.
@@ -128,8 +128,8 @@ Traced resize(const Call& call) {
   const std::vector<float> scales = scales_of(call);
   const Sizes sizes = call.list("sizes", 3);
   if (scales.size() + sizes.size() != axes.size() || (!scales.empty() && !sizes.empty())) {
-    refuse("it needs {} scales or {} sizes, but has {} and {}", axes.size(), axes.size(), scales.size(),
-           sizes.size());
+    throw input_error("it needs {} scales or {} sizes, but has {} and {}", axes.size(), axes.size(),
+                      scales.size(), sizes.size());
   }
   std::vector<AxisMap> maps(x.rank());
   Sizes shape = x.shape;

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/shape/error.hpp"
+#include "host/base/error.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -59,7 +59,7 @@ class Scheduler {
     for (const auto& [name, tensor] : model_.tensors) define(name, {});
     for (const Port& input : model_.inputs) {
       const std::optional<Scalar> scalar = scalar_of(input.data_type);
-      if (!scalar) refuse("the input '{}' is not a tensor of real numbers", input.name);
+      if (!scalar) throw input_error("the input '{}' is not a tensor of real numbers", input.name);
       define(input.name, {.origin = Origin::elements, .integer_input = is_integer(*scalar)});
     }
     std::vector<Step> all;
@@ -76,14 +76,15 @@ class Scheduler {
 
  private:
   void define(std::string_view name, const Usage& usage) {
-    if (!result_.values.emplace(name, usage).second) refuse("two values are named '{}'", name);
+    if (!result_.values.emplace(name, usage).second) throw input_error("two values are named '{}'", name);
   }
 
   Usage& usage(std::string_view name, std::string_view reader) {
     const auto found = result_.values.find(name);
     if (found == result_.values.end()) {
-      refuse("'{}', which {} reads, is not an input, an initialiser or the result of an earlier node", name,
-             reader);
+      throw input_error(
+          "'{}', which {} reads, is not an input, an initialiser or the result of an earlier node", name,
+          reader);
     }
     return found->second;
   }
@@ -165,7 +166,7 @@ class Scheduler {
     std::string list;
     for (const auto& [cause, names] : groups)
       list += fmt::format("\n  {} ({}): {}", cause.first, names, cause.second);
-    if (count > 0) refuse("{} of the model's nodes cannot be run:{}", count, list);
+    if (count > 0) throw input_error("{} of the model's nodes cannot be run:{}", count, list);
   }
 
   const Model& model_;

@@ -1,9 +1,9 @@
 // Operators that only pick and arrange elements.
 #include <algorithm>
 
+#include "host/base/error.hpp"
+#include "host/graph/lowerings.hpp"
 #include "host/import/onnx/operators.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/lowerings.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -12,19 +12,20 @@ Traced identity(const Call& call) { return call.tensor(0); }
 
 Traced dropout(const Call& call) {
   if (call.has(2) && call.scalar(2) != 0)
-    refuse("it is in training mode; call model.eval() before exporting");
+    throw input_error("it is in training mode; call model.eval() before exporting");
   return call.tensor(0);
 }
 
 Traced reshape(const Call& call) {
   const Traced x = call.tensor(0);
   Sizes shape = call.integers(1).values;
-  if (std::ranges::count(shape, Size(-1)) > 1) refuse("the shape {} has -1 twice", to_string(shape));
+  if (std::ranges::count(shape, Size(-1)) > 1)
+    throw input_error("the shape {} has -1 twice", to_string(shape));
   const bool zero_copies = call.node.integer("allowzero", 0) == 0;
   for (std::size_t i = 0; i < shape.size() && zero_copies; ++i) {
     if (shape[i] != 0) continue;
     if (i >= x.shape.size())
-      refuse("the shape copies axis {}, which the input {} lacks", i, to_string(x.shape));
+      throw input_error("the shape copies axis {}, which the input {} lacks", i, to_string(x.shape));
     shape[i] = x.shape[i];
   }
   return emit::reshape(call.tracer, x, shape);
@@ -52,7 +53,7 @@ Traced unsqueeze(const Call& call) {
   Traced x = call.tensor(0);
   const std::size_t added = call.list("axes", 1).size();
   if (added > Tracer::max_rank)
-    refuse("{} axes are added, and a tensor has at most {}", added, Tracer::max_rank);
+    throw input_error("{} axes are added, and a tensor has at most {}", added, Tracer::max_rank);
   std::vector<int> axes = call.axes(1, x.rank() + static_cast<int>(added));
   std::ranges::sort(axes);
   for (const int axis : axes) x = emit::unsqueeze(call.tracer, x, axis);
@@ -85,7 +86,7 @@ Size slice_bound(const Size& given, const Size& length, std::int64_t low, std::i
 
 Traced slice_axis(Tracer& tracer, const Traced& x, int axis, const Size& start, const Size& end,
                   std::int64_t step) {
-  if (step == 0) refuse("a step is zero");
+  if (step == 0) throw input_error("a step is zero");
   step = std::clamp(step, -std::int64_t{INT32_MAX} << 29, std::int64_t{INT32_MAX} << 29);
   const std::int64_t past = step > 0 ? 0 : -1;
   const Size first = slice_bound(start, x.shape[axis], 0, past);
@@ -106,8 +107,8 @@ Traced slice(const Call& call) {
   if (axes.empty()) axes = axes_between(0, std::min<int>(x.rank(), static_cast<int>(starts.size())));
   const Sizes steps = call.has(4) ? call.integers(4).values : Sizes(axes.size(), 1);
   if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size()) {
-    refuse("there are {} starts, {} ends and {} steps for {} axes", starts.size(), ends.size(), steps.size(),
-           axes.size());
+    throw input_error("there are {} starts, {} ends and {} steps for {} axes", starts.size(), ends.size(),
+                      steps.size(), axes.size());
   }
   for (std::size_t i = 0; i < axes.size(); ++i) {
     x = slice_axis(call.tracer, x, axes[i], starts[i], ends[i], steps[i].number());
@@ -129,8 +130,8 @@ std::vector<Traced> split(const Call& call) {
   }
   if (std::ssize(sizes) != count || std::ranges::any_of(sizes, is_negative) ||
       !call.tracer.assume_equal(sum(sizes), length)) {
-    refuse("axis {} of {} cannot be split into {} parts of {}", axis, to_string(x.shape), count,
-           to_string(sizes));
+    throw input_error("axis {} of {} cannot be split into {} parts of {}", axis, to_string(x.shape), count,
+                      to_string(sizes));
   }
   std::vector<Traced> parts;
   Size start = 0;
@@ -170,7 +171,7 @@ Traced gather(const Call& call) {
   for (Size& index : indices.values) {
     const Size at = is_negative(index) ? index + length : index;
     if (is_negative(at) || is_negative(length - at - 1)) {
-      refuse("index {} is outside axis {} of {}", to_string(index), axis, to_string(x.shape));
+      throw input_error("index {} is outside axis {} of {}", to_string(index), axis, to_string(x.shape));
     }
     index = at;
   }
@@ -185,9 +186,10 @@ Traced depth_to_space(const Call& call) {
   const Traced x = call.tensor(0);
   const Size block = call.node.integer("blocksize");
   const std::string_view mode = call.node.text("mode", "DCR");
-  if (mode != "DCR" && mode != "CRD") refuse("mode is '{}', not DCR or CRD", mode);
+  if (mode != "DCR" && mode != "CRD") throw input_error("mode is '{}', not DCR or CRD", mode);
   if (x.rank() != 4 || block.number() < 1) {
-    refuse("it needs 4 axes and a positive blocksize, not {} and {}", to_string(x.shape), block.number());
+    throw input_error("it needs 4 axes and a positive blocksize, not {} and {}", to_string(x.shape),
+                      block.number());
   }
   return emit::depth_to_space(
       call.tracer, x, block, mode == "DCR" ? emit::DepthOrder::block_first : emit::DepthOrder::channel_first);

@@ -1,7 +1,7 @@
 // Convolution and pooling.
+#include "host/base/error.hpp"
+#include "host/graph/lowerings.hpp"
 #include "host/import/onnx/operators.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/lowerings.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -12,15 +12,16 @@ using Mode = op::Pool::Mode;
 
 std::size_t spatial_rank(const Call& call) {
   const Sizes shape = call.shape(0);
-  if (shape.size() < 3) refuse("the input {} needs a batch, channels and a spatial axis", to_string(shape));
+  if (shape.size() < 3)
+    throw input_error("the input {} needs a batch, channels and a spatial axis", to_string(shape));
   return shape.size() - 2;
 }
 
 Shape per_axis(const Call& call, std::string_view name, std::size_t count, std::int64_t otherwise) {
   Shape values = call.node.list(name);
   if (!values.empty() && values.size() != count) {
-    refuse("{} has {} values, but the input {} needs {}", name, values.size(), to_string(call.shape(0)),
-           count);
+    throw input_error("{} has {} values, but the input {} needs {}", name, values.size(),
+                      to_string(call.shape(0)), count);
   }
   values.resize(count, otherwise);
   return values;
@@ -31,7 +32,7 @@ Padding padding_of(const Call& call) {
   if (mode == "SAME_UPPER") return Padding::same_upper;
   if (mode == "SAME_LOWER") return Padding::same_lower;
   if (mode != "NOTSET" && mode != "VALID" && !mode.empty()) {
-    refuse("auto_pad is '{}', not NOTSET, VALID, SAME_UPPER or SAME_LOWER", mode);
+    throw input_error("auto_pad is '{}', not NOTSET, VALID, SAME_UPPER or SAME_LOWER", mode);
   }
   return Padding::given;
 }
@@ -65,7 +66,7 @@ void settle_transposed_pads(const Call& call, emit::ConvSpec& spec) {
   for (std::size_t i = 0; i < rank && w.size() == x.size(); ++i) {
     SizeAxis& axis = spec.axes[i];
     if (extra[i] < 0 || is_negative(axis.pad_begin) || is_negative(axis.pad_end)) {
-      refuse("pads and output_padding must not be negative");
+      throw input_error("pads and output_padding must not be negative");
     }
     if (wanted.empty() && padding == Padding::given) {
       axis.pad_end = axis.pad_end - extra[i];
@@ -91,13 +92,13 @@ Traced conv(const Call& call) {
   Traced y = emit::conv(call.tracer, call.tensor(0), w, spec);
   const Sizes kernel = to_sizes(call.node.list("kernel_shape"));
   if (!kernel.empty() && kernel != Sizes(w.shape.begin() + 2, w.shape.end())) {
-    refuse("kernel_shape is {}, but the filter is {}", to_string(kernel), to_string(w.shape));
+    throw input_error("kernel_shape is {}, but the filter is {}", to_string(kernel), to_string(w.shape));
   }
   return call.has(2) ? emit::add_bias(call.tracer, y, call.tensor(2), 1) : y;
 }
 
 Traced pool(const Call& call, Mode mode) {
-  if (call.node.list("kernel_shape").empty()) refuse("the attribute 'kernel_shape' is missing");
+  if (call.node.list("kernel_shape").empty()) throw input_error("the attribute 'kernel_shape' is missing");
   return emit::pool(call.tracer, call.tensor(0),
                     {window_axes(call), padding_of(call), mode, call.node.integer("ceil_mode", 0) != 0});
 }

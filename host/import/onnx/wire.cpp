@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <charconv>
 
+#include "host/base/error.hpp"
+#include "host/base/printable.hpp"
 #include "host/import/onnx/model.hpp"
-#include "host/shape/error.hpp"
-#include "host/shape/printable.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -20,7 +20,9 @@ constexpr std::int64_t max_entries = 1 << 19;
 constexpr std::size_t max_location = 1024;
 constexpr std::size_t max_stored_rank = 32;
 
-[[noreturn]] void refuse_damaged() { refuse("this is not an ONNX model, or it is damaged or cut short"); }
+[[noreturn]] void refuse_damaged() {
+  throw input_error("this is not an ONNX model, or it is damaged or cut short");
+}
 
 /// The field that a reader stands at. Protozero only asserts that a field has the type asked for.
 class Field {
@@ -129,8 +131,8 @@ class Parser {
     // A file cut at the end of a field parses cleanly.
     if (!graph || model_.opset == 0) refuse_damaged();
     if (model_.opset < oldest_opset) {
-      refuse("opset {} is too old; convert the model to {} or later with onnx.version_converter",
-             model_.opset, oldest_opset);
+      throw input_error("opset {} is too old; convert the model to {} or later with onnx.version_converter",
+                        model_.opset, oldest_opset);
     }
     read_graph(*graph);
     return std::move(model_);
@@ -140,7 +142,8 @@ class Parser {
   /// A two-byte field can cost a hundred bytes here, so the count of them is bounded.
   void count_entry() {
     if (++entries_ > max_entries) {
-      refuse("the model has more than {} nodes, names, attributes and sizes together", max_entries);
+      throw input_error("the model has more than {} nodes, names, attributes and sizes together",
+                        max_entries);
     }
   }
 
@@ -153,7 +156,8 @@ class Parser {
   void add_tensor(std::string_view name, Tensor tensor) {
     count_entry();
     tensor.name = name;
-    if (!model_.tensors.emplace(name, std::move(tensor)).second) refuse("two tensors are named '{}'", name);
+    if (!model_.tensors.emplace(name, std::move(tensor)).second)
+      throw input_error("two tensors are named '{}'", name);
   }
 
   void read_opset(std::string_view message) {
@@ -167,10 +171,10 @@ class Parser {
       if (field.number() == 5) read_initializer(field.bytes());
       if (field.number() == 11) add(model_.inputs, read_port(field.bytes()));
       if (field.number() == 12) add(model_.outputs, read_port(field.bytes()));
-      if (field.number() == 15) refuse("sparse initialisers are not supported; store them dense");
+      if (field.number() == 15) throw input_error("sparse initialisers are not supported; store them dense");
     }
     std::erase_if(model_.inputs, [&](const Port& input) { return model_.tensors.contains(input.name); });
-    if (model_.outputs.empty()) refuse("the model has no outputs");
+    if (model_.outputs.empty()) throw input_error("the model has no outputs");
   }
 
   void read_node(std::string_view message, std::size_t position) {
@@ -232,13 +236,13 @@ class Parser {
       if (number == 13 && tensor.external) read_external(field.bytes(), *tensor.external);
     }
     try {
-      if (tensor.shape.size() > max_stored_rank) refuse("it has {} axes", tensor.shape.size());
+      if (tensor.shape.size() > max_stored_rank) throw input_error("it has {} axes", tensor.shape.size());
       element_count(tensor.shape);
       if (scalar && !tensor.external) {
         require_bytes(tensor.shape, *scalar, tensor.bytes.size() + tensor.decoded.size());
       }
     } catch (const InputError& error) {
-      refuse("tensor '{}': {}", tensor.name, error.what());
+      throw input_error("tensor '{}': {}", tensor.name, error.what());
     }
     return tensor;
   }
@@ -248,17 +252,18 @@ class Parser {
     const std::string_view value = find_text(entry, 2);
     if (key == "location") {
       if (value.size() > max_location)
-        refuse("the path of a weights file is over {} bytes long", max_location);
+        throw input_error("the path of a weights file is over {} bytes long", max_location);
       const std::filesystem::path path =
           std::filesystem::path(value.substr(0, value.find('\0'))).lexically_normal();
       if (path.empty() || path.is_absolute() || *path.begin() == "..") {
-        refuse("the weights file '{}' is outside the model's folder", value);
+        throw input_error("the weights file '{}' is outside the model's folder", value);
       }
       external.path = folder_ / path;
     } else if (key == "offset" || key == "length") {
       std::int64_t number = -1;
       std::from_chars(value.data(), value.data() + value.size(), number);
-      if (number < 0) refuse("the {} '{}' of external weights is not a count of bytes", key, value);
+      if (number < 0)
+        throw input_error("the {} '{}' of external weights is not a count of bytes", key, value);
       (key == "offset" ? external.offset : external.length.emplace()) = number;
     }
   }
@@ -285,7 +290,7 @@ class Parser {
 
 Model parse_model(std::string_view bytes, const std::filesystem::path& folder) {
   if (bytes.starts_with("version https://git-lfs")) {
-    refuse("this is a Git LFS pointer, not the model; fetch the file with 'git lfs pull'");
+    throw input_error("this is a Git LFS pointer, not the model; fetch the file with 'git lfs pull'");
   }
   try {
     return Parser(folder).parse(bytes);

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cuda/core/fields.hpp"
+#include "cuda/core/function.hpp"
+
+namespace convolt {
+
+constexpr int max_steps = 48;
+
+/// An Expression as a template argument.
+struct StaticExpression {
+  struct Step {
+    Fn fn;
+    int a;  ///< A constant keeps its bits here.
+    int b;
+    int c;
+    CONVOLT_FIELDS(fn, a, b, c)
+  };
+
+  int length;
+  Step steps[max_steps];
+  CONVOLT_FIELDS(length, steps)
+};
+
+}  // namespace convolt

@@ -1,0 +1,77 @@
+// The pool that serves every mode and window. A team of threads, often of one, reduces each window.
+#pragma once
+
+#include "cuda/core/epilogue.cuh"
+#include "cuda/core/pool_window.cuh"
+#include "cuda/core/team.cuh"
+#include "cuda/kernels/pool/config.hpp"
+
+namespace convolt {
+
+template <const PoolConfig& config>
+__forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
+  using Index = IndexType<config.layer.wide>;
+  using Lanes = Team<config.teams>;
+  constexpr int rank = config.layer.rank;
+  constexpr int run = config.run;
+  constexpr Storage type = config.layer.x.type;
+  constexpr int bytes = run * config.vector * bytes_of(type);
+  constexpr Fn join = config.rule.average ? Fn::sum_over : Fn::max_over;
+
+  // Teams past the end repeat the first window, since they must reach the barriers.
+  const auto number = Lanes::template number<Index>();
+  const bool valid = number < static_cast<Index>(args.runs);
+  Index sample = valid ? number : 0;
+  Index channel = 0;
+  if constexpr (config.layer.x.channels_last()) channel = divmod(sample, config.layer.groups / run) * run;
+  const Point<Index> out = divmod_point<rank>(sample, args.layer.out);
+  if constexpr (!config.layer.x.channels_last()) channel = divmod(sample, config.layer.groups);
+
+  const PoolWindow<config.layer, config.rule> window(args.layer, out);
+  const TensorView<config.layer.x, Index> x(pointers.x, args.layer.x);
+  const Index taps = window.taps[0] * window.taps[1] * window.taps[2];
+
+  pdl_wait();
+  Floats<run> result = broadcast<run>(neutral<join>());
+  const auto load = [&](Index tap) {
+    Point<Index> in{};
+    bool inside = tap < taps;
+    Index rest = tap;
+    repeat<rank>([&](auto i) {
+      constexpr int a = 2 - i;
+      const Index nth = i == rank - 1 ? rest : divmod(rest, window.taps[a]);
+      in.at[a] = window.start.at[a] + nth * config.layer.axes[a].dilation;
+      if constexpr (config.layer.axes[a].clipped) inside &= within(in.at[a], args.layer.in[a].value);
+    });
+    Words<words_in(bytes)> words;
+#pragma unroll
+    for (unsigned& word : words.at) word = config.rule.padding_word(type);
+    ptx::load_if<bytes>(inside, x.at(x.offset({sample, channel, pixel_of<rank>(in, args.layer.in)})), words);
+    return words;
+  };
+  constexpr int apart = config.teams.lanes * config.vector;
+#pragma unroll 1
+  for (Index first = Lanes::lane() * config.vector; first < taps; first += config.together * apart) {
+    Words<words_in(bytes)> loaded[config.together];
+#pragma unroll
+    for (int i = 0; i < config.together; ++i) loaded[i] = load(first + i * apart);
+#pragma unroll
+    for (const auto& words : loaded) {
+#pragma unroll
+      for (int e = 0; e < run * config.vector; ++e)
+        result.at[e % run] = compute<join>(result.at[e % run], unpack<type>(words, e));
+    }
+  }
+  Lanes::template join<join>(result);
+
+  if (!valid || Lanes::lane() != 0) return;
+  if constexpr (config.rule.average) {
+#pragma unroll
+    for (float& value : result.at) value /= window.divisor;
+  }
+  const Place<Index> place{sample, channel, pixel_of<rank>(out, args.layer.out)};
+  OutputRun<config.layer, Along::channels, run>(pointers, args.layer, place)
+      .finish(pointers, args.layer, result);
+}
+
+}  // namespace convolt

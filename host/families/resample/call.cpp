@@ -1,0 +1,57 @@
+#include "cuda/kernels/resample/config.hpp"
+#include "host/base/error.hpp"
+#include "host/families/glue.hpp"
+#include "host/families/problem.hpp"
+#include "host/families/space.hpp"
+
+namespace convolt {
+namespace {
+
+SampledAxis::Kind kind_of(const AxisMap& map) {
+  using enum SampledAxis::Kind;
+  if (!map.indices.empty()) return listed;
+  if (map.in_float32.scale != 0) return rounded;
+  if (map.divisor == 1) return map.scale == 1 ? shifted : nearest;
+  return map.linear ? linear : nearest;
+}
+
+}  // namespace
+
+Call resample_call(const op::Resample& resample, const View& y, const View& x) {
+  // An axis that is resampled has a role of its own, one more than its number, so that it never merges.
+  std::vector<int> roles(y.rank());
+  for (int a = 0; a < y.rank(); ++a) {
+    if (resample.axes[a] != AxisMap{} || x.shape[a] != y.shape[a]) roles[a] = a + 1;
+  }
+  Space space({y, x}, roles, 0);
+  space.set_run(space.rank() - 1, chunk_elements(y.type));
+
+  ResampleArgs args{.runs = space.runs(0, space.rank()), .fill = resample.fill};
+  space.write_sizes(args.sizes);
+  ResampleConfig config{.space = space.config(), .x = space.tensor(1, args.x), .y = space.tensor(0, args.y)};
+  std::vector<Offset> table;
+  for (int axis = 0; axis < space.rank(); ++axis) {
+    const int a = space.axes[axis].role - 1;
+    if (a < 0) continue;
+    const AxisMap& map = resample.axes[a];
+    const Offset whole = floor_div(map.shift, map.divisor);
+    config.axes[axis] = {kind_of(map), map.border};
+    args.axes[axis] = {.length = x.shape[a],
+                       .first = map.indices.empty() ? whole : std::ssize(table),
+                       .scale = map.scale,
+                       .remainder = map.shift - whole * map.divisor,
+                       .divisor = FastDivisor(map.divisor),
+                       .in_float32 = map.in_float32};
+    table.insert(table.end(), map.indices.begin(), map.indices.end());
+    // A reflection's period is twice the axis.
+    const Offset largest = map.scale * y.shape[a] + map.divisor + std::abs(whole) + 2 * x.shape[a];
+    config.space.wide |= needs_wide_index(greater(largest, std::ssize(table)));
+  }
+  Call call = make_call("resample", "Resample", config, args, ceil_div(args.runs, ResampleConfig::threads()));
+  const std::vector<int> narrow(table.begin(), table.end());
+  call.table =
+      config.space.wide ? bytes_in(table.data(), table.size()) : bytes_in(narrow.data(), narrow.size());
+  return call;
+}
+
+}  // namespace convolt

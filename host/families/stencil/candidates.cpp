@@ -1,0 +1,250 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "host/families/boxes.hpp"
+#include "host/families/patch.hpp"
+#include "host/families/shortlist.hpp"
+#include "host/families/stencil/stencil.hpp"
+
+namespace convolt {
+namespace {
+
+/// Three blocks fit a multiprocessor of an H100, so that two can load while one computes.
+constexpr int most_shared_bytes = 72 << 10;
+
+/// The cheapest of the blocks that it is offered for one tile, so that a shortlist is not all one kernel.
+class BestBlock {
+ public:
+  BestBlock(const Problem& problem, const DeviceFacts& device) : problem_(problem), device_(device) {}
+
+  void offer(const StencilLaunch& launch) {
+    if (launch.shared_bytes() > most_shared_bytes) return;
+    const Work work = stencil_work(problem_, launch);
+    const double cost = estimate(device_, work);
+    if (!best_ || cost < best_->cost) best_ = {cost, work, launch};
+  }
+
+  void pass_to(Shortlist<StencilLaunch>& shortlist) {
+    if (best_) shortlist.offer(device_, best_->work, best_->launch);
+    best_.reset();
+  }
+
+ private:
+  struct Entry {
+    double cost;
+    Work work;
+    StencilLaunch launch;
+  };
+
+  const Problem& problem_;
+  const DeviceFacts& device_;
+  std::optional<Entry> best_;
+};
+
+/// As few warps as take `count` tiles in as few rounds as `most` warps would.
+int warps_for(Offset count, int most) { return even_share(ceil_div(count, warp_size), most); }
+
+Offset blocks_of(const Problem& problem, const StencilLaunch& launch) {
+  Offset blocks = problem.args.batch * ceil_div(launch.config.slabs(), launch.block_slabs);
+  for (int a = 0; a < 3; ++a) blocks *= ceil_div(launch.tiles[a], launch.block_tiles[a]);
+  return blocks;
+}
+
+/// Where tiles share inputs, a narrow slab lets a block hold many of them. It is still whole cache lines.
+int slab_in_place(const StencilConfig& config) {
+  if (!config.channels_last) return 1;
+  const bool share = std::ranges::any_of(config.tile, [](const TileAxis& tile) {
+    return tile.length == 0 && tile.lines() > tile.outputs * tile.slide;
+  });
+  const int line = 128 / bytes_of(config.layer.x.type);
+  for (const int groups : {line, line / 2, line / 4}) {
+    if (share && config.layer.groups % groups == 0) return groups * config.layer.filters;
+  }
+  return config.out_channels();
+}
+
+void offer_in_place(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+  launch.config.slab = slab_in_place(launch.config);
+  launch.block_slabs = launch.config.slabs();
+  const Offset warp_tiles = ceil_div(launch.count() * problem.args.batch, warp_size);
+  for (const int warps : {4, warp_tiles > 4096 ? 8 : 2}) {
+    launch.config.warps = warps;
+    launch.blocks = ceil_div(warp_tiles, warps);
+    best.offer(launch);
+  }
+}
+
+/// Sizes a span whose block has been chosen.
+void measure_span(const Problem& problem, StencilLaunch& launch) {
+  const StencilConfig& config = launch.config;
+  Offset in = ceil_div(launch.block_slabs - 1, config.layer.filters) + 1;
+  Offset out = launch.block_slabs;
+  for (int a = 0; a < 3; ++a) {
+    const AxisConfig& axis = config.layer.axes[a];
+    const Offset outputs = config.tile[a].outputs * launch.block_tiles[a];
+    const Offset inputs = (outputs - 1) * axis.stride + axis.extent() + (a == 2 ? 2 * config.in_vector : 0);
+    in *= a == config.band ? lesser(inputs, problem.args.in[a].value) : problem.args.in[a].value;
+    out *= a == config.band ? outputs : problem.args.out[a].value;
+  }
+  launch.input_bytes = in * bytes_of(config.layer.x.type);
+  launch.output_bytes = out * bytes_of(config.layer.y.type);
+}
+
+/// A block takes whole planes, or a band of one plane along its outermost axis.
+void offer_spans(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+  StencilConfig& config = launch.config;
+  if (config.channels_last || config.layer.x.channels_last() ||
+      problem.args.x.channel != problem.input_pixels())
+    return;
+  config.source = StencilSource::span;
+  const bool dense_output =
+      !config.layer.y.channels_last() && problem.args.y.channel == problem.output_pixels();
+  config.gathers =
+      dense_output && (config.out_vector < config.tile[2].outputs || config.tile[2].pitch > 1 ||
+                       problem.args.out[2].value * bytes_of(config.layer.y.type) % sector_bytes != 0);
+  int outer = 0;
+  while (outer < 2 && problem.args.in[outer].value == 1 && problem.args.out[outer].value == 1) ++outer;
+  const int pitch = config.tile[outer].pitch;
+  const Offset in_plane = launch.tiles[0] * launch.tiles[1] * launch.tiles[2];
+  for (const int wanted : {32, 64, 128, 256, 512}) {
+    const Offset clusters = ceil_div(launch.tiles[outer], pitch);
+    launch.block_slabs = even_share(config.slabs(), static_cast<int>(wanted / in_plane));
+    const Offset in_block = even_share(clusters, static_cast<int>(wanted * clusters / in_plane));
+    launch.block_tiles[outer] = lesser(pitch * in_block, launch.tiles[outer]);
+    config.band = launch.block_tiles[outer] < launch.tiles[outer] ? outer : -1;
+    config.warps = warps_for(launch.count(), 4);
+    launch.blocks = blocks_of(problem, launch);
+    measure_span(problem, launch);
+    best.offer(launch);
+  }
+}
+
+/// The axis along which halving a block adds the least to its halo. Negative if none can be halved.
+int axis_to_halve(const StencilLaunch& launch) {
+  int best = -1;
+  double most = 0;
+  for (int a = 0; a < 3; ++a) {
+    const TileAxis& tile = launch.config.tile[a];
+    const double fresh = static_cast<double>(launch.block_tiles[a]) * tile.outputs;
+    const double share = fresh / (launch.config.layer.axes[a].extent() - 0.9);
+    if (launch.block_tiles[a] > tile.pitch && share > most) std::tie(best, most) = std::pair(a, share);
+  }
+  return best;
+}
+
+void offer_patch(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+  StencilConfig& config = launch.config;
+  config.box.samples = 1;
+  for (int a = 0; a < 3; ++a)
+    config.box.size[a] = static_cast<int>(launch.block_tiles[a]) * config.tile[a].outputs;
+  const int channels = config.slab / config.layer.filters;
+  const int box_bytes = config.box.pixels() * channels * bytes_of(config.layer.x.type);
+  config.warps = warps_for(launch.count(), box_bytes > (24 << 10) ? 8 : 4);
+  const std::optional<PatchConfig> patch =
+      plan_patch(problem,
+                 {.order = PatchOrder::pixels,
+                  .outputs = config.box,
+                  .channels = channels,
+                  .channel_multiple = std::gcd(channels, config.layer.groups),
+                  .threads = config.threads()},
+                 config.layer.axes);
+  if (!patch) return;
+  config.patch = *patch;
+  config.patch.fill = config.padding_word();
+  launch.blocks = blocks_of(problem, launch);
+  best.offer(launch);
+}
+
+/// Halves a block's box from the whole plane down, and offers each of a sensible size.
+void offer_patches(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+  StencilConfig& config = launch.config;
+  const bool overlaps = std::ranges::any_of(
+      config.layer.axes, [](const AxisConfig& axis) { return axis.extent() > axis.stride; });
+  if (!config.channels_last || !config.layer.x.channels_last() || !overlaps) return;
+  config.source = StencilSource::patch;
+  const int line = 128 / bytes_of(config.layer.x.type);
+  const int groups = config.layer.groups;
+  for (const int channels : {groups <= 2 * line && groups % line != 0 ? groups : line, line / 2}) {
+    if (channels == line / 2 && groups <= channels) break;
+    config.slab = channels * config.layer.filters;
+    for (int a = 0; a < 3; ++a) launch.block_tiles[a] = round_up(launch.tiles[a], config.tile[a].pitch);
+    for (;;) {
+      if (launch.count() <= 768) offer_patch(problem, launch, best);
+      const int a = axis_to_halve(launch);
+      if (a < 0 || launch.count() <= 64) break;
+      const int pitch = config.tile[a].pitch;
+      const Offset half = ceil_div(launch.block_tiles[a] / pitch, 2);
+      // Powers of two on a long axis let inputs of many sizes share a kernel.
+      launch.block_tiles[a] =
+          pitch * (half > 8 ? static_cast<Offset>(std::bit_floor<std::uint64_t>(half)) : half);
+    }
+  }
+}
+
+Packing packing_of(const StencilConfig& config) {
+  const LayerConfig& layer = config.layer;
+  const Digit rows{config.filter_rows(), FilterAxis::flat, config.row_taps()};
+  const Digit taps{config.padded_row_taps(), FilterAxis::flat};
+  const Digit filters{layer.filters, FilterAxis::filter};
+  if (config.slab == 1)
+    return {.digits = {{layer.groups, FilterAxis::group}, filters, rows, taps}, .type = layer.x.type};
+  const int groups = config.slab / layer.filters;
+  return {.digits =
+              {{config.slabs(), FilterAxis::group, groups}, rows, taps, {groups, FilterAxis::group}, filters},
+          .type = layer.x.type};
+}
+
+Call build(const Problem& problem, const StencilLaunch& launch) {
+  const StencilConfig& config = launch.config;
+  StencilArgs args{
+      .layer = problem.args,
+      .count = launch.count() * (config.source == StencilSource::global ? problem.args.batch : 1),
+      .input_at = launch.input_at(),
+      .output_at = launch.output_at()};
+  for (int a = 0; a < 3; ++a) {
+    args.tiles.axes[a] = launch.block_tiles[a];
+    args.blocks.axes[a] = ceil_div(launch.tiles[a], launch.block_tiles[a]);
+  }
+  args.tiles.slabs = launch.block_slabs;
+  args.blocks.slabs = ceil_div(config.slabs(), launch.block_slabs);
+  Call call = make_call("stencil", "Stencil", config, args, launch.blocks);
+  call.kernel.shared_bytes = static_cast<int>(launch.shared_bytes());
+  if (!config.pools) call.packing = packing_of(config);
+  return call;
+}
+
+std::string variant_of(const StencilLaunch& launch) {
+  const StencilConfig& config = launch.config;
+  std::string text = fmt::format("tile {}x{}x{} run {} warps {}", config.tile[0].outputs,
+                                 config.tile[1].outputs, config.tile[2].outputs, config.run, config.warps);
+  if (config.source == StencilSource::global) return "global " + text;
+  return fmt::format("{} {} block {}x{}x{}x{}", config.source == StencilSource::span ? "span" : "patch", text,
+                     launch.block_slabs * config.slab, launch.block_tiles[0], launch.block_tiles[1],
+                     launch.block_tiles[2]);
+}
+
+}  // namespace
+
+void propose_stencil(const Problem& problem, const DeviceFacts& device, Candidates& candidates) {
+  // The model is least sure of how the sources compare, so the tuner gets some of each.
+  Shortlist<StencilLaunch> in_place(5);
+  Shortlist<StencilLaunch> staged(7);
+  BestBlock best(problem, device);
+  for_stencil_tiles(problem, [&](const StencilLaunch& launch) {
+    offer_in_place(problem, launch, best);
+    best.pass_to(in_place);
+    offer_spans(problem, launch, best);
+    offer_patches(problem, launch, best);
+    best.pass_to(staged);
+  });
+  for (const auto* shortlist : {&in_place, &staged}) {
+    shortlist->propose(candidates, variant_of, [&problem](const StencilLaunch& launch, const Work&) {
+      return build(problem, launch);
+    });
+  }
+}
+
+}  // namespace convolt

@@ -1,0 +1,130 @@
+#include "host/graph/tracer.hpp"
+
+#include <algorithm>
+
+#include "host/base/error.hpp"
+
+namespace convolt {
+
+Tracer::Tracer(DType dtype, Goal goal) : goal_(goal) { trace_.summary.dtype = dtype; }
+
+void Tracer::within(const LayerLabel& label, const std::function<void()>& body) {
+  row_ = {.name = label.name, .type = label.type};
+  try {
+    body();
+  } catch (const InputError& error) {
+    throw input_error("layer {} ({}{}): {}", label.name, row_.type,
+                      label.line == 0 ? "" : fmt::format(", line {}", label.line), error.what());
+  }
+}
+
+Traced Tracer::layer(const LayerLabel& label, const std::function<Traced()>& body) {
+  Traced result;
+  within(label, [&] {
+    result = body();
+    row_.output = result.shape;
+    row_.bytes = product(result.shape) * element_bytes(trace_.summary.dtype);
+  });
+  result.source = static_cast<int>(trace_.summary.layers.size());
+  trace_.summary.layers.push_back(std::exchange(row_, {}));
+  return result;
+}
+
+std::string Tracer::source_of(const Traced& value) const {
+  return value.source < 0 ? "the input" : "layer " + trace_.summary.layers[value.source].name;
+}
+
+Traced Tracer::input(const std::string& name, const Sizes& shape) {
+  if (builds_graph() && !known(shape)) {
+    throw input_error("input '{}' has the shape {}; give a shape with numbers in place of the letters", name,
+                      to_string(shape));
+  }
+  Traced value = add(op::Input{}, {}, shape);
+  if (builds_graph()) trace_.graph.nodes.back().layer = name;
+  trace_.summary.inputs.push_back({name, shape});
+  trace_.graph.inputs.push_back({name, value.node});
+  return value;
+}
+
+Traced Tracer::constant(std::shared_ptr<const HostTensor> value) {
+  Sizes shape = to_sizes(value->shape);
+  return add(op::Constant{std::move(value)}, {}, std::move(shape));
+}
+
+Traced Tracer::weight(const std::string& name, const Sizes& shape) {
+  const auto [place, fresh] = weights_.try_emplace(name);
+  if (fresh) place->second = add(op::Weight{name}, {}, shape);
+  if (place->second.shape != shape) {
+    throw input_error("the weight '{}' is used as {} and as {}", name, to_string(place->second.shape),
+                      to_string(shape));
+  }
+  return place->second;
+}
+
+Traced Tracer::buffer(std::string_view name, const Sizes& shape) {
+  return weight(fmt::format("{}.{}", row_.name, name), shape);
+}
+
+Traced Tracer::parameter(std::string_view name, const Sizes& shape) {
+  const std::size_t before = weights_.size();
+  Traced value = buffer(name, shape);
+  if (weights_.size() > before) count_params(product(shape));
+  return value;
+}
+
+Traced Tracer::add(Op op, std::span<const Traced> inputs, Sizes shape) {
+  Traced result{.shape = std::move(shape)};
+  if (result.rank() > max_rank)
+    throw input_error("a tensor has {} axes, and the limit is {}", result.rank(), max_rank);
+  for (const Traced& input : inputs) result.field.include(input.field);
+  if (!builds_graph() && !known(result.shape)) return result;
+
+  Node node{.op = std::move(op), .shape = to_shape(result.shape), .layer = row_.name};
+  element_count(node.shape);
+  if (!builds_graph()) return result;
+  if (trace_.graph.size() == max_nodes)
+    throw input_error("the network has more than {} operations", max_nodes);
+  for (const Traced& input : inputs) node.inputs.push_back(input.node);
+  result.node = trace_.graph.add(std::move(node));
+  return result;
+}
+
+bool Tracer::assume_equal(const Size& a, const Size& b) {
+  const Size excess = a - b;
+  if (excess.known()) return excess == 0;
+  trace_.conditions.push_back({excess, true});
+  std::string remark = fmt::format("needs {} == {}", to_string(a), to_string(b));
+  if (std::ranges::count(row_.remarks, remark) == 0) row_.remarks.push_back(std::move(remark));
+  return true;
+}
+
+bool Tracer::assume_at_least(const Size& size, const Size& bound) {
+  const Size excess = size - bound;
+  if (excess.known()) return excess.number() >= 0;
+  trace_.conditions.push_back({excess, false});
+  return true;
+}
+
+void Tracer::doubt(std::string_view reason) {
+  trace_.doubt +=
+      fmt::format("{}layer {} ({}): {}", trace_.doubt.empty() ? "" : "\n", row_.name, row_.type, reason);
+}
+
+Trace Tracer::finish(const std::vector<TracedOutput>& outputs, Layout axis_order) && {
+  Summary& summary = trace_.summary;
+  for (const auto& [name, value] : outputs) {
+    summary.outputs.push_back({name, value.shape});
+    trace_.graph.outputs.push_back({name, value.node});
+  }
+  const auto total = [&](Size LayerSummary::* count) {
+    Sizes counts;
+    for (const LayerSummary& layer : summary.layers) counts.push_back(layer.*count);
+    return sum(counts);
+  };
+  summary.params = total(&LayerSummary::params);
+  summary.mult_adds = total(&LayerSummary::mult_adds);
+  summary.axis_order = trace_.graph.axis_order = axis_order;
+  return std::move(trace_);
+}
+
+}  // namespace convolt

@@ -1,0 +1,101 @@
+#include "host/tune/tuner.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "host/base/error.hpp"
+#include "host/families/family.hpp"
+#include "host/plan/plan.hpp"
+#include "host/runtime/cache.hpp"
+#include "host/runtime/choices.hpp"
+#include "host/runtime/compiler.hpp"
+
+namespace convolt {
+namespace {
+
+constexpr int shortlist_length = 12;
+/// The cost model is less to be trusted between families than within one.
+constexpr int from_each_family = 3;
+
+bool has_been_timed(const Problem& problem, const PlanOptions& options) {
+  return remembered_choices(options)(problem, candidates_for(problem, device_of(options), options.family))
+             .us > 0;
+}
+
+}  // namespace
+
+Candidates shortlist(const Problem& problem, const PlanOptions& options) {
+  Candidates ranked = candidates_for(problem, device_of(options), options.family);
+  if (!ranked.empty() && ranked[0].family == options.family)
+    std::erase_if(ranked, [&](const Candidate& each) { return each.family != options.family; });
+
+  std::map<std::string_view, int> seen;
+  int spare = shortlist_length;
+  for (const Candidate& each : ranked) spare -= seen[each.family]++ < from_each_family ? 1 : 0;
+  seen.clear();
+  Candidates chosen;
+  for (const Candidate& each : ranked) {
+    if (seen[each.family]++ < from_each_family || spare-- > 0) chosen.push_back(each);
+  }
+  return chosen;
+}
+
+void compile_shortlists(std::span<const Region> regions, const PlanOptions& options) try {
+  std::vector<Kernel> kernels;
+  for (const Region& region : regions) {
+    const Problem problem(region);
+    for (const Candidate& each : shortlist(problem, options)) {
+      for (Kernel& kernel : kernels_of(make_program(region, each.build(), device_of(options))))
+        kernels.push_back(std::move(kernel));
+    }
+  }
+  compile(kernels, device_of(options).arch);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): the candidate fails again when it is timed, alone.
+}
+
+std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Marshal& marshal) {
+  compile_shortlists({&trial.region(), 1}, options);
+  const Problem problem(trial.region());
+  const Candidates candidates = shortlist(problem, options);
+  std::vector<Entrant> entrants;
+  for (const Candidate& each : candidates) {
+    entrants.push_back(
+        {each.name(),
+         [&] { return trial.contender(make_program(problem, each.build(), device_of(options))); },
+         each.cost});
+  }
+  std::vector<Lap> laps = race(trial, entrants, trial.output_check(), Judging::everyone, marshal);
+  if (const Lap* winner = winner_of(laps))
+    remember_choice(options, problem, candidates[winner - laps.data()], winner->us);
+  return laps;
+}
+
+std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune) {
+  options.device = device_facts(device);
+  std::vector<Program::Layer> layers = make_program(graph, options).layers;
+  if (retune == Retune::no)
+    std::erase_if(layers, [&](const auto& each) { return has_been_timed(Problem(each.region), options); });
+  if (layers.empty()) return {};
+  require_writable_cache();
+  std::vector<Region> regions(layers.size());
+  std::ranges::transform(layers, regions.begin(), &Program::Layer::region);
+  compile_shortlists(regions, options);
+
+  const Timer timer(device);
+  std::vector<Tuned> tuned;
+  for (const auto& [name, region] : layers) {
+    const std::vector<Lap> laps = tune(Trial(region, timer), options);
+    const Lap* winner = winner_of(laps);
+    if (!winner)
+      throw machine_error("layer {}: no kernel gave the right result; {}: {}", name, laps.at(0).name,
+                          laps[0].fault);
+    tuned.push_back({name, winner->name, winner->us, laps[0].us});
+  }
+  return tuned;
+}
+
+std::vector<Tuned> tune(const Plan& plan, int device) {
+  return tune(plan.state().graph, plan.state().options, device, Retune::yes);
+}
+
+}  // namespace convolt

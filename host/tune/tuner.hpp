@@ -1,0 +1,24 @@
+#pragma once
+
+#include "convolt/tune.hpp"
+#include "host/tune/race.hpp"
+
+namespace convolt {
+
+/// The candidates that are worth timing, the default first: the cheapest few of each family, then the
+/// cheapest of the rest. Where the options prefer a family that serves the problem, they are all of that
+/// family. They refer to the problem.
+Candidates shortlist(const Problem& problem, const PlanOptions& options);
+
+/// Compiles the shortlists in one parallel batch. Any thread may call it.
+void compile_shortlists(std::span<const Region> regions, const PlanOptions& options);
+
+/// Times the shortlist and remembers the winner, if there is one. The options name the trial's device.
+std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Marshal& marshal = {});
+
+enum class Retune : bool { no, yes };
+
+/// Tunes each region that planning the graph weighs. Without `retune`, only those that have no winner yet.
+std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune);
+
+}  // namespace convolt
