@@ -8,10 +8,14 @@ add_custom_command(OUTPUT kernel_sources.cpp DEPENDS ${kernel_sources} ${embedde
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=kernel_sources.cpp -P ${embedder})
 
 add_library(convolt_core STATIC ${core_sources} kernel_sources.cpp)
+convolt_unit_for_each_folder(convolt_core)
 target_include_directories(convolt_core PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(convolt_core
   PUBLIC ${convolt_fmt} convolt_cuda_headers Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json convolt::protozero convolt::stb convolt::xxhash)
+
+file(GLOB layer_sources import/layers/*.cpp)
+set_source_files_properties(${layer_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # At -O2, GCC does not vectorise a loop whose length it does not know.
 set_source_files_properties(io/half.cpp io/scalar.cpp io/strided.cpp reference/map.cpp PROPERTIES COMPILE_OPTIONS -O3)

@@ -13,6 +13,7 @@ find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS native/*.cpp)
 nanobind_add_module(convolt_python NB_SUPPRESS_WARNINGS ${sources})
+convolt_unit_for_each_folder(convolt_python)
 set_target_properties(convolt_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY convolt)
 target_link_libraries(convolt_python PRIVATE convolt_core)
 target_link_options(convolt_python PRIVATE LINKER:--exclude-libs,ALL)

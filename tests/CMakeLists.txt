@@ -5,6 +5,7 @@ add_subdirectory(python)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(convolt_test_support STATIC ${support_sources})
+convolt_unit_for_each_folder(convolt_test_support)
 target_link_libraries(convolt_test_support PUBLIC convolt_compare GTest::gtest_main)
 target_compile_definitions(convolt_test_support PRIVATE CONVOLT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
@@ -34,6 +35,7 @@ foreach(source ${test_sources})
     endif()
   endif()
   target_sources(test_${folder} PRIVATE ${source})
+  convolt_unit_for_each_folder(test_${folder})
 endforeach()
 # scripts/test-kernels runs what takes minutes.
 set_tests_properties(suite_compiles suite_values PROPERTIES LABELS slow)

@@ -1,5 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(convolt_cli ${sources})
+convolt_unit_for_each_folder(convolt_cli)
 set_target_properties(convolt_cli PROPERTIES OUTPUT_NAME convolt RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 target_link_libraries(convolt_cli PRIVATE convolt_compare CLI11::CLI11)
 set_source_files_properties(main.cpp PROPERTIES COMPILE_DEFINITIONS CONVOLT_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -O1)

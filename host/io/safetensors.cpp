@@ -23,7 +23,7 @@ Scalar parse_scalar(const std::string& name) {
   return found->second;
 }
 
-nlohmann::json take_header(std::string_view& bytes) {
+nlohmann::json take_json_header(std::string_view& bytes) {
   if (bytes.starts_with("PK\3\4") || bytes.starts_with("\x89HDF")) {
     throw input_error(
         "this is a PyTorch or Keras checkpoint; save its tensors with the safetensors package's save_file");
@@ -73,7 +73,7 @@ HostTensor read_tensor(const nlohmann::json& entry, std::string_view data, std::
 }  // namespace
 
 Weights parse_safetensors(std::string_view bytes) {
-  const nlohmann::json header = take_header(bytes);
+  const nlohmann::json header = take_json_header(bytes);
   std::int64_t unclaimed = std::ssize(bytes);
   Weights weights;
   for (const auto& [name, entry] : header.items()) {

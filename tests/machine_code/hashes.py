@@ -7,12 +7,13 @@ import sys
 from listing import machine_code_of
 
 
+def hash_of(cubin):
+    return hashlib.sha256(machine_code_of(cubin)).hexdigest()[:16]
+
+
 def lines_of(rows):
     # What follows ", by " is the candidate's name, which a rename may change.
-    return sorted(
-        f"{row['name'].partition(', by ')[0]}: {hashlib.sha256(machine_code_of(row['path'])).hexdigest()[:16]}"
-        for row in rows
-    )
+    return sorted(f"{row['name'].partition(', by ')[0]}: {hash_of(row['path'])}" for row in rows)
 
 
 if __name__ == "__main__":

@@ -121,11 +121,12 @@ def test_each_fetched_dependency_is_found_where_its_release_has_it(tmp_path):
         "-Bbuild",
         "-DCONVOLT_FETCH=ON",
         "-DCONVOLT_DEVELOP=OFF",
+        "-DCONVOLT_UNITY=OFF",
         "-DCMAKE_BUILD_TYPE=Debug",
         *folders,
         folder=tmp_path,
     )
-    users = ["io/image", "shape/summary_json", "import/onnx/wire", "runtime/cache"]
+    users = ["io/image", "summary/json", "import/onnx/wire", "runtime/cache"]
     objects = [f"host/CMakeFiles/convolt_core.dir/{name}.cpp.o" for name in users]
     run("ninja", "-Cbuild", *objects, "host/cli/CMakeFiles/convolt_cli.dir/main.cpp.o", folder=tmp_path)
     headers = run("ninja", "-Cbuild", "-t", "deps", folder=tmp_path)

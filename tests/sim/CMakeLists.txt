@@ -1,6 +1,7 @@
 # The simulated GPU: a stand-in for the CUDA driver. See docs/simulator.md.
 file(GLOB sources CONFIGURE_DEPENDS driver/*.cpp instructions/*.cpp machine/*.cpp ptx/*.cpp)
 add_library(convolt_sim SHARED ${sources})
+convolt_unit_for_each_folder(convolt_sim)
 set_target_properties(convolt_sim PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/sim)
 target_include_directories(convolt_sim PRIVATE ${PROJECT_SOURCE_DIR})

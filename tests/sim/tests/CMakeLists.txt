@@ -5,6 +5,7 @@ find_library(CONVOLT_NVRTC_BUILTINS NAMES libnvrtc-builtins.so.13.0 nvrtc-builti
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(test_sim ${sources})
+convolt_unit_for_each_folder(test_sim)
 target_include_directories(test_sim PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(test_sim PRIVATE
   CONVOLT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
