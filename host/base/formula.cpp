@@ -36,7 +36,7 @@ std::string term_text(const Size::Term& term) {
 
 Size as_size(Atom atom) {
   if (atom.text.size() > longest_atom) {
-    throw input_error("a formula has grown past {} characters; give numbers in place of letters",
+    throw input_error("a formula has grown past {} characters; give --shape with numbers in place of letters",
                       longest_atom);
   }
   return {0, {{1, std::make_shared<const Atom>(std::move(atom))}}};

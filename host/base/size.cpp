@@ -133,7 +133,11 @@ Size::Size(std::int64_t constant, std::vector<Term> terms) : constant_(constant)
 std::span<const Size::Term> Size::terms() const { return terms_ ? *terms_ : std::span<const Term>{}; }
 
 std::int64_t Size::number() const {
-  if (!known()) throw input_error("a number is needed here, not '{}'", to_string(*this));
+  if (!known())
+    throw input_error(
+        "a number is needed here, not '{}'; give --shape with numbers, and a value to each name that the "
+        "model leaves open",
+        to_string(*this));
   return constant_;
 }
 

@@ -23,35 +23,11 @@ void count_affine(Tracer& tracer, const Traced& x, const Affine& affine) {
   }
 }
 
-struct State {
-  std::optional<Traced> hidden;
-  std::optional<Traced> cell;
-};
-
-State lstm_step(Tracer& tracer, Traced gates, const State& state, const Recurrence& recurrence) {
-  if (state.hidden) {
-    const ConvSpec same{.axes = std::vector<SizeAxis>(gates.rank() - 2), .padding = Padding::same_upper};
-    gates =
-        map(tracer, operand(0) + operand(1), {conv(tracer, *state.hidden, recurrence.weight, same), gates});
-  }
-  const Size& units = recurrence.weight.shape[1];
-  const auto gate = [&](int index) { return slice(tracer, gates, 1, units * index, units); };
-  const auto of = [](const Expression& function, int index) {
-    return function.substitute(std::array{operand(index)});
-  };
-
-  std::vector operands{gate(recurrence.order.input), gate(recurrence.order.cell)};
-  Expression update = of(recurrence.gate_activation, 0) * of(recurrence.cell_activation, 1);
-  if (state.cell) {
-    operands.insert(operands.end(), {gate(recurrence.order.forget), *state.cell});
-    update = update + of(recurrence.gate_activation, 2) * operand(3);
-  }
-  const Traced cell = map(tracer, update, operands);
-  const Expression output = of(recurrence.gate_activation, 0) * of(recurrence.output_activation, 1);
-  return {map(tracer, output, {gate(recurrence.order.output), cell}), cell};
-}
-
 }  // namespace
+
+Traced filled(Tracer& tracer, float value, const Sizes& shape) {
+  return expand(tracer, tracer.constant(std::make_shared<HostTensor>(HostTensor{{}, {value}})), shape);
+}
 
 Traced along_axis(Tracer& tracer, const Traced& vector, const Traced& x, int axis) {
   const Size& length = x.shape.at(resolve_axis(axis, x.rank()));
@@ -124,45 +100,6 @@ Traced depth_to_space(Tracer& tracer, const Traced& x, const Size& block, DepthO
                            ? permute(tracer, split(block, block, channels), {0, 3, 4, 1, 5, 2})
                            : permute(tracer, split(channels, block, block), {0, 1, 4, 2, 5, 3});
   return reshape(tracer, moved, {in[0], channels, in[2] * block, in[3] * block});
-}
-
-RecurrentResult lstm(Tracer& tracer, const Traced& shares, const Recurrence& recurrence) {
-  const Sizes& weight = recurrence.weight.shape;
-  if (shares.rank() < 3 || shares.shape.size() != weight.size() + 1 ||
-      !tracer.assume_equal(weight[0], weight[1] * 4) || !tracer.assume_equal(shares.shape[2], weight[0])) {
-    throw input_error("the recurrent weight {} does not fit gates of {}", to_string(weight),
-                      to_string(shares.shape));
-  }
-  const Size& time = shares.shape[0];
-  if (!tracer.assume_at_least(time, 1)) throw input_error("the sequence is empty");
-  constexpr int longest = Tracer::max_nodes / 16;
-  if (tracer.builds_graph() && time.number() > longest) {
-    throw input_error("a sequence has at most {} steps, not {}; cut it into pieces", longest, time.number());
-  }
-  const Size counted = tracer.row().mult_adds;
-
-  // Every step has the same shapes, so one is enough where no graph is built.
-  const std::int64_t steps = tracer.builds_graph() ? time.number() : 1;
-  State state{recurrence.hidden, recurrence.cell};
-  std::vector<Traced> outputs(recurrence.keep_sequence ? steps : 0);
-  for (std::int64_t step = 0; step < steps; ++step) {
-    const std::int64_t at = recurrence.reverse ? steps - 1 - step : step;
-    state = lstm_step(tracer, squeeze(tracer, slice(tracer, shares, 0, at, 1), 0), state, recurrence);
-    state.hidden->field.lose();
-    if (recurrence.keep_sequence) outputs[at] = unsqueeze(tracer, *state.hidden, 0);
-  }
-
-  RecurrentResult result{.hidden = *state.hidden, .cell = *state.cell};
-  if (recurrence.keep_sequence) {
-    result.sequence = concat(tracer, outputs, 0);
-    result.sequence.shape[0] = time;
-  }
-  Sizes positions = shares.shape;
-  positions[2] = 1;
-  tracer.row().mult_adds = counted + product(weight) * product(positions);
-  tracer.row().in_features.reset();
-  tracer.row().receptive_field.clear();
-  return result;
 }
 
 }  // namespace convolt::emit

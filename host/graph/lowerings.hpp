@@ -8,6 +8,8 @@
 
 namespace convolt::emit {
 
+Traced filled(Tracer& tracer, float value, const Sizes& shape);
+
 /// A vector with an element for each index of `x`'s `axis`, reshaped to broadcast against `x`.
 Traced along_axis(Tracer& tracer, const Traced& vector, const Traced& x, int axis);
 
@@ -40,6 +42,23 @@ Traced normalize(Tracer& tracer, const Traced& x, const std::vector<int>& axes, 
 /// Of x [batch, channels, ...]. The affine tensors are [channels].
 Traced group_norm(Tracer& tracer, const Traced& x, const Size& groups, double epsilon, const Affine& affine);
 
+enum class Reduction { sum, mean, max, min, l1, l2, sum_square, log_sum, log_sum_exp };
+
+/// Over `axes`, in any order. With `keep_axes` they stay, with a size of 1.
+Traced reduce(Tracer& tracer, Reduction kind, const Traced& x, std::vector<int> axes, bool keep_axes);
+
+/// `x / (bias + alpha * mean(x^2))^beta`, with the mean over `size` neighbouring channels.
+struct ResponseSpec {
+  Size size;
+  double alpha = 1e-4;
+  double beta = 0.75;
+  double bias = 1;
+  bool extra_before = false;  ///< On which side a window of even size has one more channel.
+};
+
+/// Of x [batch, channels, ...].
+Traced local_response_norm(Tracer& tracer, const Traced& x, const ResponseSpec& spec);
+
 /// Which varies more slowly along the input's channels: the output's channel, or the place in a block.
 enum class DepthOrder { channel_first, block_first };
 
@@ -47,7 +66,8 @@ enum class DepthOrder { channel_first, block_first };
 /// side.
 Traced depth_to_space(Tracer& tracer, const Traced& x, const Size& block, DepthOrder order);
 
-/// Which quarter of an LSTM's weights each gate has. The default is PyTorch's and Keras's.
+/// Which quarter of an LSTM's weights each gate has. The default is PyTorch's and Keras's. A GRU's
+/// reset gate stands where `input` says, and its update gate where `forget` does.
 struct GateOrder {
   int input = 0;
   int forget = 1;
@@ -55,9 +75,11 @@ struct GateOrder {
   int output = 3;
 };
 
-/// One direction of an LSTM. Its states are [batch, hidden, spatial...], and zero at first if left out.
+/// One direction of a recurrent layer. Its states are [batch, hidden, spatial...], and zero at first if left
+/// out.
 struct Recurrence {
-  Traced weight;  ///< [4 * hidden, hidden, kernel...], applied with "same" padding.
+  Traced weight;               ///< [gates * hidden, hidden, kernel...], applied with "same" padding.
+  std::optional<Traced> bias;  ///< Of a GRU, whose reset gate scales it with the weight's product.
   GateOrder order;
   std::optional<Traced> hidden;
   std::optional<Traced> cell;
@@ -71,11 +93,15 @@ struct Recurrence {
 struct RecurrentResult {
   Traced sequence;  ///< [time, batch, hidden, spatial...], if kept.
   Traced hidden;
-  Traced cell;
+  Traced cell;  ///< Of an LSTM.
 };
 
 /// `shares` [time, batch, 4 * hidden, spatial...] is the input's part of every gate, bias included: for a
 /// plain LSTM, `linear` of the input.
 RecurrentResult lstm(Tracer& tracer, const Traced& shares, const Recurrence& recurrence);
+
+/// The same with three gates and with one, and with no spatial axes.
+RecurrentResult gru(Tracer& tracer, const Traced& shares, const Recurrence& recurrence);
+RecurrentResult plain_rnn(Tracer& tracer, const Traced& shares, const Recurrence& recurrence);
 
 }  // namespace convolt::emit

@@ -49,6 +49,9 @@ Traced adaptive_pool(Tracer& tracer, const Traced& x, op::Pool::Mode mode, const
 /// An axis that may count from the end, as one that does not.
 int resolve_axis(std::int64_t axis, int rank);
 
+/// From `first` up to `end`, which is left out.
+std::vector<int> axes_between(int first, int end);
+
 /// The operands broadcast as in NumPy. Reductions run over `axes`, in any order, and keep the rank.
 Traced map(Tracer& tracer, const Expression& expression, const std::vector<Traced>& operands,
            std::vector<int> axes = {});

@@ -36,12 +36,6 @@ bool collapses(const Expression& expression) {
   return !varies.back();
 }
 
-std::vector<int> axes_in_order(int rank) {
-  std::vector<int> order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
 bool keeps_positions(const Traced& x, Sizes shape) {
   const int spatial = x.field.spatial_rank();
   if (x.rank() >= spatial && std::ssize(shape) >= spatial &&
@@ -78,6 +72,12 @@ int resolve_axis(std::int64_t axis, int rank) {
   if (axis < -rank || axis >= rank)
     throw input_error("there is no axis {} in a tensor of {} axes", axis, rank);
   return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
+std::vector<int> axes_between(int first, int end) {
+  std::vector<int> axes(std::max(end - first, 0));
+  std::iota(axes.begin(), axes.end(), first);
+  return axes;
 }
 
 Traced map(Tracer& tracer, const Expression& expression, const std::vector<Traced>& operands,
@@ -153,7 +153,7 @@ Traced squeeze(Tracer& tracer, const Traced& x, int axis) {
 }
 
 Traced permute(Tracer& tracer, const Traced& x, const std::vector<int>& order) {
-  const std::vector<int> unchanged = axes_in_order(x.rank());
+  const std::vector<int> unchanged = axes_between(0, x.rank());
   if (order == unchanged) return x;
   if (!std::ranges::is_permutation(order, unchanged)) {
     throw input_error("({}) is not an order of the {} axes of {}", fmt::join(order, ", "), x.rank(),
@@ -165,7 +165,7 @@ Traced permute(Tracer& tracer, const Traced& x, const std::vector<int>& order) {
 }
 
 Traced move_axis(Tracer& tracer, const Traced& x, int from, int to) {
-  std::vector<int> order = axes_in_order(x.rank());
+  std::vector<int> order = axes_between(0, x.rank());
   order.erase(order.begin() + from);
   order.insert(order.begin() + to, from);
   return permute(tracer, x, order);

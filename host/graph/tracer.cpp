@@ -1,5 +1,7 @@
 #include "host/graph/tracer.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "host/base/error.hpp"
@@ -10,11 +12,15 @@ Tracer::Tracer(DType dtype, Goal goal) : goal_(goal) { trace_.summary.dtype = dt
 
 void Tracer::within(const LayerLabel& label, const std::function<void()>& body) {
   row_ = {.name = label.name, .type = label.type};
+  row_weights_.clear();
   try {
     body();
-  } catch (const InputError& error) {
-    throw input_error("layer {} ({}{}): {}", label.name, row_.type,
-                      label.line == 0 ? "" : fmt::format(", line {}", label.line), error.what());
+  } catch (InputError& error) {
+    // A caller may go on by another way, and then counts these in another row.
+    for (const std::string& name : row_weights_) weights_.erase(name);
+    reword(error, fmt::format("layer {} ({}{}): {}", label.name, row_.type,
+                              label.line == 0 ? "" : fmt::format(", line {}", label.line), error.what()));
+    throw;
   }
 }
 
@@ -36,7 +42,7 @@ std::string Tracer::source_of(const Traced& value) const {
 
 Traced Tracer::input(const std::string& name, const Sizes& shape) {
   if (builds_graph() && !known(shape)) {
-    throw input_error("input '{}' has the shape {}; give a shape with numbers in place of the letters", name,
+    throw input_error("input '{}' has the shape {}; give --shape with numbers in place of the letters", name,
                       to_string(shape));
   }
   Traced value = add(op::Input{}, {}, shape);
@@ -51,9 +57,13 @@ Traced Tracer::constant(std::shared_ptr<const HostTensor> value) {
   return add(op::Constant{std::move(value)}, {}, std::move(shape));
 }
 
-Traced Tracer::weight(const std::string& name, const Sizes& shape) {
+Traced Tracer::weight(const std::string& name, const Sizes& shape, bool counted) {
   const auto [place, fresh] = weights_.try_emplace(name);
-  if (fresh) place->second = add(op::Weight{name}, {}, shape);
+  if (fresh) {
+    row_weights_.push_back(name);
+    place->second = add(op::Weight{name}, {}, shape);
+    if (counted) count_params(product(shape));
+  }
   if (place->second.shape != shape) {
     throw input_error("the weight '{}' is used as {} and as {}", name, to_string(place->second.shape),
                       to_string(shape));
@@ -66,17 +76,30 @@ Traced Tracer::buffer(std::string_view name, const Sizes& shape) {
 }
 
 Traced Tracer::parameter(std::string_view name, const Sizes& shape) {
-  const std::size_t before = weights_.size();
-  Traced value = buffer(name, shape);
-  if (weights_.size() > before) count_params(product(shape));
-  return value;
+  return weight(fmt::format("{}.{}", row_.name, name), shape, true);
+}
+
+Traced Tracer::shape_only(Sizes shape, std::string_view what) {
+  Traced result{.shape = std::move(shape), .lack = static_cast<int>(lacks_.size())};
+  result.field.lose();
+  lacks_.push_back(
+      fmt::format("convolt knows the shape of {} in layer {}, but cannot compute it", what, row_.name));
+  return result;
+}
+
+NodeId Tracer::node_of(const Traced& value) const {
+  if (builds_graph() && value.lack >= 0) throw Unsupported(lacks_.at(value.lack));
+  return value.node;
 }
 
 Traced Tracer::add(Op op, std::span<const Traced> inputs, Sizes shape) {
   Traced result{.shape = std::move(shape)};
   if (result.rank() > max_rank)
-    throw input_error("a tensor has {} axes, and the limit is {}", result.rank(), max_rank);
-  for (const Traced& input : inputs) result.field.include(input.field);
+    throw Unsupported(fmt::format("a tensor has {} axes, and the limit is {}", result.rank(), max_rank));
+  for (const Traced& input : inputs) {
+    result.field.include(input.field);
+    result.unbatched = result.unbatched || (input.unbatched && input.rank() == result.rank());
+  }
   if (!builds_graph() && !known(result.shape)) return result;
 
   Node node{.op = std::move(op), .shape = to_shape(result.shape), .layer = row_.name};
@@ -84,7 +107,7 @@ Traced Tracer::add(Op op, std::span<const Traced> inputs, Sizes shape) {
   if (!builds_graph()) return result;
   if (trace_.graph.size() == max_nodes)
     throw input_error("the network has more than {} operations", max_nodes);
-  for (const Traced& input : inputs) node.inputs.push_back(input.node);
+  for (const Traced& input : inputs) node.inputs.push_back(node_of(input));
   result.node = trace_.graph.add(std::move(node));
   return result;
 }
@@ -110,18 +133,28 @@ void Tracer::doubt(std::string_view reason) {
       fmt::format("{}layer {} ({}): {}", trace_.doubt.empty() ? "" : "\n", row_.name, row_.type, reason);
 }
 
+void Tracer::count_idle_params(const Size& count, std::span<const std::string> layers) {
+  if (count == 0) return;
+  trace_.summary.params = trace_.summary.params + count;
+  constexpr std::size_t most_shown = 5;
+  note(
+      fmt::format("The total includes {} parameters that the model has and does not use: {}{}.",
+                  to_string(count), fmt::join(layers.first(std::min(layers.size(), most_shown)), ", "),
+                  layers.size() > most_shown ? fmt::format(" and {} more", layers.size() - most_shown) : ""));
+}
+
 Trace Tracer::finish(const std::vector<TracedOutput>& outputs, Layout axis_order) && {
   Summary& summary = trace_.summary;
   for (const auto& [name, value] : outputs) {
     summary.outputs.push_back({name, value.shape});
-    trace_.graph.outputs.push_back({name, value.node});
+    trace_.graph.outputs.push_back({name, node_of(value)});
   }
   const auto total = [&](Size LayerSummary::* count) {
     Sizes counts;
     for (const LayerSummary& layer : summary.layers) counts.push_back(layer.*count);
     return sum(counts);
   };
-  summary.params = total(&LayerSummary::params);
+  summary.params = summary.params + total(&LayerSummary::params);
   summary.mult_adds = total(&LayerSummary::mult_adds);
   summary.axis_order = trace_.graph.axis_order = axis_order;
   return std::move(trace_);

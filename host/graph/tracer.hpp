@@ -10,13 +10,30 @@
 
 namespace convolt {
 
+/// What a framework allows, and convolt lacks.
+class Unsupported : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// A layer has met an input that seems to lack its batch axis.
+class MissingBatch : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// Gives an error another message, so that it can be thrown on as the type that it is.
+inline void reword(InputError& error, const std::string& message) { error = InputError(message); }
+
 /// A tensor while a network is traced.
 struct Traced {
   NodeId node = -1;  ///< -1 if no graph is being built.
   Sizes shape;
   ReceptiveField field;
-  Sizes flattened;  ///< The axes that were merged into the last one, to explain its size in errors.
-  int source = -1;  ///< The row of the layer that gave it, if any.
+  Sizes flattened;         ///< The axes that were merged into the last one, to explain its size in errors.
+  int source = -1;         ///< The row of the layer that gave it, if any.
+  bool unbatched = false;  ///< Whether a layer took it, or what it is made from, for one sample.
+  int lack = -1;           ///< If only its shape is known, the number of the reason.
 
   int rank() const { return static_cast<int>(shape.size()); }
 };
@@ -57,6 +74,8 @@ class Tracer {
   Tracer(DType dtype, Goal goal);
 
   bool builds_graph() const { return goal_ == Goal::graph; }
+  DType dtype() const { return trace_.summary.dtype; }
+  std::size_t rows() const { return trace_.summary.layers.size(); }
 
   /// Runs `body` as one row of the summary, whose output is the result. Its errors get the layer's name.
   Traced layer(const LayerLabel& label, const std::function<Traced()>& body);
@@ -67,12 +86,17 @@ class Tracer {
   Traced input(const std::string& name, const Sizes& shape);
   Traced constant(std::shared_ptr<const HostTensor> value);
 
-  /// The caller's weight of this full name. It is not counted.
-  Traced weight(const std::string& name, const Sizes& shape);
+  /// The caller's weight of this full name. One that is `counted` is a parameter of the first layer to use
+  /// it.
+  Traced weight(const std::string& name, const Sizes& shape, bool counted = false);
+  bool has_weight(const std::string& name) const { return weights_.contains(name); }
 
   /// The weight "LAYER.name" of the current layer. A parameter is counted, once; a buffer is not.
   Traced parameter(std::string_view name, const Sizes& shape);
   Traced buffer(std::string_view name, const Sizes& shape);
+
+  /// A result that no operator computes. A graph that needs its values is Unsupported.
+  Traced shape_only(Sizes shape, std::string_view what);
 
   /// A node whose shape a rule has worked out. It inherits its inputs' receptive field.
   Traced add(Op op, std::span<const Traced> inputs, Sizes shape);
@@ -91,6 +115,12 @@ class Tracer {
   /// Lets the network be planned, but not run.
   void doubt(std::string_view reason);
 
+  /// A sentence on the network as a whole.
+  void note(std::string text) { trace_.summary.notes.push_back(std::move(text)); }
+
+  /// Adds to the total the parameters of layers that the network has, and never calls.
+  void count_idle_params(const Size& count, std::span<const std::string> layers);
+
   /// "layer NAME" or "the input", for messages.
   std::string source_of(const Traced& value) const;
 
@@ -105,10 +135,14 @@ class Tracer {
   Trace finish(const std::vector<TracedOutput>& outputs, Layout axis_order) &&;
 
  private:
+  NodeId node_of(const Traced& value) const;
+
   Goal goal_;
   Trace trace_;
   LayerSummary row_;
   std::unordered_map<std::string, Traced> weights_;
+  std::vector<std::string> row_weights_;  ///< Those that the current layer was the first to use.
+  std::vector<std::string> lacks_;
 };
 
 }  // namespace convolt

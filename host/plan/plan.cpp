@@ -56,7 +56,14 @@ Summary summarize_with_arena(const Network& network, const std::vector<Sizes>& i
   if (has_letters(summary)) return summary;
   std::vector<Shape> shapes(inputs.size());
   std::ranges::transform(inputs, shapes.begin(), to_shape);
-  Trace traced = trace_for_sizes(network, shapes, options.dtype);
+  Trace traced;
+  try {
+    traced = trace_for_sizes(network, shapes, options.dtype);
+  } catch (const Unsupported& lack) {
+    summary.notes.push_back(std::string("There is no arena, as the network cannot run: ") + lack.what() +
+                            ".");
+    return summary;
+  }
   const Plan planned = make_plan(std::move(traced.summary), std::move(traced.graph), options);
   summary.arena = planned.arena();
   summary.weight_bytes = planned.summary().weight_bytes;

@@ -23,6 +23,7 @@ Json json_of(const LayerSummary& layer) {
            {"mult_adds", json_of(layer.mult_adds)},
            {"bytes", json_of(layer.bytes)}};
   if (layer.in_features) row["in_features"] = json_of(*layer.in_features);
+  if (!layer.remarks.empty()) row["remarks"] = layer.remarks;
   return row;
 }
 
@@ -38,6 +39,7 @@ std::string to_json(const Summary& summary) {
   if (summary.outputs.size() > 1) {
     for (const auto& [name, shape] : summary.outputs) json["outputs"][name] = json_of(shape);
   }
+  if (!summary.notes.empty()) json["notes"] = summary.notes;
   // As ASCII, so that no name has a character that a terminal obeys.
   return json.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';
 }

@@ -83,6 +83,7 @@ std::string to_string(const Summary& summary) {
                     with_commas(product(shape) * element_bytes(summary.dtype))});
   }
   std::string remarks;
+  for (const std::string& note : summary.notes) remarks += printable(note) + "\n";
   for (const LayerSummary& layer : summary.layers) {
     rows.push_back(row_of(layer));
     for (const auto& remark : layer.remarks) {

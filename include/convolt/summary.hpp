@@ -38,6 +38,7 @@ struct Summary {
   std::optional<Arena> arena;           ///< Of a Plan.
   std::int64_t weight_bytes = 0;        ///< Of a Plan: its weights on the GPU, once folded and packed.
   std::optional<Sizes> smallest_input;  ///< See `smallest_input` in network.hpp.
+  std::vector<std::string> notes;       ///< Sentences on the whole network, such as what the reader assumed.
 };
 
 /// A table for people to read.

@@ -1,7 +1,6 @@
 #include "host/import/onnx/call.hpp"
 
 #include <algorithm>
-#include <numeric>
 
 #include "host/base/error.hpp"
 #include "host/base/formula.hpp"
@@ -105,12 +104,6 @@ std::vector<int> Call::axes(std::size_t input, int rank) const {
     if (std::ranges::count(axes, axis) > 0) throw input_error("axis {} is listed twice", axis);
     axes.push_back(axis);
   }
-  return axes;
-}
-
-std::vector<int> axes_between(int first, int end) {
-  std::vector<int> axes(std::max(end - first, 0));
-  std::iota(axes.begin(), axes.end(), first);
   return axes;
 }
 

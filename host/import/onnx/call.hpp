@@ -72,8 +72,7 @@ struct Call {
   std::vector<int> axes(std::size_t input, int rank) const;
 };
 
-/// From `first` up to `end`, which is left out.
-std::vector<int> axes_between(int first, int end);
+using emit::axes_between;
 
 /// Whether a size is below zero. A formula is taken to be if it falls as its letters grow.
 bool is_negative(const Size& size);
