@@ -31,7 +31,10 @@ constexpr auto round_up(A a, B b) {
   return ceil_div(a, b) * b;
 }
 
-constexpr int common_divisor(int a, int b) { return b == 0 ? a : common_divisor(b, a % b); }
+/// The least size that covers `count` in as few parts as `most` would.
+constexpr int even_part(int count, int most) { return ceil_div(count, ceil_div(count, most)); }
+
+constexpr int gcd(int a, int b) { return b == 0 ? a : gcd(b, a % b); }
 
 /// The largest power of two that divides `value`, up to the power of two `cap`.
 constexpr int power_of_two_in(Offset value, int cap) {
@@ -40,7 +43,7 @@ constexpr int power_of_two_in(Offset value, int cap) {
 }
 
 /// The least power of two that is at least `value`.
-constexpr int power_of_two_over(int value) {
+constexpr int next_power_of_two(int value) {
   int power = 1;
   while (power < value) power *= 2;
   return power;

@@ -9,14 +9,14 @@ namespace convolt {
 /// `count` outputs in a row. Making one loads its operands, so make several before finishing the first:
 /// the compiler cannot move a load above a store by itself.
 template <const LayerConfig& layer, Along along, int count>
-class OutputRun {
+class OutputVector {
  public:
   using Index = IndexType<layer.wide>;
 
-  OutputRun() = default;
+  OutputVector() = default;
 
   /// The whole run lies in the output, and starts at a multiple of `count` along its axis.
-  __forceinline__ OutputRun(const Pointers& pointers, const LayerArgs& args, const Place<Index>& place)
+  __forceinline__ OutputVector(const Pointers& pointers, const LayerArgs& args, const Coord<Index>& place)
       : offset_(Output(pointers.y, args.y).offset(place)) {
     repeat<layer.epilogue.operand_count>([&](auto i) {
       const TensorView<layer.epilogue.operands[i], Index> tensor(pointers.operands[i], args.operands[i]);
@@ -24,18 +24,18 @@ class OutputRun {
     });
   }
 
-  __forceinline__ Floats<count> activate(Floats<count> sums) const {
+  __forceinline__ Floats<count> activate(Floats<count> acc) const {
 #pragma unroll
     for (int element = 0; element < count; ++element) {
-      sums.at[element] = evaluate<layer.epilogue.expression>([&](auto i) {
+      acc.at[element] = evaluate<layer.epilogue.expression>([&](auto i) {
         if constexpr (i == 0) {
-          return sums.at[element];
+          return acc.at[element];
         } else {
           return operands_[i - 1].at[element];
         }
       });
     }
-    return sums;
+    return acc;
   }
 
   __forceinline__ void store(const Pointers& pointers, const LayerArgs& args,
@@ -44,8 +44,8 @@ class OutputRun {
   }
 
   __forceinline__ void finish(const Pointers& pointers, const LayerArgs& args,
-                              const Floats<count>& sums) const {
-    store(pointers, args, activate(sums));
+                              const Floats<count>& acc) const {
+    store(pointers, args, activate(acc));
   }
 
  private:

@@ -75,7 +75,7 @@ __forceinline__ float compute(float a, float b = 0, float c = 0) {
 
 /// What a reduction of nothing gives.
 template <Fn fn>
-__forceinline__ float neutral() {
+__forceinline__ float identity_of() {
   return fn == Fn::sum_over ? 0.0F : fn == Fn::max_over ? -infinity() : infinity();
 }
 

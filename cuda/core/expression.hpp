@@ -1,6 +1,5 @@
 #pragma once
 
-#include "cuda/core/fields.hpp"
 #include "cuda/core/function.hpp"
 
 namespace convolt {

@@ -1,7 +1,8 @@
+// What lets the host print a config as the initialiser that NVRTC compiles. A config has no default member
+// initialisers, since what its text leaves out must be zero.
 #pragma once
 
-/// Lets the host print a config as the initialiser that NVRTC compiles. Name every field, in order:
-/// leaving one out does not compile.
+/// Name every field, in order: leaving one out does not compile.
 #ifdef __CUDACC__
 #define CONVOLT_FIELDS(...)
 #else
@@ -13,18 +14,7 @@
   }
 #endif
 
-// A config has no default member initialisers, since what its text leaves out must be zero.
-
-namespace convolt {
-
-/// How a config's text gives a value of any enum.
-struct Number {
-  int value;
-
-  template <class Enum>
-  constexpr operator Enum() const {
-    return static_cast<Enum>(value);
-  }
-};
-
-}  // namespace convolt
+/// Declares `enum class Name`, whose values then print by name.
+#define CONVOLT_ENUM(Name, ...)    \
+  enum class Name { __VA_ARGS__ }; \
+  constexpr const char* spelling_of(Name) { return #Name ", " #__VA_ARGS__; }

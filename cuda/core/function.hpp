@@ -1,42 +1,23 @@
-// Headers in this folder compile on the host and under NVRTC, so they include nothing else.
+// The .hpp files of cuda/ compile on the host and under NVRTC, so they include only each other.
 #pragma once
+
+#include "cuda/core/fields.hpp"
 
 namespace convolt {
 
 /// What a step of an expression does with the earlier steps `a`, `b` and `c`.
 /// Every function passes a NaN on, `max` and `min` included.
-enum class Fn {
-  operand,   // The operand numbered `a`.
-  constant,  // The step's `value`.
-  add,
-  sub,
-  mul,
-  div,
-  pow,
-  max,
-  min,
-  if_positive,  // a > 0 ? b : c
-  neg,
-  abs,
-  sqrt,
-  exp,
-  expm1,
-  log,
-  log1p,
-  tanh,
-  erf,
-  sigmoid,
-  // `a` as a narrower float holds it: the nearest, with ties to even. Past the largest it is infinite, or
-  // NaN in e4m3, which has no infinity.
-  round_f16,
-  round_bf16,
-  round_e4m3,
-  round_e5m2,
-  // `a` reduced over the axes of its node. The result broadcasts back over them.
-  sum_over,
-  max_over,
-  min_over,
-};
+CONVOLT_ENUM(Fn,
+             operand,   // The operand numbered `a`.
+             constant,  // The step's `value`.
+             add, sub, mul, div, pow, max, min,
+             if_positive,  // a > 0 ? b : c
+             neg, abs, sqrt, exp, expm1, log, log1p, tanh, erf, sigmoid,
+             // `a` as a narrower float holds it: the nearest, with ties to even. Past the largest it is
+             // infinite, or NaN in e4m3, which has no infinity.
+             round_f16, round_bf16, round_e4m3, round_e5m2,
+             // `a` reduced over the axes of its node. The result broadcasts back over them.
+             sum_over, max_over, min_over)
 
 /// How many earlier steps a function reads.
 constexpr int arity(Fn fn) {

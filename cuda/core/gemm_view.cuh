@@ -5,12 +5,15 @@
 // multiplied.
 #pragma once
 
-#include "cuda/core/staged_tile.cuh"
-#include "cuda/kernels/igemm/config.hpp"
+#include "cuda/core/epilogue_tile.cuh"
+#include "cuda/core/gemm.hpp"
 
 namespace convolt {
 
-template <const IgemmConfig& config>
+template <const auto& config>
+constexpr GemmConfig gemm_of = config.gemm();
+
+template <const GemmConfig& config>
 class GemmView {
  public:
   static constexpr int rank = config.layer.rank;
@@ -24,19 +27,19 @@ class GemmView {
   };
 
   /// Where a depth lies from the start of a window.
-  struct Depth {
+  struct KCoord {
     Point<Index> reach;
     Index offset;       ///< In the input.
-    int filter_offset;  ///< In a packed filter.
+    int weight_offset;  ///< In a packed filter.
     bool valid;
   };
 
-  __forceinline__ GemmView(const Pointers& pointers, const IgemmArgs& args, int group, int phase,
+  __forceinline__ GemmView(const Pointers& pointers, const GemmArgs& args, int group, int phase,
                            Index first_row)
       : x(pointers.x, args.layer.x),
         args_(args),
         first_row_(first_row),
-        first_channel_(Index{group} * config.layer.channels) {
+        first_channel_(Index{group} * config.layer.in_channels) {
     repeat<3>([&](auto i) {
       constexpr int a = 2 - i;
       phase_[a] = divmod(phase, config.phase_count(a));
@@ -49,7 +52,7 @@ class GemmView {
     if constexpr (config.skips_taps && !config.layer.transposed) drop_taps_in_padding();
   }
 
-  __forceinline__ int depth() const { return taps_[0] * taps_[1] * taps_[2] * config.tap_depth(); }
+  __forceinline__ int gemm_k() const { return taps_[0] * taps_[1] * taps_[2] * config.k_per_tap; }
 
   /// How many taps the tile visits along an axis.
   __forceinline__ int taps(int a) const { return taps_[a]; }
@@ -65,17 +68,17 @@ class GemmView {
 
   __forceinline__ Row row(int in_tile) const {
     Index rest = first_row_ + in_tile;
-    Row row{.valid = rest < static_cast<Index>(args_.rows)};
-    const Point<Index> point = peel_output(rest);
+    Row row{.valid = rest < static_cast<Index>(args_.m)};
+    const Point<Index> point = divmod_output(rest);
     repeat<3>([&](auto a) { row.corner.at[a] = point.at[a] * input_stride(a) + origin_[a]; });
     row.offset = x.offset({rest, first_channel_, pixel_of<rank>(row.corner, args_.layer.in)});
     return row;
   }
 
-  __forceinline__ Depth at_depth(int k) const {
-    Depth depth{.valid = k < this->depth()};
+  __forceinline__ KCoord at_k(int k) const {
+    KCoord depth{.valid = k < this->gemm_k()};
     int rest = k;
-    const int channel = divmod(rest, config.tap_depth());
+    const int channel = divmod(rest, config.k_per_tap);
     int tap[3] = {};
     repeat<rank>([&](auto i) {
       constexpr int a = 2 - i;
@@ -84,16 +87,17 @@ class GemmView {
       depth.reach.at[a] = Index{nth} * input_step(a);
       tap[a] = first_tap_[a] + nth * tap_step(a);
     });
-    if constexpr (config.tap_depth() != config.layer.channels) depth.valid &= channel < config.layer.channels;
+    if constexpr (config.k_per_tap != config.layer.in_channels)
+      depth.valid &= channel < config.layer.in_channels;
     depth.offset = x.offset({0, channel, pixel_of<rank>(depth.reach, args_.layer.in)});
     const int flat_tap =
         (tap[0] * config.layer.axes[1].kernel + tap[1]) * config.layer.axes[2].kernel + tap[2];
-    depth.filter_offset = config.skips_taps ? flat_tap * config.tap_depth() + channel : k;
+    depth.weight_offset = config.skips_taps ? flat_tap * config.k_per_tap + channel : k;
     return depth;
   }
 
   /// Whether the element exists, rather than being padding.
-  __forceinline__ bool holds(const Row& row, const Depth& depth) const {
+  __forceinline__ bool holds(const Row& row, const KCoord& depth) const {
     bool inside = row.valid & depth.valid;
     repeat<3>([&](auto a) {
       if constexpr (config.layer.axes[a].clipped) {
@@ -104,9 +108,9 @@ class GemmView {
   }
 
   /// Where a row, or with a fused pool a window of rows, is stored.
-  __forceinline__ RowPlace<Index> output(int in_tile) const {
+  __forceinline__ PixelCoord<Index> output(int in_tile) const {
     Index rest = first_row_ / config.pool.size() + in_tile;
-    bool valid = rest < static_cast<Index>(args_.rows / config.pool.size());
+    bool valid = rest < static_cast<Index>(args_.m / config.pool.size());
     Point<Index> point = divmod_point<rank>(rest, args_.grid);
     if constexpr (config.layer.transposed) {
       repeat<3>([&](auto a) {
@@ -122,11 +126,11 @@ class GemmView {
   }
 
   /// The convolution's own output for a row, before any pool.
-  __forceinline__ RowPlace<Index> sum_place(int in_tile) const {
+  __forceinline__ PixelCoord<Index> unpooled_coord(int in_tile) const {
     if constexpr (config.pool.size() == 1) return output(in_tile);
     Index rest = first_row_ + in_tile;
-    const bool valid = rest < static_cast<Index>(args_.rows);
-    const Point<Index> point = peel_output(rest);
+    const bool valid = rest < static_cast<Index>(args_.m);
+    const Point<Index> point = divmod_output(rest);
     return {valid, rest, pixel_of<rank>(point, args_.layer.out)};
   }
 
@@ -138,19 +142,18 @@ class GemmView {
 
   static constexpr int tap_step(int a) {
     const AxisConfig axis = config.layer.axes[a];
-    return config.layer.transposed ? axis.stride / common_divisor(axis.stride, axis.dilation) : 1;
+    return config.layer.transposed ? axis.stride / gcd(axis.stride, axis.dilation) : 1;
   }
   static constexpr int input_step(int a) {
     const AxisConfig axis = config.layer.axes[a];
-    return config.layer.transposed ? -axis.dilation / common_divisor(axis.stride, axis.dilation)
-                                   : axis.dilation;
+    return config.layer.transposed ? -axis.dilation / gcd(axis.stride, axis.dilation) : axis.dilation;
   }
   static constexpr int input_stride(int a) {
     return config.layer.transposed ? 1 : config.layer.axes[a].stride;
   }
 
   /// Leaves the sample in `rest`.
-  __forceinline__ Point<Index> peel_output(Index& rest) const {
+  __forceinline__ Point<Index> divmod_output(Index& rest) const {
     const Point<Index> in_window =
         divmod_point<rank>(rest, {config.pool.window[0], config.pool.window[1], config.pool.window[2]});
     Point<Index> point = divmod_point<rank>(rest, args_.grid);
@@ -174,9 +177,9 @@ class GemmView {
   // one they may be anywhere.
   __forceinline__ void drop_taps_in_padding() {
     Index low_sample = first_row_;
-    Index high_sample = lesser(first_row_ + config.tile.rows, static_cast<Index>(args_.rows)) - 1;
-    const Point<Index> low = peel_output(low_sample);
-    const Point<Index> high = peel_output(high_sample);
+    Index high_sample = lesser(first_row_ + config.tile_m, static_cast<Index>(args_.m)) - 1;
+    const Point<Index> low = divmod_output(low_sample);
+    const Point<Index> high = divmod_output(high_sample);
     bool ordered = low_sample == high_sample;
     repeat<3>([&](auto a) {
       constexpr AxisConfig axis = config.layer.axes[a];
@@ -194,7 +197,7 @@ class GemmView {
     });
   }
 
-  const IgemmArgs& args_;
+  const GemmArgs& args_;
   Index first_row_;
   Index first_channel_;
   int phase_[3];

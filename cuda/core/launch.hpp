@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/core/arithmetic.hpp"
+#include "cuda/core/fields.hpp"
 
 namespace convolt {
 
@@ -32,7 +33,7 @@ struct Pointers {
 };
 
 /// How elements are stored.
-enum class Storage { f32, f16, bf16 };
+CONVOLT_ENUM(Storage, f32, f16, bf16)
 
 constexpr int bytes_of(Storage type) { return type == Storage::f32 ? 4 : 2; }
 constexpr int chunk_elements(Storage type) { return chunk_bytes / bytes_of(type); }

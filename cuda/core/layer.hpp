@@ -20,15 +20,14 @@ constexpr Offset at_run_time = -1;
 struct TensorConfig {
   Storage type;
   Strides strides;
-  /// Along the axis of stride 1, runs of this many elements are whole and aligned. At most a chunk.
+  /// Along the axis of stride 1, vectors of this width are whole and aligned. At most a chunk.
   int vector;
   CONVOLT_FIELDS(type, strides, vector)
 
   constexpr bool channels_last() const { return strides.channel == 1; }
 };
 
-/// What happens to a sum on its way out. Operand 0 of the expression is the sum, and operand `i + 1` is
-/// `operands[i]`.
+/// Operand 0 of the expression is the accumulator, and operand `i + 1` is `operands[i]`.
 struct EpilogueConfig {
   StaticExpression expression;
   int operand_count;
@@ -47,29 +46,57 @@ struct AxisConfig {
   constexpr int extent() const { return dilation * (kernel - 1) + 1; }
 };
 
-/// How tensor cores multiply.
-enum class Math {
-  native,  ///< f16 or bf16.
-  tf32,
-  tf32x3,  ///< 3xTF32: f32 as three tf32 products.
+/// An axis as convolutions that insert no zeros. A transposed one is a convolution for each phase: the
+/// outputs that agree modulo its stride. Only some taps reach a phase, and they step backwards through the
+/// input.
+///
+///   kernel 3, stride 2:   y[2i] = w0 x[i] + w2 x[i - 1]   y[2i + 1] = w1 x[i]
+///
+/// Any other axis is one phase. `i` is called a position.
+struct PhasedAxis : AxisConfig {
+  bool transposed;
+
+  constexpr int phases() const { return transposed ? stride : 1; }
+  /// Inputs from one position to the next.
+  constexpr int input_stride() const { return transposed ? 1 : stride; }
+  /// Taps, and inputs, from one of a phase's taps to the next.
+  constexpr int tap_step() const { return transposed ? stride / gcd(stride, dilation) : 1; }
+  constexpr int input_step() const { return transposed ? -dilation / gcd(stride, dilation) : dilation; }
+  /// The lowest input that any phase reads at position 0, and how far beyond it the highest lies.
+  constexpr int lowest() const { return transposed ? -floor_div(extent() - 1 - pad, stride) : -pad; }
+  constexpr int reach() const {
+    return transposed ? floor_div(stride - 1 + pad, stride) - lowest() : extent() - 1;
+  }
+  /// The plain window that holds the inputs of every phase.
+  constexpr AxisConfig window() const {
+    return transposed ? AxisConfig{reach() + 1, 1, 1, -lowest(), true} : AxisConfig{*this};
+  }
 };
+
+/// How tensor cores multiply.
+CONVOLT_ENUM(Math,
+             native,  ///< f16 or bf16.
+             tf32,
+             tf32x3)  ///< 3xTF32: f32 as three tf32 products.
 
 struct LayerConfig {
   Math math;
   int rank;  ///< Spatial axes. Those in use are the last of `axes`.
   int groups;
-  int channels;  ///< Of the input, in a group.
-  int filters;   ///< Channels of the output, in a group.
+  int in_channels;   ///< Of one group,
+  int out_channels;  ///< and so are these.
   AxisConfig axes[3];
   bool transposed;
   bool wide;  ///< Some index needs 64 bits.
   TensorConfig x;
   TensorConfig y;
   EpilogueConfig epilogue;
-  CONVOLT_FIELDS(math, rank, groups, channels, filters, axes, transposed, wide, x, y, epilogue)
+  CONVOLT_FIELDS(math, rank, groups, in_channels, out_channels, axes, transposed, wide, x, y, epilogue)
 
   constexpr int taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
-  constexpr bool uses(int axis) const { return axis >= 3 - rank; }
+  constexpr int total_out_channels() const { return groups * out_channels; }
+  constexpr PhasedAxis phased(int axis) const { return {axes[axis], transposed}; }
+  constexpr int phases() const { return phased(0).phases() * phased(1).phases() * phased(2).phases(); }
 };
 
 struct LayerArgs {

@@ -28,7 +28,7 @@ __forceinline__ void await_copies() {
 /// `fetch(step, stage)` starts a step's loads. `deposit(stage)` finishes those that go through registers; it
 /// comes after `consume(stage)`, which hides their latency. Shared memory is free again on return.
 template <int stages, class Fetch, class Deposit, class Consume>
-__forceinline__ void run_pipeline(int first, int end, const Fetch& fetch, const Deposit& deposit,
+__forceinline__ void run_pipeline(int first, int end, const Fetch& start_load, const Deposit& finish_load,
                                   const Consume& consume) {
   static_assert(stages >= 2);
   int filling = 0;
@@ -42,10 +42,10 @@ __forceinline__ void run_pipeline(int first, int end, const Fetch& fetch, const 
       ptx::wait_for_copies<stages - 2>();
       ptx::sync_block();
     }
-    if (loading) fetch(step, filling);
+    if (loading) start_load(step, filling);
     ptx::commit_copies();
     if (consuming) consume(next);
-    if (loading) deposit(filling);
+    if (loading) finish_load(filling);
     filling = next;
   }
   ptx::sync_block();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "cuda/core/fields.hpp"
 #include "cuda/core/launch.hpp"
 
 namespace convolt {

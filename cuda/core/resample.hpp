@@ -2,10 +2,11 @@
 #pragma once
 
 #include "cuda/core/arithmetic.hpp"
+#include "cuda/core/fields.hpp"
 
 namespace convolt {
 
-enum class AxisBorder { fill, edge, reflect, wrap };
+CONVOLT_ENUM(AxisBorder, fill, edge, reflect, wrap)
 
 /// The element that stands at `index` of an axis, which may lie outside it. -1 is the fill value.
 template <class Index>

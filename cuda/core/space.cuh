@@ -12,13 +12,13 @@ struct Position {
 
   Index at[max_rank] = {};
 
-  /// Moves axes `first` to `end - 1` to the start of their `number`th run.
+  /// Moves axes `first` to `end - 1` to the start of their `number`th vector.
   template <int first, int end>
   __forceinline__ void seek(Index number, const SpaceSizes& sizes) {
 #pragma unroll
     for (int axis = end - 1; axis >= first; --axis) {
-      at[axis] =
-          (axis == first ? number : divmod(number, sizes[axis])) * (axis == space.run_axis ? space.run : 1);
+      at[axis] = (axis == first ? number : divmod(number, sizes[axis])) *
+                 (axis == space.vector_axis ? space.vector : 1);
     }
   }
 
@@ -32,7 +32,7 @@ struct Position {
     return Offset{offset} * bytes_of(tensor.type);
   }
 
-  template <const SpaceTensor& tensor, int count = space.run>
+  template <const SpaceTensor& tensor, int count = space.vector>
   __forceinline__ Floats<count> load(const char* base, const SpaceStrides& strides) const {
     return load_floats<tensor.type, count, tensor.vector>(base + byte_offset<tensor>(strides),
                                                           step<tensor>(strides));
@@ -47,7 +47,7 @@ struct Position {
  private:
   template <const SpaceTensor& tensor>
   __forceinline__ static Index step(const SpaceStrides& strides) {
-    return tensor.vector > 1 ? 1 : static_cast<Index>(strides[space.run_axis]);
+    return tensor.vector > 1 ? 1 : static_cast<Index>(strides[space.vector_axis]);
   }
 };
 

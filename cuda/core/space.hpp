@@ -1,7 +1,6 @@
 // The index space of the generic kernels, whose tensors may have any strides.
 #pragma once
 
-#include "cuda/core/fields.hpp"
 #include "cuda/core/launch.hpp"
 
 namespace convolt {
@@ -11,16 +10,16 @@ constexpr int max_rank = 8;
 
 struct SpaceConfig {
   int rank;
-  int run_axis;  ///< A thread takes `run` elements along it, and its size counts such runs.
-  int run;
+  int vector_axis;  ///< A thread takes `vector` elements along it, and its size counts such vectors.
+  int vector;
   bool wide;
-  CONVOLT_FIELDS(rank, run_axis, run, wide)
+  CONVOLT_FIELDS(rank, vector_axis, vector, wide)
 };
 
 struct SpaceTensor {
   Storage type;
   int axes;    ///< A bit for each axis whose stride is not zero.
-  int vector;  ///< Along the run axis, as for load_floats.
+  int vector;  ///< The width of an access along the vector axis, as for load_floats.
   CONVOLT_FIELDS(type, axes, vector)
 };
 

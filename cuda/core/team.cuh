@@ -18,9 +18,9 @@ struct Team {
     return Index{block_index()} * teams.per_block() + static_cast<int>(in_block);
   }
 
-  /// Gives every lane the same join of the lanes' values. The whole block must call it.
+  /// Reduces the lanes' values, and gives every lane the same result. The whole block must call it.
   template <Fn fn, int count>
-  __forceinline__ static void join(Floats<count>& values) {
+  __forceinline__ static void all_reduce(Floats<count>& values) {
     constexpr int reach = teams.lanes * teams.spacing;
 #pragma unroll
     for (int mask = teams.spacing; mask < lesser(reach, warp_size); mask *= 2) {
@@ -38,7 +38,7 @@ struct Team {
       ptx::sync_block();
 #pragma unroll
       for (int i = 0; i < count; ++i) {
-        values.at[i] = neutral<fn>();
+        values.at[i] = identity_of<fn>();
 #pragma unroll
         for (int other = 0; other < reach; other += apart) {
           float value;

@@ -1,12 +1,12 @@
 #pragma once
 
-#include "cuda/core/fields.hpp"
 #include "cuda/core/launch.hpp"
 
 namespace convolt {
 
-/// How a block's threads share out reductions: `lanes` threads work on each, and they lie `spacing` apart so
-/// that the threads between them can read neighbouring addresses. All three are powers of two.
+/// A team of `lanes` threads works on each reduction. They lie `spacing` apart, so that the threads between
+/// them can read neighbouring addresses. All three are powers of two. With 4 lanes and a spacing of 2,
+/// threads belong to teams 0 1 0 1 0 1 0 1 2 3 2 3 ...
 struct Teams {
   int threads;
   int lanes;

@@ -14,7 +14,7 @@ constexpr Along contiguous_axis(TensorConfig tensor) {
 }
 
 template <class Index>
-struct Place {
+struct Coord {
   Index sample;
   Index channel;
   Index pixel;
@@ -31,7 +31,7 @@ class TensorView {
   __forceinline__ Index channel_stride() const { return pick(config.strides.channel, strides_.channel); }
   __forceinline__ Index pixel_stride() const { return pick(config.strides.pixel, strides_.pixel); }
 
-  __forceinline__ Index offset(const Place<Index>& place) const {
+  __forceinline__ Index offset(const Coord<Index>& place) const {
     return place.sample * batch_stride() + place.channel * channel_stride() + place.pixel * pixel_stride();
   }
   __forceinline__ const char* at(Index offset) const { return base_ + Offset{offset} * element_bytes; }

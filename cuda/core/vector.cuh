@@ -116,13 +116,13 @@ __forceinline__ Floats<count> load_floats(const char* source, Index step) {
   if constexpr (vector == 0) {
     return broadcast<count>(load_floats<type, 1, 1>(source, 0).at[0]);
   } else {
-    constexpr int run = power_of_two_in(count, vector);
+    constexpr int width = power_of_two_in(count, vector);
     Floats<count> floats;
 #pragma unroll
-    for (int first = 0; first < count; first += run) {
-      const auto words = load_global<run * bytes_of(type)>(source + Offset{first * step} * bytes_of(type));
+    for (int first = 0; first < count; first += width) {
+      const auto words = load_global<width * bytes_of(type)>(source + Offset{first * step} * bytes_of(type));
 #pragma unroll
-      for (int i = 0; i < run; ++i) floats.at[first + i] = unpack<type>(words, i);
+      for (int i = 0; i < width; ++i) floats.at[first + i] = unpack<type>(words, i);
     }
     return floats;
   }
@@ -130,11 +130,11 @@ __forceinline__ Floats<count> load_floats(const char* source, Index step) {
 
 template <Storage type, int vector, int count, class Index>
 __forceinline__ void store_floats(char* target, Index step, const Floats<count>& floats) {
-  constexpr int run = power_of_two_in(count, greater(vector, 1));
+  constexpr int width = power_of_two_in(count, greater(vector, 1));
 #pragma unroll
-  for (int first = 0; first < count; first += run) {
-    store_global<run * bytes_of(type)>(target + Offset{first * step} * bytes_of(type),
-                                       pack<type, run>(floats.at + first));
+  for (int first = 0; first < count; first += width) {
+    store_global<width * bytes_of(type)>(target + Offset{first * step} * bytes_of(type),
+                                         pack<type, width>(floats.at + first));
   }
 }
 

@@ -45,7 +45,7 @@ double share_inside(const AxisConfig& axis, Offset length) {
 
 double memory_round_trips(double memory_bytes) { return 1.5 + std::min(memory_bytes / 1e7, 1.0); }
 
-int resident_blocks(const DeviceFacts& device, const Work& work) {
+int occupancy(const DeviceFacts& device, const Work& work) {
   if (work.shared_bytes > device.shared_bytes_per_block) return 0;
   // Each scheduler has a quarter of the registers.
   const int warps_in_scheduler =
@@ -56,17 +56,16 @@ int resident_blocks(const DeviceFacts& device, const Work& work) {
 }
 
 int spare_shared_bytes(const DeviceFacts& device, const Work& work) {
-  const int share =
-      device.shared_bytes_per_multiprocessor / resident_blocks(device, work) - shared_bytes_reserved;
+  const int share = device.shared_bytes_per_multiprocessor / occupancy(device, work) - shared_bytes_reserved;
   return std::min(share, device.shared_bytes_per_block) - work.shared_bytes;
 }
 
 double estimate(const DeviceFacts& device, const Work& work) {
-  const int resident = resident_blocks(device, work);
+  const int resident = occupancy(device, work);
   if (resident == 0 || work.blocks > std::numeric_limits<int>::max())
     return std::numeric_limits<double>::infinity();
 
-  const Offset in_turn = ceil_div(work.blocks, device.multiprocessors);
+  const Offset blocks_per_multiprocessor = ceil_div(work.blocks, device.multiprocessors);
   const double warps = static_cast<double>(work.threads) / warp_size;
   const double busy = overlapped({work.tensor_clocks, work.instructions / schedulers, work.shared_wavefronts,
                                   work.l2_bytes / l2_bytes_per_clock});
@@ -75,14 +74,14 @@ double estimate(const DeviceFacts& device, const Work& work) {
   const double alone =
       work.round_trips * round_trip_clocks +
       std::max({busy, work.tensor_clocks * schedulers / std::min<double>(warps, schedulers), warp_clocks});
-  const double waves = std::max(1.0, static_cast<double>(in_turn) / resident);
+  const double waves = std::max(1.0, static_cast<double>(blocks_per_multiprocessor) / resident);
   const double memory_us = work.memory_bytes / (device.memory_bytes_per_us * attainable_bandwidth) +
                            (work.loads_first ? warp_clocks / 2 / device.clocks_per_us : 0);
-  const double busy_us = static_cast<double>(in_turn) * busy / device.clocks_per_us;
+  const double busy_us = static_cast<double>(blocks_per_multiprocessor) * busy / device.clocks_per_us;
   const double alone_us = waves * alone / device.clocks_per_us;
   const double start_us = static_cast<double>(work.blocks) * clocks_between_blocks / device.clocks_per_us;
   return launch_us +
-         overlapped({work.specialised ? std::max(busy_us, alone_us) : overlapped({busy_us, alone_us}),
+         overlapped({work.warp_specialized ? std::max(busy_us, alone_us) : overlapped({busy_us, alone_us}),
                      start_us, memory_us});
 }
 

@@ -25,7 +25,7 @@ struct Work {
   double shared_wavefronts = 0;  ///< Of 128 bytes, through shared memory and the L1 cache.
   double round_trips = 1;        ///< To the L2 cache, that it must wait for one after another.
   /// Some warps only load and others only compute, so a block alone keeps its units as busy as several would.
-  bool specialised = false;
+  bool warp_specialized = false;
   /// A block computes only once all its loads are in, so memory has little to do while the last blocks
   /// finish.
   bool loads_first = false;
@@ -50,7 +50,7 @@ constexpr double store_cost(double written, double touched) {
 }
 
 /// Blocks that a multiprocessor holds at once. Zero if a block does not fit.
-int resident_blocks(const DeviceFacts& device, const Work& work);
+int occupancy(const DeviceFacts& device, const Work& work);
 
 /// How much more shared memory a block could take with as many resident.
 int spare_shared_bytes(const DeviceFacts& device, const Work& work);

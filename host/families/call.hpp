@@ -6,8 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "cuda/core/layer.hpp"
-#include "cuda/core/packing.hpp"
+#include "cuda/core/weight_layout.hpp"
 #include "host/families/config_text.hpp"
 
 namespace convolt {
@@ -25,18 +24,6 @@ struct Kernel {
   int registers = 0;
 
   auto operator<=>(const Kernel&) const = default;
-};
-
-/// A filter as a dense array of `digits`, the outermost first.
-struct Packing {
-  std::vector<Digit> digits;
-  int flat_channels = 1;  ///< What `flat` and `line` count for each tap. Channels past the last hold zero.
-  std::array<int, filter_axes> start{};
-  int line_start = 0;
-  Storage type = Storage::f32;
-  /// With `tf32` the values are rounded. With `split` the array comes twice: the tf32 parts, then the rests.
-  Math math = Math::native;
-  bool channels_as_depth = false;  ///< The filter's channel and depth axes change places.
 };
 
 /// A tensor map among a kernel's arguments. It holds a pointer, so it is encoded anew for each launch.
@@ -68,8 +55,8 @@ struct Call {
   int blocks_y = 1;
   std::vector<char> args;
   std::vector<MapRecipe> maps;
-  std::optional<Packing> packing;  ///< Of the filter, which arrives in `Pointers::w`.
-  std::vector<char> table;         ///< Arrives in `Pointers::w` where there is no filter.
+  std::optional<WeightLayout> packing;  ///< Of the weights, which arrive in `Pointers::w`.
+  std::vector<char> table;              ///< Arrives in `Pointers::w` where there are no weights.
   Offset workspace_bytes = 0;
   Offset counters = 0;
 };

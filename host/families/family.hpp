@@ -1,4 +1,4 @@
-// A family is one kernel file and one host file, and one row of the table in family.cpp.
+// A family is a folder in cuda/kernels/ and one here, and one row of the table in family.cpp.
 #pragma once
 
 #include <functional>

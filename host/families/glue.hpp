@@ -13,12 +13,12 @@ Call map_call(const op::Map& map, const View& y, std::span<const View> operands,
 
 Call resample_call(const op::Resample& resample, const View& y, const View& x);
 
-/// Packs the filter `w`, which arrives in `Pointers::x`.
-Call pack_call(const Packing& packing, const op::Conv& conv, const View& w);
+/// Packs the weights `w`, which arrive in `Pointers::x`.
+Call pack_call(const WeightLayout& packing, const op::Conv& conv, const View& w);
 
-Offset packed_bytes(const Packing& packing);
+Offset packed_bytes(const WeightLayout& packing);
 
 /// Whether `w` already lies in memory as the packing would leave it.
-bool is_packed(const Packing& packing, const op::Conv& conv, const View& w);
+bool is_packed(const WeightLayout& packing, const op::Conv& conv, const View& w);
 
 }  // namespace convolt

@@ -63,14 +63,14 @@ Problem::Problem(Region region) : Region(std::move(region)) {
   layer.math = operation.dtype == f32 ? Math::tf32x3 : operation.dtype == tf32 ? Math::tf32 : Math::native;
   layer.rank = x.rank() - 2;
   layer.groups = narrow(conv ? conv->groups : x.shape[1], "the number of groups");
-  layer.channels = narrow(x.shape[1], "the number of input channels") / layer.groups;
-  layer.filters = narrow(operation.y[1], "the number of output channels") / layer.groups;
+  layer.in_channels = narrow(x.shape[1], "the number of input channels") / layer.groups;
+  layer.out_channels = narrow(operation.y[1], "the number of output channels") / layer.groups;
   layer.transposed = conv && conv->transposed;
 
   const Extents in = spatial_extents(operation.x);
   const Extents out = spatial_extents(operation.y);
   Offset largest = greater(x.span(), greater(y.span(), element_count(operation.y)));
-  Offset depth = round_up(layer.channels, 8);
+  Offset depth = round_up(layer.in_channels, 8);
   Offset phases = 1;
   double padded_pixels = 1;
   double touched = 1;
@@ -118,8 +118,8 @@ Problem::Problem(Region region) : Region(std::move(region)) {
   layer.wide = needs_wide_index(largest) || padded_pixels >= 0x1p31;
 }
 
-int Problem::input_run(Offset stretch) const {
-  return power_of_two_in(stretch | args.x.batch, lesser(x.alignment, chunk_bytes) / bytes_of(layer.x.type));
+int Problem::input_vector(Offset segment) const {
+  return power_of_two_in(segment | args.x.batch, lesser(x.alignment, chunk_bytes) / bytes_of(layer.x.type));
 }
 
 std::string Problem::key() const {

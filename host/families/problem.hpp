@@ -16,12 +16,12 @@ struct Problem : Region {
   Offset input_pixels() const { return args.in[0].value * args.in[1].value * args.in[2].value; }
   Offset output_pixels() const { return args.out[0].value * args.out[1].value * args.out[2].value; }
 
-  /// The elements in one access that runs across pixels, where a sample is cut into stretches of `stretch`.
-  int input_run(Offset stretch) const;
+  /// The elements in one access that runs across pixels, where a sample is cut into segments of `segment`.
+  int input_vector(Offset segment) const;
   /// Equal only for problems that can share a Call.
   std::string key() const;
-  /// The least that must cross the memory bus: the input that windows touch, the filter, the operands and the
-  /// output.
+  /// The least that must cross the memory bus: the input that windows touch, the weights, the operands and
+  /// the output.
   double traffic_bytes = 0;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/core/staging.hpp"
+#include "cuda/core/epilogue_tile.hpp"
 #include "host/families/view.hpp"
 #include "host/graph/operation.hpp"
 

@@ -18,14 +18,14 @@ class Shortlist {
     // The compiler needs some slack, where it cannot be given more by running fewer blocks.
     Work roomy = work;
     roomy.registers += 16;
-    if (roomy.registers > 255 || resident_blocks(device, roomy) == 0) return;
+    if (roomy.registers > 255 || occupancy(device, roomy) == 0) return;
     const double cost = estimate(device, work);
     if (std::isinf(cost) || (entries_.size() == length_ && cost >= entries_.front().cost)) return;
     if (entries_.size() == length_) {
       std::ranges::pop_heap(entries_, {}, &Entry::cost);
       entries_.pop_back();
     }
-    entries_.push_back({cost, work, config, resident_blocks(device, work)});
+    entries_.push_back({cost, work, config, occupancy(device, work)});
     std::ranges::push_heap(entries_, {}, &Entry::cost);
   }
 

@@ -36,9 +36,9 @@ Space::Space(std::vector<View> tensors, const std::vector<int>& roles, int lead)
   }
 }
 
-void Space::set_run(int axis, int longest) {
-  run_axis_ = axis;
-  run_ = power_of_two_in(axes[axis].size, longest);
+void Space::set_vector(int axis, int longest) {
+  vector_axis_ = axis;
+  vector_ = power_of_two_in(axes[axis].size, longest);
 }
 
 void Space::interleave_transposed() {
@@ -51,19 +51,19 @@ void Space::interleave_transposed() {
     std::rotate(contiguous, contiguous + 1, axes.end() - 1);
     axes.back().size = kept;
     axes.insert(axes.end() - 2, outer);
-    run_axis_ = rank() - 1;
+    vector_axis_ = rank() - 1;
     return;
   }
 }
 
 SpaceConfig Space::config() const {
-  Offset largest = runs(0, rank()) * run_;
+  Offset largest = vectors(0, rank()) * vector_;
   for (const View& view : tensors_) largest = greater(largest, view.span());
-  return {rank(), run_axis_, run_, needs_wide_index(largest)};
+  return {rank(), vector_axis_, vector_, needs_wide_index(largest)};
 }
 
 void Space::write_sizes(SpaceSizes& sizes) const {
-  for (int axis = 0; axis < rank(); ++axis) sizes[axis] = size_in_runs(axis);
+  for (int axis = 0; axis < rank(); ++axis) sizes[axis] = size_in_vectors(axis);
 }
 
 SpaceTensor Space::tensor(int index, SpaceStrides& strides) const {
@@ -72,16 +72,16 @@ SpaceTensor Space::tensor(int index, SpaceStrides& strides) const {
   for (int axis = 0; axis < rank(); ++axis) {
     strides[axis] = axes[axis].strides[index];
     // An axis of size 1 is kept only if it is resampled, and may then move anywhere in this tensor.
-    view.shape.push_back(axis == run_axis_ ? run_ : 2);
+    view.shape.push_back(axis == vector_axis_ ? vector_ : 2);
     view.strides.push_back(strides[axis]);
     if (strides[axis] != 0) varying |= 1 << axis;
   }
-  return {view.type, varying, strides[run_axis_] == 0 ? 0 : view.vector_along(run_axis_)};
+  return {view.type, varying, strides[vector_axis_] == 0 ? 0 : view.vector_along(vector_axis_)};
 }
 
-Offset Space::runs(int first, int end) const {
+Offset Space::vectors(int first, int end) const {
   Offset count = 1;
-  for (int axis = first; axis < end; ++axis) count *= size_in_runs(axis);
+  for (int axis = first; axis < end; ++axis) count *= size_in_vectors(axis);
   return count;
 }
 

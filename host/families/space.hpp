@@ -18,28 +18,30 @@ class Space {
   /// those of size 1 and role 0 are dropped.
   Space(std::vector<View> tensors, const std::vector<int>& roles, int lead);
 
-  /// Takes runs of up to `longest` elements along `axis`.
-  void set_run(int axis, int longest);
+  /// Takes vectors of up to `longest` elements along `axis`.
+  void set_vector(int axis, int longest);
 
-  /// Where some tensor is contiguous along another axis than the run's, has neighbouring threads follow that
-  /// one, so that both use whole sectors. The run axis must be the last.
+  /// Where some tensor is contiguous along another axis than the vector's, has neighbouring threads follow
+  /// that one, so that both use whole sectors. The vector axis must be the last.
   void interleave_transposed();
 
   SpaceConfig config() const;
   void write_sizes(SpaceSizes& sizes) const;
   SpaceTensor tensor(int index, SpaceStrides& strides) const;
-  /// Runs on the axes from `first` up to `end`.
-  Offset runs(int first, int end) const;
+  /// Vectors on the axes from `first` up to `end`.
+  Offset vectors(int first, int end) const;
   int rank() const { return static_cast<int>(axes.size()); }
 
   std::vector<Axis> axes;
 
  private:
-  std::int64_t size_in_runs(int axis) const { return axes[axis].size / (axis == run_axis_ ? run_ : 1); }
+  std::int64_t size_in_vectors(int axis) const {
+    return axes[axis].size / (axis == vector_axis_ ? vector_ : 1);
+  }
 
   std::vector<View> tensors_;
-  int run_axis_ = 0;
-  int run_ = 1;
+  int vector_axis_ = 0;
+  int vector_ = 1;
 };
 
 }  // namespace convolt

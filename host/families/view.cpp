@@ -69,7 +69,7 @@ std::vector<int> axis_order(const View& view) {
 std::optional<Shape> reshaped_strides(const View& view, const Shape& shape) {
   if (element_count(shape) == 0)
     return dense_strides(shape, axis_order(static_cast<int>(shape.size()), nchw));
-  // Work outwards, holding a stretch of `length` elements that lie `stride` apart. It takes in old axes until
+  // Work outwards, holding a segment of `length` elements that lie `stride` apart. It takes in old axes until
   // the next new axis can be cut from it.
   Shape strides(shape.size());
   int source = view.rank();

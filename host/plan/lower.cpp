@@ -240,7 +240,7 @@ class Lowering {
     return both;
   }
 
-  Address filter(const Node& conv, const Packing& packing) {
+  Address filter(const Node& conv, const WeightLayout& packing) {
     const Placement& w = at(conv.inputs[1]);
     if (is_packed(packing, *conv.as<op::Conv>(), w.view)) return address_of(w);
     const bool once = places_.constant[conv.inputs[1]];

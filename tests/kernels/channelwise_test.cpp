@@ -99,7 +99,7 @@ TEST(Channelwise, CompilesForTensorsPast32BitIndices) {
   }
   EXPECT_EQ(kinds.size(), 8);
   for (const auto& [kind, kernel] : kinds) {
-    EXPECT_NE(kernel.config.find(".wide = 1"), std::string::npos) << kind;
+    EXPECT_NE(kernel.config.find(".wide = true"), std::string::npos) << kind;
     EXPECT_EQ(compile({&kernel, 1}, 90).front().spill_bytes(), 0) << kind;
   }
 }

@@ -25,10 +25,10 @@ TEST(Extremes, EachAxisAroundTheLimitOfAGridsMinorAxes) {
 }
 
 TEST(Extremes, PointersOffByOneElement) {
-  int turn = 0;
+  int nth = 0;
   for (const std::int64_t channels : {1, 3, 7, 9, 45}) {
     for (const Layout layout : {nchw, nhwc}) {
-      const DType dtype = ++turn % 3 == 0 ? f32 : f16;
+      const DType dtype = ++nth % 3 == 0 ? f32 : f16;
       const PlanOptions options{.alignment = element_bytes(dtype)};
       EXPECT_TRUE(is_exact(
           conv_operation({2, channels, 8, 8}, {channels, channels, 3, 3}, {.padding = 1}, dtype, layout), {},

@@ -22,10 +22,10 @@ TEST(Grouped, EqualsTheReferenceOnRandomConvolutions) {
   }
 }
 
-TEST(Grouped, BlocksWalkOverBoxes) {
+TEST(Grouped, PersistentBlocksTakeSeveralTiles) {
   for (const Layout layout : {nchw, nhwc}) {
-    EXPECT_TRUE(named_candidate_is_right("grouped", "walks", grouped_3x3({5, 56, 22, 28}, 56, 2, f16, layout),
-                                         on_part_of_device(64)));
+    EXPECT_TRUE(named_candidate_is_right(
+        "grouped", "persistent", grouped_3x3({5, 56, 22, 28}, 56, 2, f16, layout), on_part_of_device(64)));
   }
 }
 

@@ -50,7 +50,7 @@ TEST(Igemm, EveryTilingIsExact) {
   };
   for (const Operation& operation : operations) {
     for (const std::string& name : candidates_of("igemm", operation)) {
-      if (seen.insert(name.substr(0, name.find(" parts"))).second) {
+      if (seen.insert(name.substr(0, name.find(" split-k"))).second) {
         ASSERT_TRUE(is_exact(operation, name));
       }
     }
@@ -58,11 +58,11 @@ TEST(Igemm, EveryTilingIsExact) {
   EXPECT_GE(seen.size(), 20);
 }
 
-TEST(Igemm, SplitsTheDepthOfASmallOutput) {
+TEST(Igemm, SplitsKForASmallOutput) {
   const Operation operation = conv_operation({1, 256, 5, 5}, {40, 256, 3, 3}, {.padding = 1}, f16, nhwc);
   const std::vector<std::string> names = candidates_of("igemm", operation);
-  EXPECT_FALSE(names.front().ends_with("parts 1"));
-  const std::string tiling = names.front().substr(0, names.front().find("parts"));
+  EXPECT_FALSE(names.front().ends_with("split-k 1"));
+  const std::string tiling = names.front().substr(0, names.front().find("split-k"));
   for (const std::string& name : names) {
     if (name.starts_with(tiling)) {
       ASSERT_TRUE(is_exact(operation, name));
@@ -74,7 +74,7 @@ TEST(Igemm, SkipsTapsThatFallWhollyInPadding) {
   const auto multiply_adds = [](std::int64_t dilation) {
     const Operation operation = conv_operation({1, 32, 32, 32}, {32, 32, 3, 3},
                                                {.padding = dilation, .dilation = dilation}, f16, nhwc);
-    const std::string name = "igemm 64x32x32 warps 4 stages 4 parts 1";
+    const std::string name = "igemm 64x32x32 warps 4 stages 4 split-k 1";
     EXPECT_TRUE(is_exact(operation, name));
     return is_simulated() ? count_run(make_program(operation, on_device(), name)).mma_multiply_adds : 0;
   };
@@ -84,7 +84,7 @@ TEST(Igemm, SkipsTapsThatFallWhollyInPadding) {
 TEST(Igemm, TransposedConvolutionMultipliesNoInsertedZero) {
   const Operation operation = conv_operation({1, 32, 8, 8}, {32, 32, 4, 4},
                                              {.stride = 2, .padding = 1, .transposed = true}, f16, nhwc);
-  const std::string name = "igemm 64x32x32 warps 4 stages 4 parts 1";
+  const std::string name = "igemm 64x32x32 warps 4 stages 4 split-k 1";
   ASSERT_TRUE(is_exact(operation, name));
   SKIP_ON_HARDWARE();
   EXPECT_EQ(count_run(make_program(operation, on_device(), name)).mma_multiply_adds, 8 * 8 * 32 * 32 * 4 * 4);
@@ -98,7 +98,7 @@ TEST(Igemm, HasNoBankConflicts) {
           conv_operation({1, 64, 16, 16}, {64, 64, kernel, kernel}, {.padding = kernel / 2}, dtype, layout);
       const std::vector<std::string> names = candidates_of("igemm", operation);
       const std::string name =
-          *std::ranges::find_if(names, [](const std::string& each) { return each.ends_with("parts 1"); });
+          *std::ranges::find_if(names, [](const std::string& each) { return each.ends_with("split-k 1"); });
       const sim::Counters counters = count_run(make_program(operation, on_device(), name));
       EXPECT_GT(counters.shared_wavefronts, 0);
       EXPECT_EQ(counters.conflict_wavefronts, 0) << to_string(operation);

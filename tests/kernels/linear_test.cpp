@@ -25,10 +25,10 @@ TEST(Linear, EqualsTheReferenceOnRandomProducts) {
   }
 }
 
-TEST(Linear, SplitsALongDepthBetweenBlocks) {
+TEST(Linear, SplitsALongKBetweenBlocks) {
   const Operation operation = linear(2, 50000, 20, f32);
   const std::string name = candidates_of("linear", operation).front();
-  EXPECT_FALSE(name.ends_with("parts 1")) << name;
+  EXPECT_FALSE(name.ends_with("split-k 1")) << name;
   EXPECT_TRUE(named_candidate_is_right("linear", name, operation));
 }
 
@@ -47,7 +47,7 @@ TEST(Linear, CompilesWithWideIndices) {
   const Operation operation = linear(32, std::int64_t{1} << 26, 8, f16);
   const Kernel kernel = make_program(operation, {.family = "linear"}).launches.at(0).call.kernel;
   ASSERT_EQ(kernel.name, "linear");
-  EXPECT_NE(kernel.config.find(".wide = 1"), std::string::npos);
+  EXPECT_NE(kernel.config.find(".wide = true"), std::string::npos);
   EXPECT_EQ(compile({&kernel, 1}, 90)[0].spill_bytes(), 0);
 }
 

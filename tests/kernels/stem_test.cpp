@@ -24,11 +24,11 @@ TEST(Stem, EqualsTheReferenceOnRandomConvolutions) {
 }
 
 // A padding of 3 starts each window in the middle of a word.
-TEST(Stem, ReadsPairsAsItWalksOverBoxes) {
+TEST(Stem, PersistentBlocksReadPairs) {
   for (const Layout layout : {nchw, nhwc}) {
     Operation operation = stem({3, 3, 54, 64}, 64, 7, 2, f16, layout);
     operation.y_layout = nhwc;
-    EXPECT_TRUE(named_candidate_is_right("stem", "pairs walks", operation, on_part_of_device(1000)));
+    EXPECT_TRUE(named_candidate_is_right("stem", "pairs persistent", operation, on_part_of_device(1000)));
   }
 }
 

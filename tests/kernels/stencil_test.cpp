@@ -54,7 +54,7 @@ TEST(Stencil, EachSourceFusesAnEpilogue) {
       {"global", depthwise({2, 5, 9, 48}, {3, 3}, {.stride = 2, .padding = 1}, f32, nchw)},
       {"span", depthwise({2, 21, 7, 7}, {3, 3}, {.padding = 1}, bf16, nchw)},
       {"span", pool_operation({2, 3, 90, 64}, {.kernel = 3, .stride = 2, .padding = 1}, f16, nchw)},
-      {"patch", depthwise({2, 72, 9, 10}, {3, 3}, {.padding = 1}, f32, nhwc)},
+      {"halo", depthwise({2, 72, 9, 10}, {3, 3}, {.padding = 1}, f32, nhwc)},
   };
   for (const auto& [source, operation] : cases)
     EXPECT_TRUE(fuses_an_epilogue(operation, candidate_from(source, operation)));
@@ -68,7 +68,7 @@ TEST(Stencil, LoopsOverWindowsTooLargeToUnroll) {
       pool_operation({1, 8, 30, 33}, {.kernel = 17, .stride = 2, .padding = 8}, f16, nhwc),
   };
   for (const Operation& operation : operations) {
-    for (const std::string source : {"global", operation.x_layout == nchw ? "span" : "patch"})
+    for (const std::string source : {"global", operation.x_layout == nchw ? "span" : "halo"})
       EXPECT_TRUE(is_exact(operation, candidate_from(source, operation)));
   }
 }

@@ -64,8 +64,8 @@ INSTANTIATE_TEST_SUITE_P(Wgmma, WgmmaModes,
                                   std::string(to_string(std::get<1>(info.param)));
                          });
 
-// A name reads "wgmma 128x64x32 tma halo 2 warpgroups 2+1 blocks 1 parts 4". Each loader must meet each way
-// to cut the window, to staff a block and to get filters.
+// A name reads "wgmma 128x64x32 tma halo 2 warpgroups 2+1 occupancy 1 split-k 4". Each loader must meet each
+// way to cut the window, to fill a block with warpgroups and to load B.
 TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
   std::set<std::string> seen;
   for (const auto& [dtype, layout] : {std::pair{f16, nhwc}, {f16, nchw}, {f32, nchw}}) {
@@ -87,10 +87,11 @@ TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
       }
     }
   }
-  for (const std::string feed : {"tma", "pixels", "planes"}) {
-    for (const char* kind : {" halo 0", " halo 1", " halo 2", " warpgroups 1+1", " warpgroups 2+1",
-                             " warpgroups 3+1", " blocks 2", " streamed", " kept", " multicast", " parts"})
-      EXPECT_TRUE(seen.contains(feed + kind)) << feed << kind;
+  for (const std::string load : {"tma", "gather", "planes"}) {
+    for (const char* kind :
+         {" halo 0", " halo 1", " halo 2", " warpgroups 1+1", " warpgroups 2+1", " warpgroups 3+1",
+          " occupancy 2", " streamed", " resident", " multicast", " split-k"})
+      EXPECT_TRUE(seen.contains(load + kind)) << load << kind;
   }
 }
 
@@ -111,7 +112,7 @@ TEST_F(Wgmma, MultipliesLinearLayers) {
 TEST_F(Wgmma, SplitsASmallMapAcrossAClusterWithTheSameBitsEveryTime) {
   const Operation operation = conv_operation({1, 512, 7, 7}, {64, 512, 3, 3}, {.padding = 1}, f32, nchw);
   const std::string name = candidates_of("wgmma", operation).at(0);
-  ASSERT_NE(name.find("parts"), std::string::npos) << name;
+  ASSERT_NE(name.find("split-k"), std::string::npos) << name;
   EXPECT_TRUE(contains_non_finites(operation, name));
   const Engine engine =
       make_engine(make_program(operation, on_device(), name), {{"w", seeded_tensor(operation.w, 1)}});
@@ -219,7 +220,7 @@ TEST_F(Wgmma, AReplayedGraphFollowsTheCallersPointers) {
   const Graph graph = residual_block();
   const Weights weights = seeded_weights(graph, 1);
   const Chooser clustered = [](const Problem& problem, const Candidates& candidates) {
-    return Chosen{find_candidate(candidates, candidate_with("parts", problem.operation))};
+    return Chosen{find_candidate(candidates, candidate_with("split-k", problem.operation))};
   };
   const Program program =
       make_program(graph, on_device({.dtype = f32, .layout = nhwc, .family = "wgmma"}), clustered);

@@ -17,13 +17,13 @@ struct MapConfig {
   CONVOLT_FIELDS(space, kept, teams, expression, y, operand_count, operands)
 
   constexpr int threads() const { return teams.threads; }
-  constexpr int shared_bytes() const { return teams.shared_bytes(space.run); }
+  constexpr int shared_bytes() const { return teams.shared_bytes(space.vector); }
 };
 
 struct MapArgs {
   SpaceSizes sizes;
-  Offset rows;     ///< Runs on the kept axes.
-  Offset columns;  ///< Runs on the reduced axes.
+  Offset rows;     ///< Vectors on the kept axes.
+  Offset columns;  ///< Vectors on the reduced axes.
   SpaceStrides y;
   SpaceStrides operands[max_operands];
 };

@@ -12,9 +12,9 @@ template <const MapConfig& config>
 __forceinline__ void map(const Pointers& pointers, const MapArgs& args) {
   using Index = IndexType<config.space.wide>;
   using Lanes = Team<config.teams>;
-  constexpr int run = config.space.run;
-  constexpr bool run_is_reduced = config.space.run_axis >= config.kept;
-  constexpr int totals = run_is_reduced ? 1 : run;
+  constexpr int vector = config.space.vector;
+  constexpr bool vector_is_reduced = config.space.vector_axis >= config.kept;
+  constexpr int totals = vector_is_reduced ? 1 : vector;
 
   // Teams past the end repeat the first row, since they must reach the barriers.
   const auto row = Lanes::template number<Index>();
@@ -22,16 +22,16 @@ __forceinline__ void map(const Pointers& pointers, const MapArgs& args) {
   Position<config.space> position;
   position.template seek<0, config.kept>(valid ? row : 0, args.sizes);
 
-  Floats<run> reduced[config.expression.length];
+  Floats<vector> reduced[config.expression.length];
   // Loads that the step does not need are dropped by the compiler.
   const auto values_of = [&](auto step) {
-    Floats<run> operands[max_operands];
+    Floats<vector> operands[max_operands];
     repeat<config.operand_count>([&](auto i) {
       operands[i] = position.template load<config.operands[i]>(pointers.operands[i], args.operands[i]);
     });
-    Floats<run> values;
+    Floats<vector> values;
 #pragma unroll
-    for (int e = 0; e < run; ++e) {
+    for (int e = 0; e < vector; ++e) {
       values.at[e] = evaluate_step<config.expression, step.value>([&](auto i) { return operands[i].at[e]; },
                                                                   [&](auto i) { return reduced[i].at[e]; });
     }
@@ -50,18 +50,18 @@ __forceinline__ void map(const Pointers& pointers, const MapArgs& args) {
   repeat<config.expression.length>([&](auto i) {
     constexpr StaticExpression::Step step = config.expression.steps[i];
     if constexpr (is_reduction(step.fn)) {
-      Floats<totals> total = broadcast<totals>(neutral<step.fn>());
+      Floats<totals> total = broadcast<totals>(identity_of<step.fn>());
       along_row([&] {
-        const Floats<run> values = values_of(Constant<step.a>{});
+        const Floats<vector> values = values_of(Constant<step.a>{});
 #pragma unroll
-        for (int e = 0; e < run; ++e) {
-          float& into = total.at[run_is_reduced ? 0 : e];
+        for (int e = 0; e < vector; ++e) {
+          float& into = total.at[vector_is_reduced ? 0 : e];
           into = compute<step.fn>(into, values.at[e]);
         }
       });
-      Lanes::template join<step.fn>(total);
+      Lanes::template all_reduce<step.fn>(total);
 #pragma unroll
-      for (int e = 0; e < run; ++e) reduced[i].at[e] = total.at[run_is_reduced ? 0 : e];
+      for (int e = 0; e < vector; ++e) reduced[i].at[e] = total.at[vector_is_reduced ? 0 : e];
     }
   });
   if (!valid) return;
@@ -71,7 +71,7 @@ __forceinline__ void map(const Pointers& pointers, const MapArgs& args) {
     along_row([&] { position.template store<config.y>(pointers.y, args.y, values_of(result)); });
   } else if (Lanes::lane() == 0) {
     position.template seek<config.kept, config.space.rank>(0, args.sizes);
-    if constexpr (run_is_reduced) {
+    if constexpr (vector_is_reduced) {
       position.template store<config.y>(pointers.y, args.y, Floats<1>{values_of(result).at[0]});
     } else {
       position.template store<config.y>(pointers.y, args.y, values_of(result));

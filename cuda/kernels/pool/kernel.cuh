@@ -13,17 +13,18 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
   using Index = IndexType<config.layer.wide>;
   using Lanes = Team<config.teams>;
   constexpr int rank = config.layer.rank;
-  constexpr int run = config.run;
+  constexpr int channel_vector = config.channel_vector;
   constexpr Storage type = config.layer.x.type;
-  constexpr int bytes = run * config.vector * bytes_of(type);
-  constexpr Fn join = config.rule.average ? Fn::sum_over : Fn::max_over;
+  constexpr int bytes = channel_vector * config.tap_vector * bytes_of(type);
+  constexpr Fn reduce = config.rule.average ? Fn::sum_over : Fn::max_over;
 
   // Teams past the end repeat the first window, since they must reach the barriers.
   const auto number = Lanes::template number<Index>();
-  const bool valid = number < static_cast<Index>(args.runs);
+  const bool valid = number < static_cast<Index>(args.vectors);
   Index sample = valid ? number : 0;
   Index channel = 0;
-  if constexpr (config.layer.x.channels_last()) channel = divmod(sample, config.layer.groups / run) * run;
+  if constexpr (config.layer.x.channels_last())
+    channel = divmod(sample, config.layer.groups / channel_vector) * channel_vector;
   const Point<Index> out = divmod_point<rank>(sample, args.layer.out);
   if constexpr (!config.layer.x.channels_last()) channel = divmod(sample, config.layer.groups);
 
@@ -32,7 +33,7 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
   const Index taps = window.taps[0] * window.taps[1] * window.taps[2];
 
   pdl_wait();
-  Floats<run> result = broadcast<run>(neutral<join>());
+  Floats<channel_vector> result = broadcast<channel_vector>(identity_of<reduce>());
   const auto load = [&](Index tap) {
     Point<Index> in{};
     bool inside = tap < taps;
@@ -49,28 +50,30 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
     ptx::load_if<bytes>(inside, x.at(x.offset({sample, channel, pixel_of<rank>(in, args.layer.in)})), words);
     return words;
   };
-  constexpr int apart = config.teams.lanes * config.vector;
+  constexpr int apart = config.teams.lanes * config.tap_vector;
 #pragma unroll 1
-  for (Index first = Lanes::lane() * config.vector; first < taps; first += config.together * apart) {
-    Words<words_in(bytes)> loaded[config.together];
+  for (Index first = Lanes::lane() * config.tap_vector; first < taps;
+       first += config.loads_in_flight * apart) {
+    Words<words_in(bytes)> loaded[config.loads_in_flight];
 #pragma unroll
-    for (int i = 0; i < config.together; ++i) loaded[i] = load(first + i * apart);
+    for (int i = 0; i < config.loads_in_flight; ++i) loaded[i] = load(first + i * apart);
 #pragma unroll
     for (const auto& words : loaded) {
 #pragma unroll
-      for (int e = 0; e < run * config.vector; ++e)
-        result.at[e % run] = compute<join>(result.at[e % run], unpack<type>(words, e));
+      for (int e = 0; e < channel_vector * config.tap_vector; ++e)
+        result.at[e % channel_vector] =
+            compute<reduce>(result.at[e % channel_vector], unpack<type>(words, e));
     }
   }
-  Lanes::template join<join>(result);
+  Lanes::template all_reduce<reduce>(result);
 
   if (!valid || Lanes::lane() != 0) return;
   if constexpr (config.rule.average) {
 #pragma unroll
     for (float& value : result.at) value /= window.divisor;
   }
-  const Place<Index> place{sample, channel, pixel_of<rank>(out, args.layer.out)};
-  OutputRun<config.layer, Along::channels, run>(pointers, args.layer, place)
+  const Coord<Index> place{sample, channel, pixel_of<rank>(out, args.layer.out)};
+  OutputVector<config.layer, Along::channels, channel_vector>(pointers, args.layer, place)
       .finish(pointers, args.layer, result);
 }
 

@@ -6,17 +6,15 @@
 namespace convolt {
 
 /// How an axis of the output finds its elements in the source.
-struct SampledAxis {
-  enum class Kind {
-    same,
-    shifted,  ///< Padding: index `i` reads `i + first`.
-    nearest,  ///< It reads `(scale * i + remainder) / divisor + first`.
-    rounded,  ///< It reads `in_float32.of(i)`.
-    linear,   ///< It blends the nearest element with the next, by what the division leaves.
-    listed,   ///< It reads the index at `i + first` of the table in `Pointers::w`.
-  };
+CONVOLT_ENUM(AxisKind, same,
+             shifted,  ///< Padding: index `i` reads `i + first`.
+             nearest,  ///< It reads `(scale * i + remainder) / divisor + first`.
+             rounded,  ///< It reads `in_float32.of(i)`.
+             linear,   ///< It blends the nearest element with the next, by what the division leaves.
+             listed)   ///< It reads the index at `i + first` of the table in `Pointers::w`.
 
-  Kind kind;
+struct SampledAxis {
+  AxisKind kind;
   AxisBorder border;
   CONVOLT_FIELDS(kind, border)
 };
@@ -44,7 +42,7 @@ struct ResampleArgs {
   };
 
   SpaceSizes sizes;
-  Offset runs;
+  Offset vectors;
   SpaceStrides x;
   SpaceStrides y;
   Axis axes[max_rank];

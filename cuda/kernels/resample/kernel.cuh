@@ -10,22 +10,21 @@ namespace convolt {
 template <const ResampleConfig& config, int count, int axis = 0, class At>
 __forceinline__ Floats<count> sample(const Pointers& pointers, const ResampleArgs& args, At position) {
   using Index = IndexType<config.space.wide>;
-  using Kind = SampledAxis::Kind;
   if constexpr (axis == config.space.rank) {
     return position.template load<config.x, count>(pointers.x, args.x);
-  } else if constexpr (config.axes[axis].kind == Kind::same) {
+  } else if constexpr (config.axes[axis].kind == AxisKind::same) {
     return sample<config, count, axis + 1>(pointers, args, position);
   } else {
-    constexpr Kind kind = config.axes[axis].kind;
+    constexpr AxisKind kind = config.axes[axis].kind;
     const ResampleArgs::Axis& rule = args.axes[axis];
     Index index = position.at[axis];
     Index remainder = 0;
-    if constexpr (kind == Kind::nearest || kind == Kind::linear) {
+    if constexpr (kind == AxisKind::nearest || kind == AxisKind::linear) {
       index = index * static_cast<Index>(rule.scale) + static_cast<Index>(rule.remainder);
       remainder = divmod(index, rule.divisor);
     }
-    index = kind == Kind::rounded ? rule.in_float32.of(index) : index + static_cast<Index>(rule.first);
-    if constexpr (kind == Kind::listed) index = reinterpret_cast<const Index*>(pointers.w)[index];
+    index = kind == AxisKind::rounded ? rule.in_float32.of(index) : index + static_cast<Index>(rule.first);
+    if constexpr (kind == AxisKind::listed) index = reinterpret_cast<const Index*>(pointers.w)[index];
 
     const auto inside = [&](Index at) {
       return bring_inside(at, static_cast<Index>(rule.length), config.axes[axis].border);
@@ -36,7 +35,7 @@ __forceinline__ Floats<count> sample(const Pointers& pointers, const ResampleArg
     };
     const Index low = inside(index);
     Floats<count> values = from(low);
-    if constexpr (kind == Kind::linear) {
+    if constexpr (kind == AxisKind::linear) {
       const Index high = inside(index + 1);
       const Floats<count> next = from(high);
       // An element that has no weight must not be multiplied, since it may be infinite.
@@ -57,19 +56,19 @@ __forceinline__ void resample(const Pointers& pointers, const ResampleArgs& args
   constexpr const SpaceConfig& space = config.space;
   const Index number = Index{block_index()} * config.threads() + thread_index();
   pdl_wait();
-  if (number >= static_cast<Index>(args.runs)) return;
+  if (number >= static_cast<Index>(args.vectors)) return;
 
   Position<config.space> position;
   position.template seek<0, space.rank>(number, args.sizes);
-  Floats<space.run> values;
-  if constexpr (config.axes[space.run_axis].kind == SampledAxis::Kind::same) {
-    values = sample<config, space.run>(pointers, args, position);
+  Floats<space.vector> values;
+  if constexpr (config.axes[space.vector_axis].kind == AxisKind::same) {
+    values = sample<config, space.vector>(pointers, args, position);
   } else {
     Position<config.space> single = position;
 #pragma unroll
     for (float& value : values.at) {
       value = sample<config, 1>(pointers, args, single).at[0];
-      ++single.at[space.run_axis];
+      ++single.at[space.vector_axis];
     }
   }
   position.template store<config.y>(pointers.y, args.y, values);

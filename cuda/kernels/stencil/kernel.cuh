@@ -2,7 +2,7 @@
 // how a thread comes by its tile and its input.
 #pragma once
 
-#include "cuda/core/patch.cuh"
+#include "cuda/core/halo.cuh"
 #include "cuda/core/pipeline.cuh"
 #include "cuda/kernels/stencil/span.cuh"
 #include "cuda/kernels/stencil/tile.cuh"
@@ -11,7 +11,7 @@ namespace convolt {
 
 /// Takes a tile's place in its block's share off the low end of `rest`.
 template <const StencilConfig& config, class Index>
-__forceinline__ Point<Index> peel_tile(Index& rest, const StencilArgs& args) {
+__forceinline__ Point<Index> divmod_tile(Index& rest, const StencilArgs& args) {
   Point<Index> number{};
   repeat<config.layer.rank>([&](auto i) {
     if constexpr (!config.tile[2 - i].alone()) number.at[2 - i] = divmod(rest, args.tiles.axes[2 - i]);
@@ -22,9 +22,9 @@ __forceinline__ Point<Index> peel_tile(Index& rest, const StencilArgs& args) {
 /// Computes a tile and stores it straight from registers.
 template <const StencilConfig& config, class Input, class Address>
 __forceinline__ void run_tile(const Pointers& pointers, const LayerArgs& args, StencilTile<config>& tile,
-                              const Input& input, Address filter) {
+                              const Input& input, Address weights_at) {
   const TensorView<config.layer.y, IndexType<config.layer.wide>> y(pointers.y, args.y);
-  tile.compute(input, filter);
+  tile.compute(input, weights_at);
   tile.finish(pointers, [&](auto corner, auto offset, const auto& values) {
     y.template store<StencilTile<config>::along>(corner + offset, values);
   });
@@ -35,23 +35,23 @@ __forceinline__ void stencil_in_place(const Pointers& pointers, const StencilArg
   using Index = IndexType<config.layer.wide>;
   Index sample = Index{block_index()} * config.threads() + thread_index();
   const bool valid = sample < static_cast<Index>(args.count);
-  const Index in_slab = divmod(sample, config.slab / config.run) * config.run;
-  const Point<Index> number = peel_tile<config>(sample, args);
-  const Index slab = divmod(sample, config.slabs());
-  const Index channel = slab * config.slab + in_slab;
+  const Index in_block = divmod(sample, config.channel_block / config.channel_vector) * config.channel_vector;
+  const Point<Index> number = divmod_tile<config>(sample, args);
+  const Index channel_block = divmod(sample, config.channel_blocks());
+  const Index channel = channel_block * config.channel_block + in_block;
   StencilTile<config> tile(args.layer, sample, channel, number);
 
   const TensorView<config.layer.x, Index> x(pointers.x, args.layer.x);
   const Index row = x.pixel_stride() * static_cast<Index>(args.layer.in[2].value);
   const Lattice<const char*, Index> input{
       pointers.x,
-      x.offset({sample, channel / config.layer.filters, 0}),
+      x.offset({sample, channel / config.layer.out_channels, 0}),
       {row * static_cast<Index>(args.layer.in[1].value), row, x.pixel_stride()}};
-  const char* filter = pointers.w + Offset{slab} * config.slab_filter_bytes();
+  const char* weights_at = pointers.w + Offset{channel_block} * config.weight_bytes();
 
   pdl_wait();
   if (valid && !tile.is_empty())
-    run_tile(pointers, args.layer, tile, input, advance<config.layer.x.type>(filter, in_slab));
+    run_tile(pointers, args.layer, tile, input, advance<config.layer.x.type>(weights_at, in_block));
 }
 
 /// The pixels of a plane that a block's tiles write and read.
@@ -91,14 +91,15 @@ __forceinline__ void stencil_of_span(const Pointers& pointers, const StencilArgs
   constexpr Storage out_type = config.layer.y.type;
   Index sample = block_index();
   const Band<config, Index> band(args, sample);
-  const int most_planes = config.band < 0 ? static_cast<int>(args.tiles.slabs.value) : 1;
-  const int first_plane = static_cast<int>(divmod(sample, args.blocks.slabs)) * most_planes;
-  const int planes = config.band < 0 ? lesser(most_planes, config.out_channels() - first_plane) : 1;
+  const int most_planes = config.band < 0 ? static_cast<int>(args.tiles.channel_blocks.value) : 1;
+  const int first_plane = static_cast<int>(divmod(sample, args.blocks.channel_blocks)) * most_planes;
+  const int planes =
+      config.band < 0 ? lesser(most_planes, config.layer.total_out_channels() - first_plane) : 1;
 
   const TensorView<config.layer.x, Index> x(pointers.x, args.layer.x);
   const TensorView<config.layer.y, Index> y(pointers.y, args.layer.y);
   const auto in_plane = [&](int plane) {
-    return x.offset({sample, (first_plane + plane) / config.layer.filters, 0});
+    return x.offset({sample, (first_plane + plane) / config.layer.out_channels, 0});
   };
   const Index first_in = in_plane(0) + band.in[0];
   const Index first_out = y.offset({sample, first_plane, band.out[0]});
@@ -111,17 +112,17 @@ __forceinline__ void stencil_of_span(const Pointers& pointers, const StencilArgs
 
   pdl_wait();
   if constexpr (!config.pools) {
-    fetch_chunks<config.threads()>(shared, pointers.w + Offset{first_plane} * config.slab_filter_bytes(),
-                                   planes * config.slab_filter_bytes());
+    fetch_chunks<config.threads()>(shared, pointers.w + Offset{first_plane} * config.weight_bytes(),
+                                   planes * config.weight_bytes());
   }
-  input.fetch();
+  input.start_load();
   await_copies();
 
   const auto row = static_cast<unsigned>(args.layer.in[2].value);
 #pragma unroll 1
   for (int nth = thread_index(); nth < static_cast<int>(args.count); nth += config.threads()) {
     int plane = nth;
-    const Point<int> within_block = peel_tile<config>(plane, args);
+    const Point<int> within_block = divmod_tile<config>(plane, args);
     if (plane >= planes) break;
     Point<Index> number = band.first_tile;
 #pragma unroll
@@ -133,72 +134,73 @@ __forceinline__ void stencil_of_span(const Pointers& pointers, const StencilArgs
     const Lattice<unsigned, unsigned> lattice{input.address(),
                                               static_cast<unsigned>(in_plane(plane) - first_in),
                                               {row * static_cast<unsigned>(args.layer.in[1].value), row, 1}};
-    const unsigned filter = shared + plane * config.slab_filter_bytes();
-    if constexpr (config.gathers) {
-      tile.compute(lattice, filter);
+    const unsigned weights_at = shared + plane * config.weight_bytes();
+    if constexpr (config.stages_output) {
+      tile.compute(lattice, weights_at);
       tile.finish(pointers, [&](Index corner, Index offset, const Floats<config.out_vector>& values) {
         const unsigned first = advance<out_type>(output.address(), corner - first_out);
         store_bytes<config.out_vector * bytes_of(out_type)>(advance<out_type>(first, offset),
                                                             pack<out_type, config.out_vector>(values.at));
       });
     } else {
-      run_tile(pointers, args.layer, tile, lattice, filter);
+      run_tile(pointers, args.layer, tile, lattice, weights_at);
     }
   }
-  if constexpr (config.gathers) {
+  if constexpr (config.stages_output) {
     ptx::sync_block();
-    output.flush();
+    output.copy_to_global();
   }
 }
 
 template <const StencilConfig& config>
-__forceinline__ void stencil_of_patch(const Pointers& pointers, const StencilArgs& args) {
+__forceinline__ void stencil_of_halo(const Pointers& pointers, const StencilArgs& args) {
   using Index = IndexType<config.layer.wide>;
   constexpr int rank = config.layer.rank;
-  constexpr int filters = config.layer.filters;
-  constexpr PatchConfig patch = config.patch;
-  constexpr int tiles[3] = {config.box.size[0] / config.tile[0].outputs,
-                            config.box.size[1] / config.tile[1].outputs,
-                            config.box.size[2] / config.tile[2].outputs};
+  constexpr int filters = config.layer.out_channels;
+  constexpr HaloConfig halo = config.halo;
+  constexpr int tiles[3] = {config.outputs.size[0] / config.tile[0].outputs,
+                            config.outputs.size[1] / config.tile[1].outputs,
+                            config.outputs.size[2] / config.tile[2].outputs};
 
   // Blocks that share the lines of a pixel are neighbours, so they meet in the L2 cache.
   Index block = block_index();
-  const int slab = static_cast<int>(divmod(block, config.slabs()));
-  const Corner<Index> corner = box_corner<rank, config.box>(block, args.blocks.axes);
+  const int channel_block = static_cast<int>(divmod(block, config.channel_blocks()));
+  const Corner<Index> corner = tile_corner<rank, config.outputs>(block, args.blocks.axes);
   constexpr LayerConfig layer = config.layer;
-  const PatchSource<Index> source{window_corner(corner, layer.axes), slab * patch.channels,
-                                  config.layer.groups - slab * patch.channels};
+  const HaloSource<Index> source{window_corner(corner, layer.axes), channel_block * halo.channels,
+                                 config.layer.groups - channel_block * halo.channels};
   const unsigned shared = ptx::shared_base();
-  const unsigned filter = shared + patch.bytes();
+  const unsigned weights_at = shared + halo.bytes();
 
   pdl_wait();
   if constexpr (!config.pools) {
-    copy_chunks<config.slab_filter_bytes(), config.threads()>(
-        filter, pointers.w + Offset{slab} * config.slab_filter_bytes());
+    copy_chunks<config.weight_bytes(), config.threads()>(
+        weights_at, pointers.w + Offset{channel_block} * config.weight_bytes());
   }
-  PatchLoader<config.layer, config.patch>(pointers, args.layer).load(source, shared);
+  HaloLoader<config.layer, config.halo>(pointers, args.layer).load(source, shared);
   await_copies();
 
-  constexpr unsigned row = patch.line_bytes / bytes_of(patch.type);
-  Lattice<unsigned, unsigned> lattice{shared, 0, {row * patch.box.size[1], row, patch.channels}};
-  unsigned origin = patch.lead * patch.channels;
+  constexpr unsigned row = halo.line_bytes / bytes_of(halo.type);
+  Lattice<unsigned, unsigned> lattice{shared, 0, {row * halo.shape.size[1], row, halo.channels}};
+  unsigned origin = halo.lead * halo.channels;
 #pragma unroll
   for (int a = 3 - rank; a < 3; ++a)
     origin -= static_cast<unsigned>(source.corner.point.at[a]) * lattice.steps[a];
 
-  constexpr int lanes = config.slab / config.run;
+  constexpr int lanes = config.channel_block / config.channel_vector;
 #pragma unroll 1
   for (int nth = thread_index(); nth < lanes * tiles[0] * tiles[1] * tiles[2]; nth += config.threads()) {
     int rest = nth;
-    const int in_slab = divmod(rest, lanes) * config.run;
+    const int in_block = divmod(rest, lanes) * config.channel_vector;
     const Point<int> within_block = divmod_point<rank>(rest, tiles);
     Point<Index> number{};
     repeat<3>(
         [&](auto a) { number.at[a] = corner.point.at[a] / config.tile[a].outputs + within_block.at[a]; });
-    StencilTile<config> tile(args.layer, corner.sample, slab * config.slab + in_slab, number);
+    StencilTile<config> tile(args.layer, corner.sample, channel_block * config.channel_block + in_block,
+                             number);
     if (tile.is_empty()) continue;
-    lattice.origin = origin + in_slab / filters;
-    run_tile(pointers, args.layer, tile, lattice, advance<patch.type>(filter, in_slab));
+    lattice.origin = origin + in_block / filters;
+    run_tile(pointers, args.layer, tile, lattice, advance<halo.type>(weights_at, in_block));
   }
 }
 
@@ -210,7 +212,7 @@ __forceinline__ void stencil(const Pointers& pointers, StencilArgs args) {
   }
   if constexpr (config.source == StencilSource::global) stencil_in_place<config>(pointers, args);
   if constexpr (config.source == StencilSource::span) stencil_of_span<config>(pointers, args);
-  if constexpr (config.source == StencilSource::patch) stencil_of_patch<config>(pointers, args);
+  if constexpr (config.source == StencilSource::halo) stencil_of_halo<config>(pointers, args);
 }
 
 }  // namespace convolt

@@ -29,13 +29,13 @@ class Span {
   /// Of the first element.
   __forceinline__ unsigned address() const { return shared_; }
 
-  __forceinline__ void fetch() const {
+  __forceinline__ void start_load() const {
     fetch_chunks<threads>(shared_ + head_, global_ + head_, body_);
     for_ends(
         [&](int at) { store_bytes<element_bytes>(shared_ + at, load_bytes<element_bytes>(global_ + at)); });
   }
 
-  __forceinline__ void flush() const {
+  __forceinline__ void copy_to_global() const {
     const auto move = [&](int at, auto bytes) {
       store_global<bytes>(const_cast<char*>(global_) + at, load_bytes<bytes>(shared_ + at));
     };

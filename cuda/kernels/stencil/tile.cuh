@@ -28,30 +28,31 @@ class StencilTile {
     repeat<3, 3 - config.layer.rank>([&](auto a) {
       constexpr TileAxis axis = config.tile[a];
       if constexpr (axis.alone()) return;
-      Index cluster = number.at[a];
-      corner_.at[a] = divmod(cluster, axis.pitch);
-      if constexpr (axis.length == 0) corner_.at[a] += cluster * axis.cluster();
+      Index period = number.at[a];
+      corner_.at[a] = divmod(period, axis.pitch);
+      if constexpr (axis.length == 0) corner_.at[a] += period * axis.period();
     });
   }
 
   /// A block's share may reach past the output.
   __forceinline__ bool is_empty() const {
-    bool inside = config.out_channels() % config.slab == 0 || channel_ < config.out_channels();
+    bool inside = config.layer.total_out_channels() % config.channel_block == 0 ||
+                  channel_ < config.layer.total_out_channels();
     repeat<3, 3 - config.layer.rank>([&](auto a) {
       inside &= config.tile[a].alone() || corner_.at[a] < static_cast<Index>(args_.out[a].value);
     });
     return !inside;
   }
 
-  /// `filter` is that of the tile's first channel.
+  /// `weights_at` is that of the tile's first channel.
   template <class Address, class Step>
-  __forceinline__ void compute(const Lattice<Address, Step>& input, Address filter) {
+  __forceinline__ void compute(const Lattice<Address, Step>& input, Address weights_at) {
 #pragma unroll
-    for (auto& sum : sums_) sum = broadcast<run>(neutral<join>());
+    for (auto& sum : acc_) sum = broadcast<channel_vector>(identity_of<reduce>());
     // Unrolling keeps several rounds of a short loop in flight.
-    constexpr int unrolled = config.row_taps() * outputs * run <= 32 ? 4 : 1;
+    constexpr int unrolled = config.row_taps() * outputs * channel_vector <= 32 ? 4 : 1;
 #pragma unroll unrolled
-    for (int row = 0; row < config.filter_rows(); ++row) {
+    for (int row = 0; row < config.weight_rows(); ++row) {
       Point<Index> start{};
       bool reaches = true;
       int rest = row;
@@ -65,7 +66,7 @@ class StencilTile {
           if constexpr (axis.clipped) reaches &= within(start.at[a] + spread, args_.in[a].value + spread);
         }
       });
-      if (reaches) add_window(input, start, filter + row * config.filter_row_bytes());
+      if (reaches) add_window(input, start, weights_at + row * config.weight_row_bytes());
     }
   }
 
@@ -74,17 +75,18 @@ class StencilTile {
   template <class Store>
   __forceinline__ void finish(const Pointers& pointers, const Store& store) const {
     // Every operand is loaded before the first store, which a load could not pass.
-    Floats<out_run> results[outputs / config.out_vector];
+    Floats<store_vector> results[outputs / config.out_vector];
 #pragma unroll
     for (int o = 0; o < outputs; o += config.out_vector) {
-      Floats<out_run> values;
+      Floats<store_vector> values;
 #pragma unroll
-      for (int e = 0; e < out_run; ++e)
-        values.at[e] = scaled(sums_[o + e / run].at[e % run], point(o + e / run));
+      for (int e = 0; e < store_vector; ++e)
+        values.at[e] =
+            scaled(acc_[o + e / channel_vector].at[e % channel_vector], point(o + e / channel_vector));
       // A run outside the output reads the first one's operands, which needs no branch.
-      const Place<Index> where = place(holds(point(o)) ? point(o) : corner_);
+      const Coord<Index> where = place(holds(point(o)) ? point(o) : corner_);
       results[o / config.out_vector] =
-          OutputRun<config.layer, along, out_run>(pointers, args_, where).activate(values);
+          OutputVector<config.layer, along, store_vector>(pointers, args_, where).activate(values);
     }
     const TensorView<config.layer.y, Index> y(pointers.y, args_.y);
 #pragma unroll
@@ -98,10 +100,10 @@ class StencilTile {
 
  private:
   static constexpr Storage type = config.layer.x.type;
-  static constexpr Fn join = config.pools && !config.rule.average ? Fn::max_over : Fn::sum_over;
-  static constexpr int run = config.run;
-  static constexpr int in_run = config.in_run();
-  static constexpr int out_run = run * config.out_vector;
+  static constexpr Fn reduce = config.pools && !config.rule.average ? Fn::max_over : Fn::sum_over;
+  static constexpr int channel_vector = config.channel_vector;
+  static constexpr int in_channel_vector = config.in_channel_vector();
+  static constexpr int store_vector = channel_vector * config.out_vector;
   static constexpr int width = config.tile[2].outputs;
   static constexpr int outputs = config.tile[0].outputs * config.tile[1].outputs * width;
 
@@ -123,7 +125,7 @@ class StencilTile {
     return inside;
   }
 
-  __forceinline__ Place<Index> place(const Point<Index>& out) const {
+  __forceinline__ Coord<Index> place(const Point<Index>& out) const {
     return {sample_, channel_, pixel_of<config.layer.rank>(out, args_.out)};
   }
 
@@ -149,7 +151,7 @@ class StencilTile {
   template <int a>
   __forceinline__ bool may_read(const Point<Index>& start, int line) const {
     constexpr TileAxis axis = config.tile[a];
-    constexpr bool padded = config.source == StencilSource::patch;
+    constexpr bool padded = config.source == StencilSource::halo;
     constexpr bool checked = a < config.rolled && axis.outputs == 1;
     if (padded || checked || (line >= axis.sure[0] && line < axis.sure[1])) return true;
     return within(start.at[a] + line * axis.spacing, axis.length != 0 ? axis.length : args_.in[a].value);
@@ -168,7 +170,7 @@ class StencilTile {
                                 const Take& take) const {
     constexpr TileAxis axis = config.tile[2];
     constexpr int vector = config.in_vector;
-    constexpr int bytes = vector * in_run * bytes_of(type);
+    constexpr int bytes = vector * in_channel_vector * bytes_of(type);
     constexpr int aligned = config.layer.axes[2].pad + floor_div(-config.layer.axes[2].pad, vector) * vector;
 #pragma unroll
     for (int line = aligned; line < axis.lines(); line += vector) {
@@ -180,33 +182,36 @@ class StencilTile {
                           words);
 #pragma unroll
       for (int i = 0; i < vector; ++i) {
-        Floats<run> values;
+        Floats<channel_vector> values;
 #pragma unroll
-        for (int e = 0; e < run; ++e) values.at[e] = operand(words, (i * run + e) * in_run / run);
+        for (int e = 0; e < channel_vector; ++e)
+          values.at[e] = operand(words, (i * channel_vector + e) * in_channel_vector / channel_vector);
         if (within(line + i, axis.lines())) take(line + i, values);
       }
     }
   }
 
   struct Weights {
-    Floats<run> at[config.row_taps()];
+    Floats<channel_vector> at[config.row_taps()];
   };
 
   /// Loads the taps of one line of the window. They are not wanted sooner, and would only hold registers.
   template <class Address>
-  __forceinline__ static void load_weights(Address filter, int z, int y, Weights& weights) {
+  __forceinline__ static void load_weights(Address weights_at, int z, int y, Weights& weights) {
     // With one channel to a slab it is taps that are neighbours.
-    constexpr int taps = config.slab == 1 ? chunk_elements(type) : 1;
+    constexpr int taps = config.channel_block == 1 ? chunk_elements(type) : 1;
     constexpr int in_line = config.tile[2].taps;
     if (z >= config.tile[0].taps || y >= config.tile[1].taps) return;
 #pragma unroll
     for (int x = 0; x < in_line; ++x) {
       const int tap = (z * config.tile[1].taps + y) * in_line + x;
       if (tap % taps != 0) continue;
-      const auto words = load_bytes<taps * run * bytes_of(type)>(advance<type>(filter, tap * config.slab));
+      const auto words = load_bytes<taps * channel_vector * bytes_of(type)>(
+          advance<type>(weights_at, tap * config.channel_block));
 #pragma unroll
-      for (int e = 0; e < taps * run; ++e) {
-        if (tap + e / run < config.row_taps()) weights.at[tap + e / run].at[e % run] = operand(words, e);
+      for (int e = 0; e < taps * channel_vector; ++e) {
+        if (tap + e / channel_vector < config.row_taps())
+          weights.at[tap + e / channel_vector].at[e % channel_vector] = operand(words, e);
       }
     }
   }
@@ -233,20 +238,22 @@ class StencilTile {
     });
   }
 
-  __forceinline__ static void join_into(Floats<run>& result, const Floats<run>& values) {
+  __forceinline__ static void reduce_into(Floats<channel_vector>& result,
+                                          const Floats<channel_vector>& values) {
 #pragma unroll
-    for (int e = 0; e < run; ++e) result.at[e] = convolt::compute<join>(result.at[e], values.at[e]);
+    for (int e = 0; e < channel_vector; ++e)
+      result.at[e] = convolt::compute<reduce>(result.at[e], values.at[e]);
   }
 
   /// Each input is spent as soon as it is read, so that it holds no register for long.
   template <class Read>
   __forceinline__ void convolve_row(int z, int y, const Weights& weights, const Read& read) {
-    read([&](int line, const Floats<run>& values) {
+    read([&](int line, const Floats<channel_vector>& values) {
       for_rows(z, y, [&](int first_output, int first_tap) {
         for_users<2>(line, [&](int o, int tap) {
 #pragma unroll
-          for (int e = 0; e < run; ++e) {
-            float& sum = sums_[first_output + o].at[e];
+          for (int e = 0; e < channel_vector; ++e) {
+            float& sum = acc_[first_output + o].at[e];
             sum = fmaf(values.at[e], weights.at[first_tap + tap].at[e], sum);
           }
         });
@@ -257,21 +264,21 @@ class StencilTile {
   /// A row of a pool's window gives the same to each row of the tile, so it is joined once.
   template <class Read>
   __forceinline__ void pool_row(int z, int y, const Read& read) {
-    Floats<run> across[width];
+    Floats<channel_vector> across[width];
 #pragma unroll
-    for (auto& each : across) each = broadcast<run>(neutral<join>());
-    read([&](int line, const Floats<run>& values) {
+    for (auto& each : across) each = broadcast<channel_vector>(identity_of<reduce>());
+    read([&](int line, const Floats<channel_vector>& values) {
       for_users<2>(line, [&](int o, int tap) {
         if (tap == 0) across[o] = values;
-        if (tap != 0) join_into(across[o], values);
+        if (tap != 0) reduce_into(across[o], values);
       });
     });
     for_rows(z, y, [&](int first_output, int first_tap) {
 #pragma unroll
       for (int o = 0; o < width; ++o) {
-        const bool starts = first_tap == 0 && config.filter_rows() == 1;
-        if (starts) sums_[first_output + o] = across[o];
-        if (!starts) join_into(sums_[first_output + o], across[o]);
+        const bool starts = first_tap == 0 && config.weight_rows() == 1;
+        if (starts) acc_[first_output + o] = across[o];
+        if (!starts) reduce_into(acc_[first_output + o], across[o]);
       }
     });
   }
@@ -295,7 +302,7 @@ class StencilTile {
 
   template <class Address, class Step>
   __forceinline__ void add_window(const Lattice<Address, Step>& input, const Point<Index>& start,
-                                  Address filter) {
+                                  Address weights_at) {
     Step corner = input.origin;
 #pragma unroll
     for (int a = 3 - config.layer.rank; a < 3; ++a) corner += static_cast<Step>(start.at[a]) * input.steps[a];
@@ -306,7 +313,7 @@ class StencilTile {
       constexpr TileAxis height = config.tile[1];
       const int z = line / height.lines();
       const int y = line % height.lines();
-      if constexpr (!config.pools) load_weights(filter, z, y, weights);
+      if constexpr (!config.pools) load_weights(weights_at, z, y, weights);
       const Step first = corner + z * depth.spacing * input.steps[0] + y * height.spacing * input.steps[1];
       add_row(z, y, advance<type>(input.base, first), input.steps[2], start, weights);
     });
@@ -316,7 +323,7 @@ class StencilTile {
   Index sample_;
   Index channel_;
   Point<Index> corner_{};  ///< The first output.
-  Floats<run> sums_[outputs];
+  Floats<channel_vector> acc_[outputs];
 };
 
 }  // namespace convolt

@@ -2,32 +2,32 @@
 // band, is a matrix that convolves the rows it multiplies; the lines of the filter then add up.
 #pragma once
 
-#include "cuda/core/output_box.cuh"
+#include "cuda/core/non_finite.cuh"
+#include "cuda/core/output_tile.cuh"
 #include "cuda/core/pipeline.cuh"
-#include "cuda/core/plain_sum.cuh"
-#include "cuda/core/warp_product.cuh"
+#include "cuda/core/warp_mma.cuh"
 #include "cuda/kernels/toeplitz/config.hpp"
 
 namespace convolt {
 
 /// A warp's tile of one channel.
 template <const ToeplitzConfig& config>
-class BandProduct {
+class BandMma {
  public:
-  float sums[config.m][config.n][4] = {};
+  float acc[config.m][config.n][4] = {};
 
   /// `plane` is the channel's input in the patch, and `filter` its packed filter.
-  __forceinline__ BandProduct(unsigned plane, unsigned filter) {
-    constexpr PatchConfig patch = config.patch;
+  __forceinline__ BandMma(unsigned plane, unsigned filter) {
+    constexpr HaloConfig halo = config.halo;
     unsigned rows[config.m];
 #pragma unroll
     for (int i = 0; i < config.m; ++i) {
       // Rows past the box repeat its last one.
       int line = lesser(16 * i + (lane_index() & 8) + config.row_of(lane_index() % 8),
-                        config.box.lines() * config.segments - 1);
+                        config.outputs.lines() * config.segments - 1);
       const int segment = divmod(line, config.segments);
-      const int y = divmod(line, config.box.size[1]);
-      rows[i] = plane + patch.line_offset(line, 0, y * config.layer.axes[1].stride) +
+      const int y = divmod(line, config.outputs.size[1]);
+      rows[i] = plane + halo.line_offset(line, 0, y * config.layer.axes[1].stride) +
                 segment * config.n * stride * chunk_bytes;
     }
 
@@ -38,10 +38,10 @@ class BandProduct {
       int z = line;
       const int y = divmod(z, config.layer.axes[1].kernel);
       const int offset =
-          patch.line_offset(0, z * config.layer.axes[0].dilation, y * config.layer.axes[1].dilation);
+          halo.line_offset(0, z * config.layer.axes[0].dilation, y * config.layer.axes[1].dilation);
       const Band band = load_band(filter + 2 * line * config.packed_line());
 #pragma unroll
-      for (int i = 0; i < config.m; ++i) add(sums[i], rows[i] + offset, band);
+      for (int i = 0; i < config.m; ++i) add(acc[i], rows[i] + offset, band);
     }
   }
 
@@ -115,31 +115,31 @@ struct BlockShare {
 
   // Blocks that share the lines of a pixel are neighbours, so they meet in the L2 cache.
   __forceinline__ BlockShare(const ToeplitzArgs& args, int block)
-      : first_group(divmod(block, ceil_div(config.layer.groups, config.patch.channels)) *
-                    config.patch.channels),
-        corner(box_corner<config.layer.rank, config.box>(Index{block}, args.boxes)) {}
+      : first_group(divmod(block, ceil_div(config.layer.groups, config.halo.channels)) *
+                    config.halo.channels),
+        corner(tile_corner<config.layer.rank, config.outputs>(Index{block}, args.tile_counts)) {}
 
-  __forceinline__ int first_channel() const { return first_group * config.layer.filters; }
+  __forceinline__ int first_channel() const { return first_group * config.layer.out_channels; }
 };
 
 /// A block's sums in shared memory, a plane for each channel.
 template <const ToeplitzConfig& config>
-class StagedPlanes {
+class EpiloguePlanes {
  public:
   using Index = IndexType<config.layer.wide>;
 
-  __forceinline__ StagedPlanes(const LayerArgs& args, const BlockShare<config>& share)
+  __forceinline__ EpiloguePlanes(const LayerArgs& args, const BlockShare<config>& share)
       : args_(args), corner_(share.corner), first_channel_(share.first_channel()) {}
 
-  __forceinline__ void put(const float (&sums)[config.m][config.n][4]) const {
-    constexpr int pitch = config.segments == 1 ? config.staged_line() : 8 * config.n;
+  __forceinline__ void store(const float (&acc)[config.m][config.n][4]) const {
+    constexpr int pitch = config.segments == 1 ? config.epilogue_line() : 8 * config.n;
 #pragma unroll
     for (int e = 0; e < 2 * config.m * config.n; ++e) {
       const int row = e / config.n * 8 + config.row_of(lane_index() / 4);
       const int column = e % config.n * 8 + lane_index() % 4 * 2;
-      if (row < config.box.lines() * config.segments && column < config.box.size[2])
+      if (row < config.outputs.lines() * config.segments && column < config.outputs.size[2])
         store_shared_floats<2>(address(warp_index(), row * pitch + column),
-                               sums[e / config.n / 2][e % config.n] + e / config.n % 2 * 2);
+                               acc[e / config.n / 2][e % config.n] + e / config.n % 2 * 2);
     }
   }
 
@@ -147,30 +147,32 @@ class StagedPlanes {
   __forceinline__ void repair(const Pointers& pointers) const {
     const auto weight = [&](Index channel, int tap, int) {
       const int x = divmod(tap, config.layer.axes[2].kernel);
-      const char* filter = pointers.w + Offset{channel} * config.filter_bytes();
+      const char* filter = pointers.w + Offset{channel} * config.weight_bytes();
       return load_floats<config.layer.x.type, 1, 1>(
-                 filter + 2 * (tap * config.packed_line() + x - config.first_tap()), 0)
+                 filter +
+                     2 * (tap * config.packed_line() + x - Constant<config.weight_layout().first_tap[2]>{}),
+                 0)
           .at[0];
     };
-    for_runs<1, 1>([&](const Place<Index>& place, unsigned at) {
+    for_runs<1, 1>([&](const Coord<Index>& place, unsigned at) {
       float sum;
       load_shared_floats<1>(at, &sum);
       if (is_finite(sum)) return;
-      sum = plain_sum<config.layer>(pointers, args_, place, weight);
+      sum = direct_convolution<config.layer>(pointers, args_, place, weight);
       store_shared_floats<1>(at, &sum);
     });
   }
 
-  __forceinline__ void flush(const Pointers& pointers) const {
-    for_runs<config.run, 16>([&](const Place<Index>& place, unsigned from) {
-      const OutputRun<config.layer, contiguous_axis(config.layer.y), config.run> output(pointers, args_,
-                                                                                        place);
-      constexpr int piece = channels_last ? 1 : config.run;
-      Floats<config.run> sums;
+  __forceinline__ void copy_to_global(const Pointers& pointers) const {
+    for_runs<config.store_vector, 16>([&](const Coord<Index>& place, unsigned from) {
+      const OutputVector<config.layer, contiguous_axis(config.layer.y), config.store_vector> output(
+          pointers, args_, place);
+      constexpr int piece = channels_last ? 1 : config.store_vector;
+      Floats<config.store_vector> acc;
 #pragma unroll
-      for (int e = 0; e < config.run; e += piece)
-        load_shared_floats<piece>(from + 4 * e * config.staged_plane(), sums.at + e);
-      output.finish(pointers, args_, sums);
+      for (int e = 0; e < config.store_vector; e += piece)
+        load_shared_floats<piece>(from + 4 * e * config.epilogue_plane(), acc.at + e);
+      output.finish(pointers, args_, acc);
     });
   }
 
@@ -178,42 +180,42 @@ class StagedPlanes {
   static constexpr bool channels_last = config.layer.y.channels_last();
 
   __forceinline__ static unsigned address(int plane, int word) {
-    return ptx::shared_base() + 4 * (plane * config.staged_plane() + word);
+    return ptx::shared_base() + 4 * (plane * config.epilogue_plane() + word);
   }
 
   /// Calls `use(place, address)` for each run of `run` outputs that exists. A thread keeps its channels, so
   /// that most of each address is a constant.
   template <int run, int unrolled, class Use>
   __forceinline__ void for_runs(const Use& use) const {
-    constexpr int pixels = config.box.pixels() / config.box.samples;
+    constexpr int pixels = config.outputs.pixels() / config.outputs.samples;
     constexpr int rounds = ceil_div(pixels, warp_size * run);
     constexpr unsigned across = config.planes() / run;
     const int plane = channels_last ? threadIdx.x % across * run : warp_index();
     const int first = channels_last ? threadIdx.x / across : lane_index() * run;
     const Index channel = first_channel_ + plane;
-    if (channel >= config.layer.groups * config.layer.filters) return;
+    if (channel >= config.layer.groups * config.layer.out_channels) return;
 #pragma unroll unrolled
-    for (int round = 0; round < config.box.samples * rounds; ++round) {
+    for (int round = 0; round < config.outputs.samples * rounds; ++round) {
       const int sample = round / rounds;
       const int pixel = first + round % rounds * warp_size * run;
-      const RowPlace<Index> row = locate(sample, pixel);
+      const PixelCoord<Index> row = locate(sample, pixel);
       const int nth = sample * pixels + pixel;
-      const int gaps = nth / config.box.size[2] * (config.staged_line() - config.box.size[2]);
+      const int gaps = nth / config.outputs.size[2] * (config.epilogue_line() - config.outputs.size[2]);
       if (pixel < pixels && row.valid)
-        use(Place<Index>{row.sample, channel, row.pixel}, address(plane, nth + gaps));
+        use(Coord<Index>{row.sample, channel, row.pixel}, address(plane, nth + gaps));
     }
   }
 
-  __forceinline__ RowPlace<Index> locate(int sample, int pixel) const {
-    if constexpr (config.is_stretch) {
+  __forceinline__ PixelCoord<Index> locate(int sample, int pixel) const {
+    if constexpr (config.is_contiguous) {
       const auto width = static_cast<Index>(args_.out[2].value);
       const bool valid = corner_.point.at[1] * width + corner_.point.at[2] + pixel <
                          static_cast<Index>(args_.out[1].value) * width;
       return {valid && (sample == 0 || within(corner_.sample + sample, args_.batch)), corner_.sample + sample,
               pixel_of<config.layer.rank>(corner_.point, args_.out) + pixel};
     } else {
-      return OutputBox<config.layer, config.box, no_pool>(args_, corner_)
-          .stored_place(sample * (config.box.pixels() / config.box.samples) + pixel);
+      return OutputTile<config.layer, config.outputs, no_pool>(args_, corner_)
+          .stored_coord(sample * (config.outputs.pixels() / config.outputs.samples) + pixel);
     }
   }
 
@@ -226,50 +228,50 @@ template <const ToeplitzConfig& config>
 __forceinline__ void load_planes(const Pointers& pointers, const LayerArgs& args,
                                  const BlockShare<config>& share) {
   constexpr LayerConfig layer = config.layer;
-  constexpr PatchConfig patch = config.patch;
-  PatchSource<IndexType<layer.wide>> source{window_corner(share.corner, layer.axes), share.first_group,
-                                            layer.groups - share.first_group};
+  constexpr HaloConfig halo = config.halo;
+  HaloSource<IndexType<layer.wide>> source{window_corner(share.corner, layer.axes), share.first_group,
+                                           layer.groups - share.first_group};
   if constexpr (config.whole_rows) source.corner.point.at[2] = 0;
-  if constexpr (patch.turns || config.layer.filters > 1) {
-    PatchLoader<config.layer, config.patch>(pointers, args).load(source, ptx::shared_base());
+  if constexpr (halo.transposes || config.layer.out_channels > 1) {
+    HaloLoader<config.layer, config.halo>(pointers, args).load(source, ptx::shared_base());
   } else {
     // A warp that loads its own plane, a sample at a time, has half as much to work out for each access.
-    const PatchLoader<config.layer, constant<config.own_plane()>> loader(pointers, args, lane_index());
+    const HaloLoader<config.layer, constant<config.own_plane()>> loader(pointers, args, lane_index());
     const bool exists = warp_index() < source.channel_count;
     source.first_channel += warp_index();
 #pragma unroll 1
-    for (int sample = 0; sample < patch.box.samples; ++sample, ++source.corner.sample) {
+    for (int sample = 0; sample < halo.shape.samples; ++sample, ++source.corner.sample) {
       source.channel_count = exists && within(source.corner.sample, args.batch) ? 1 : 0;
       loader.load(source,
-                  ptx::shared_base() + patch.channel_offset(warp_index()) + patch.line_offset(sample, 0, 0));
+                  ptx::shared_base() + halo.channel_offset(warp_index()) + halo.line_offset(sample, 0, 0));
     }
   }
 }
 
 template <const ToeplitzConfig& config>
 __forceinline__ void toeplitz(const Pointers& pointers, const ToeplitzArgs& args) {
-  constexpr PatchConfig patch = config.patch;
+  constexpr HaloConfig halo = config.halo;
   const BlockShare<config> share(args, block_index());
-  const unsigned filters = ptx::shared_base() + patch.bytes();
+  const unsigned filters = ptx::shared_base() + halo.bytes();
 
   pdl_wait();
-  copy_chunks<config.planes() * config.filter_bytes(), config.threads()>(
-      filters, pointers.w + Offset{share.first_channel()} * config.filter_bytes());
+  copy_chunks<config.planes() * config.weight_bytes(), config.threads()>(
+      filters, pointers.w + Offset{share.first_channel()} * config.weight_bytes());
   load_planes(pointers, args.layer, share);
   await_copies();
 
-  const BandProduct<config> product(
-      ptx::shared_base() + patch.channel_offset(warp_index() / config.layer.filters),
-      filters + warp_index() * config.filter_bytes());
-  const bool spoilt = ptx::sync_block_any(any_non_finite(product.sums));
-  const StagedPlanes<config> staged(args.layer, {args, ptx::block_index_again()});
-  staged.put(product.sums);
+  const BandMma<config> product(
+      ptx::shared_base() + halo.channel_offset(warp_index() / config.layer.out_channels),
+      filters + warp_index() * config.weight_bytes());
+  const bool spoilt = ptx::sync_block_any(any_non_finite(product.acc));
+  const EpiloguePlanes<config> epilogue(args.layer, {args, ptx::block_index_again()});
+  epilogue.store(product.acc);
   ptx::sync_block();
   if (spoilt) {
-    staged.repair(pointers);
+    epilogue.repair(pointers);
     ptx::sync_block();
   }
-  staged.flush(pointers);
+  epilogue.copy_to_global(pointers);
 }
 
 }  // namespace convolt

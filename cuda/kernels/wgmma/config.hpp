@@ -1,169 +1,161 @@
 #pragma once
 
-#include "cuda/kernels/igemm/config.hpp"
+#include "cuda/core/gemm.hpp"
+#include "cuda/core/weight_layout.hpp"
 #include "cuda/ptx/tensor_map.hpp"
 
 namespace convolt {
 
-/// How a strip of the input reaches shared memory.
-enum class Feed {
-  tma,     ///< Channels-last: one im2col load. A row of the strip is a pixel.
-  pixels,  ///< 16-bit elements with any strides: through registers, into the same rows.
-  planes,  ///< Channels-first: asynchronous copies. A row of the strip is a channel.
-};
-
 struct WgmmaTile {
-  int consumers;    ///< Warpgroups that multiply.
-  int products;     ///< Of 64 rows each, that a consumer holds.
-  int columns;      ///< Filters.
-  int depth_bytes;  ///< Of a slab of channels: 64 or 128.
-  CONVOLT_FIELDS(consumers, products, columns, depth_bytes)
+  int consumers;  ///< Warpgroups.
+  int mmas;       ///< Of 64 rows each, that a consumer issues for a K step.
+  int n;
+  int k_bytes;  ///< Of a K block, which is one tap of one channel block: 64 or 128.
+  CONVOLT_FIELDS(consumers, mmas, n, k_bytes)
 
-  constexpr int rows() const { return 64 * consumers * products; }
+  constexpr int m() const { return 64 * consumers * mmas; }
 };
 
-/// A strip is a slab of channels at successive positions of the padded input: all that a tile reads for the
-/// taps along the halo's axes. See cuda/kernels/wgmma/view.cuh.
-struct StripConfig {
-  Feed feed;
-  int halo;    ///< How many of the last axes a strip is widened along.
-  int length;  ///< Positions.
-  int run;     ///< Positions that one copy of Feed::planes brings.
-  CONVOLT_FIELDS(feed, halo, length, run)
+/// An A stage is a channel block at successive positions of the padded input. With a halo, it serves all the
+/// taps along the halo's axes: see cuda/kernels/wgmma/view.cuh.
+struct AStageConfig {
+  ALoad load;
+  int halo_axes;  ///< The last so many.
+  int length;     ///< Positions.
+  int vector;     ///< Positions that one copy of ALoad::planes brings.
+  CONVOLT_FIELDS(load, halo_axes, length, vector)
 };
 
-/// How a block shares out its multiprocessor.
+/// A block's share of its multiprocessor.
 struct WgmmaBudget {
-  int blocks;     ///< That fit a multiprocessor together.
-  int producers;  ///< Warpgroups that load.
+  int occupancy;  ///< Blocks on a multiprocessor.
+  int producers;  ///< Warpgroups.
   int producer_registers;
   int consumer_registers;
-  int strip_stages;
-  int filter_stages;
-  bool keeps_filters;  ///< The stages hold all of a block's filters, which are loaded once.
-  CONVOLT_FIELDS(blocks, producers, producer_registers, consumer_registers, strip_stages, filter_stages,
-                 keeps_filters)
+  int a_stages;
+  int b_stages;
+  bool resident_b;  ///< The B stages hold all of K, and are loaded once for all of a block's tiles.
+  CONVOLT_FIELDS(occupancy, producers, producer_registers, consumer_registers, a_stages, b_stages, resident_b)
 };
 
-/// The filter is packed as [tap][slab][column][channel], and for split products twice so.
 struct WgmmaConfig {
   LayerConfig layer;
   WgmmaTile tile;
-  StripConfig strip;
+  AStageConfig a_stage;
   WgmmaBudget budget;
-  /// If above 1, the stride of a transposed layer's last axis, whose phases are then columns of one product.
+  /// If above 1, the stride of a transposed layer's last axis, whose phases are then folded into N.
   int fold;
-  int store_run;    ///< Outputs that a thread stores together.
-  bool skips_taps;  ///< As for IgemmConfig,
+  int store_vector;
+  bool skips_taps;  ///< As in GemmConfig,
   int bands;        ///< and so is this. Above 1 only with no halo.
-  int sharers;  ///< Blocks of a cluster that work on successive rows, and each load a share of the filters.
-  int parts;    ///< Blocks of a cluster that share a tile's depth. One of these two is 1.
-  CONVOLT_FIELDS(layer, tile, strip, budget, fold, store_run, skips_taps, bands, sharers, parts)
+  int multicast;    ///< Blocks of a cluster with successive M tiles, which each load a share of B for all.
+  int split_k;      ///< Blocks of a cluster that split K. One of these two is 1.
+  CONVOLT_FIELDS(layer, tile, a_stage, budget, fold, store_vector, skips_taps, bands, multicast, split_k)
 
-  /// An axis of the window as the product sees it. Folding leaves the taps of one phase, at stride 1.
-  constexpr AxisConfig axis(int a) const {
-    const AxisConfig real = layer.axes[a];
-    if (a < 2 || fold == 1) return real;
-    return {real.kernel / fold, 1, 1, floor_div(real.pad, fold), true};
+  /// An axis of the window as the GEMM sees it. Folding leaves the taps of one phase, at stride 1.
+  constexpr PhasedAxis axis(int a) const {
+    if (a < 2 || fold == 1) return layer.phased(a);
+    return {{layer.axes[2].kernel / fold, 1, 1, floor_div(layer.axes[2].pad, fold), true}, true};
   }
   /// Folded, row `i` stands for outputs `i * fold - fold_shift()` and on.
   constexpr int fold_shift() const { return fold == 1 ? 0 : layer.axes[2].pad - axis(2).pad * fold; }
   constexpr int taps() const { return layer.taps() / fold; }
-  constexpr int phase_count(int a) const { return layer.transposed ? axis(a).stride : a == 2 ? bands : 1; }
+  constexpr int phase_count(int a) const { return axis(a).phases() * (a == 2 ? bands : 1); }
   constexpr int phases() const { return phase_count(0) * phase_count(1) * phase_count(2); }
-  constexpr int input_stride(int a) const { return layer.transposed ? 1 : axis(a).stride; }
-  /// The lowest input that any tap reads for row 0, and how far beyond it the highest lies, in the first
-  /// band.
-  constexpr int lowest(int a) const {
-    return layer.transposed ? -floor_div(axis(a).extent() - 1 - axis(a).pad, axis(a).stride) : -axis(a).pad;
-  }
-  constexpr int reach(int a) const {
-    return layer.transposed ? floor_div(axis(a).stride - 1 + axis(a).pad, axis(a).stride) - lowest(a)
-                            : axis(a).extent() - 1;
-  }
-  constexpr bool in_halo(int a) const { return a >= 3 - strip.halo; }
-  /// Inputs between a strip's positions, and positions between the tile's rows.
-  constexpr int load_stride(int a) const { return in_halo(a) ? 1 : input_stride(a); }
-  constexpr int read_stride(int a) const { return in_halo(a) ? input_stride(a) : 1; }
+  constexpr bool in_halo(int a) const { return a >= 3 - a_stage.halo_axes; }
+  /// Inputs between an A stage's positions, and positions between the tile's rows.
+  constexpr int load_stride(int a) const { return in_halo(a) ? 1 : axis(a).input_stride(); }
+  constexpr int read_stride(int a) const { return in_halo(a) ? axis(a).input_stride() : 1; }
 
-  constexpr int slab_channels() const { return tile.depth_bytes / bytes_of(layer.x.type); }
-  constexpr int slabs() const { return ceil_div(layer.channels, slab_channels()); }
-  constexpr int terms() const { return layer.math == Math::tf32x3 ? 2 : 1; }
+  constexpr int block_k() const { return tile.k_bytes / bytes_of(layer.x.type); }
+  constexpr int channel_blocks() const { return ceil_div(layer.in_channels, block_k()); }
+  /// 3xTF32 has a high and a low term.
+  constexpr int b_terms() const { return layer.math == Math::tf32x3 ? 2 : 1; }
 
-  /// Sums go through shared memory only if the output's contiguous axis is the product's rows.
+  /// Accumulators go through an epilogue tile only if the output is contiguous along M.
   constexpr bool is_staged() const { return !layer.y.channels_last() && fold == 1; }
-  /// Columns count through [filter][phase] if so, and otherwise through [phase][filter].
+  /// N counts through [output channel][phase] if so, and otherwise through [phase][output channel].
   constexpr bool phases_are_inner() const { return !layer.y.channels_last() && fold > 1; }
-  /// Tensor cores give a thread two neighbouring columns in every eight. The packing shuffles columns so that
-  /// a thread's sums are runs of this many instead.
-  constexpr int column_run() const {
-    return is_staged() ? 2 : phases_are_inner() ? fold : greater(store_run, 2);
+  /// The packing permutes N, so that a lane's accumulators are this many successive outputs.
+  constexpr int column_vector() const {
+    return is_staged() ? 2 : phases_are_inner() ? fold : greater(store_vector, 2);
   }
-  constexpr int padded_filters() const {
-    return round_up(layer.filters, phases_are_inner() ? 4 : 4 * column_run());
-  }
-  constexpr int columns() const { return padded_filters() * fold; }
-  constexpr int column_tiles() const { return ceil_div(columns(), tile.columns); }
-  /// The columns that one block stores.
-  constexpr int panel() const { return tile.columns / parts; }
-  /// The columns that are staged at a time.
-  constexpr int piece() const {
-    int width = 64 / tile.products;
-    while (panel() % width != 0) width -= 8;
+  constexpr int lane_channels() const { return phases_are_inner() ? 1 : column_vector(); }
+  constexpr int padded_out_channels() const { return round_up(layer.out_channels, 4 * lane_channels()); }
+  constexpr int gemm_n() const { return padded_out_channels() * fold; }
+  constexpr int n_tiles() const { return ceil_div(gemm_n(), tile.n); }
+  /// The columns of a tile that one block stores,
+  constexpr int stored_n() const { return tile.n / split_k; }
+  /// and that an epilogue tile holds.
+  constexpr int epilogue_n() const {
+    int width = 64 / tile.mmas;
+    while (stored_n() % width != 0) width -= 8;
     return width;
   }
 
+  /// [tap][channel block][N][input channel]
+  constexpr WeightLayout weight_layout() const {
+    using enum WeightAxis;
+    const WeightAxis in_lane = phases_are_inner() ? width : out_channel;
+    return {.modes = {{axis(0).kernel, depth},
+                      {axis(1).kernel, height},
+                      {axis(2).kernel, width, fold},
+                      {channel_blocks(), in_channel, block_k()},
+                      {phases_are_inner() ? 1 : fold, width},
+                      {padded_out_channels() / (4 * lane_channels()), out_channel, 4 * lane_channels()},
+                      {column_vector() / 2, in_lane, 2},
+                      {4, out_channel, lane_channels()},
+                      {2, in_lane},
+                      {block_k(), in_channel}},
+            .type = layer.x.type,
+            .math = layer.math};
+  }
+
   /// Eight more elements put a fragment's channels in different banks.
-  constexpr int plane_bytes() const { return (strip.length + 8) * bytes_of(layer.x.type); }
-  constexpr int strip_bytes() const {
-    return strip.feed == Feed::planes ? slab_channels() * plane_bytes() : strip.length * tile.depth_bytes;
+  constexpr int plane_bytes() const { return (a_stage.length + 8) * bytes_of(layer.x.type); }
+  constexpr int a_stage_bytes() const {
+    return a_stage.load == ALoad::planes ? block_k() * plane_bytes() : a_stage.length * tile.k_bytes;
   }
-  constexpr int term_bytes() const { return tile.columns * tile.depth_bytes; }
-  constexpr int filter_bytes() const { return terms() * term_bytes(); }
-  constexpr int staging_bytes() const {
-    return is_staged() ? staged_bytes(false, 64 * tile.products, piece()) : 0;
-  }
-
-  // Shared memory holds the filters, the strips, each consumer's staging and the barriers. Parts are joined
-  // where the first two were.
-  constexpr int strips_at() const { return budget.filter_stages * filter_bytes(); }
-  constexpr int staging_at() const {
-    return greater(strips_at() + budget.strip_stages * strip_bytes(),
-                   parts > 1 ? 4 * tile.rows() * tile.columns : 0);
-  }
-  constexpr int barriers_at() const { return staging_at() + tile.consumers * staging_bytes(); }
-  constexpr int shared_bytes() const {
-    return barriers_at() + 16 * (budget.strip_stages + budget.filter_stages);
+  constexpr int term_bytes() const { return tile.n * tile.k_bytes; }
+  constexpr int b_stage_bytes() const { return b_terms() * term_bytes(); }
+  constexpr int epilogue_bytes() const {
+    return is_staged() ? epilogue_tile_bytes(false, 64 * tile.mmas, epilogue_n()) : 0;
   }
 
-  constexpr int cluster() const { return sharers * parts; }
+  // Shared memory: | B stages | A stages | each consumer's epilogue tile | mbarriers |. Split-K reduces over
+  // the stages.
+  constexpr int a_stages_at() const { return budget.b_stages * b_stage_bytes(); }
+  constexpr int epilogue_at() const {
+    return greater(a_stages_at() + budget.a_stages * a_stage_bytes(),
+                   split_k > 1 ? 4 * tile.m() * tile.n : 0);
+  }
+  constexpr int barriers_at() const { return epilogue_at() + tile.consumers * epilogue_bytes(); }
+  constexpr int shared_bytes() const { return barriers_at() + 16 * (budget.a_stages + budget.b_stages); }
+
+  constexpr int cluster() const { return multicast * split_k; }
   constexpr int threads() const { return (tile.consumers + budget.producers) * warpgroup_size; }
-  /// Every producer warp but the one that loads filters.
-  constexpr int strip_warps() const { return strip.feed == Feed::tma ? 1 : 4 * budget.producers - 1; }
+  /// The producer warps that load A. One more loads B.
+  constexpr int a_warps() const { return a_stage.load == ALoad::tma ? 1 : 4 * budget.producers - 1; }
   /// What the launch bounds give each thread to start with.
   constexpr int launch_registers() const {
-    return lesser(registers_per_multiprocessor / budget.blocks / threads(), 255) / 8 * 8;
+    return lesser(registers_per_multiprocessor / budget.occupancy / threads(), 255) / 8 * 8;
   }
   /// From the producers to the consumers, with `setmaxnreg`.
   constexpr bool moves_registers() const { return budget.consumer_registers > launch_registers(); }
 
-  /// For a GemmView of the rows that a cluster works on.
-  constexpr IgemmConfig product() const {
-    IgemmConfig product{.layer = layer,
-                        .tile = {.rows = sharers * tile.rows()},
-                        .skips_taps = skips_taps,
-                        .pool = no_pool,
-                        .bands = bands};
-    product.layer.axes[2] = axis(2);
-    return product;
+  /// Its tile is a whole cluster's.
+  constexpr GemmConfig gemm() const {
+    GemmConfig gemm{layer, multicast * tile.m(), layer.in_channels, skips_taps, bands, no_pool};
+    gemm.layer.axes[2] = axis(2);
+    return gemm;
   }
 };
 
 struct WgmmaArgs {
   ptx::TensorMap input;
-  ptx::TensorMap filters;
-  IgemmArgs product;
-  FastDivisor positions[3];  ///< Along each axis of the grid that strips run through.
+  ptx::TensorMap weights;
+  GemmArgs gemm;
+  FastDivisor positions[3];  ///< Along each axis of the grid that A stages run through.
   int tiles;                 ///< Of a cluster each.
 };
 

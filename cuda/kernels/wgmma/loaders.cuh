@@ -2,27 +2,28 @@
 // zero.
 #pragma once
 
-#include "cuda/core/gemm_loaders.cuh"
+#include "cuda/core/channels_first.cuh"
+#include "cuda/core/warp_mma.cuh"
 #include "cuda/kernels/wgmma/view.cuh"
 #include "cuda/ptx/tma.cuh"
 
 namespace convolt {
 
-/// Each of the config's `strip_warps()` has one. `load` makes the warp's share of the arrivals at `full`.
-template <const WgmmaConfig& config, Feed feed = config.strip.feed>
-class StripLoader;
+/// Each of the config's `a_warps()` has one. `load` makes the warp's share of the arrivals at `full`.
+template <const WgmmaConfig& config, ALoad feed = config.a_stage.load>
+class ALoader;
 
 template <const WgmmaConfig& config>
-class StripLoader<config, Feed::tma> {
+class ALoader<config, ALoad::tma> {
  public:
-  __forceinline__ StripLoader(const WgmmaArgs& args, int /*warp*/) : map_(args.input) {}
+  __forceinline__ ALoader(const WgmmaArgs& args, int /*warp*/) : map_(args.input) {}
 
-  __forceinline__ void load(const StripView<config>& view, const Strip& strip, unsigned buffer,
+  __forceinline__ void load(const TileView<config>& view, const Strip& strip, unsigned buffer,
                             unsigned full) const {
     // A linear layer is one of a single pixel.
     constexpr int rank = greater(config.layer.rank, 1);
     const auto corner = view.corner(view.position(0));
-    int at[rank + 2] = {strip.slab * config.slab_channels()};
+    int at[rank + 2] = {strip.channel_block * config.block_k()};
     unsigned short shift[rank];
 #pragma unroll
     for (int i = 0; i < rank; ++i) {
@@ -31,7 +32,7 @@ class StripLoader<config, Feed::tma> {
     }
     at[rank + 1] = corner.sample;
     if (ptx::elect_one()) {
-      ptx::arrive_expecting(full, config.strip_bytes());
+      ptx::arrive_expecting(full, config.a_stage_bytes());
       ptx::load_im2col({buffer, full}, map_, at, shift);
     }
   }
@@ -57,33 +58,32 @@ class StripDeal {
       return start + static_cast<unsigned long long>(channel_bytes) * channel;
     }
     __forceinline__ bool holds(int channel) const {
-      return inside && (config.layer.channels % config.slab_channels() == 0 || channel < channels);
+      return inside && (config.layer.in_channels % config.block_k() == 0 || channel < channels);
     }
   };
 
-  __forceinline__ StripDeal(const WgmmaArgs& args, int warp)
-      : layer_(args.product.layer), next_(warp * hand) {}
+  __forceinline__ StripDeal(const WgmmaArgs& args, int warp) : layer_(args.gemm.layer), next_(warp * hand) {}
 
   /// Calls `body(first position)` for each of this warp's hands.
   template <class Body>
   __forceinline__ void for_each_hand(const Body& body) {
 #pragma unroll 1
-    for (; next_ < config.strip.length; next_ += config.strip_warps() * hand) body(next_);
-    next_ -= round_up(config.strip.length, hand);
+    for (; next_ < config.a_stage.length; next_ += config.a_warps() * hand) body(next_);
+    next_ -= round_up(config.a_stage.length, hand);
   }
 
-  __forceinline__ Source source(const StripView<config>& view, const Strip& strip, int position) const {
+  __forceinline__ Source source(const TileView<config>& view, const Strip& strip, int position) const {
     auto [sample, point] = view.corner(view.position(0) + position);
     bool inside = sample < static_cast<int>(layer_.batch);
     repeat<3, 3 - config.layer.rank>([&](auto a) {
       point.at[a] += strip.shift[a];
       inside &= within(point.at[a], layer_.in[a].value);
     });
-    const int channel = strip.slab * config.slab_channels();
+    const int channel = strip.channel_block * config.block_k();
     const int pixel = pixel_of<config.layer.rank>(point, layer_.in);
     return {view.x().at(view.x().offset({inside ? sample : 0, channel, inside ? pixel : 0})),
             static_cast<unsigned>(view.x().channel_stride()) * view.x().element_bytes, inside,
-            config.layer.channels - channel};
+            config.layer.in_channels - channel};
   }
 
  private:
@@ -94,31 +94,34 @@ class StripDeal {
 // No copy is narrower than 4 bytes, so 16-bit elements go through registers. A thread collects 128 bytes
 // before it stores any, and neighbouring threads take neighbouring pixels.
 template <const WgmmaConfig& config>
-class StripLoader<config, Feed::pixels> {
+class ALoader<config, ALoad::gather> {
  public:
-  __forceinline__ StripLoader(const WgmmaArgs& args, int warp) : deal_(args, warp) {}
+  __forceinline__ ALoader(const WgmmaArgs& args, int warp) : deal_(args, warp) {}
 
-  __forceinline__ void load(const StripView<config>& view, const Strip& strip, unsigned buffer,
+  __forceinline__ void load(const TileView<config>& view, const Strip& strip, unsigned buffer,
                             unsigned full) {
     deal_.for_each_hand([&](int first) {
-      GatheredChunk<config.layer.x.type> chunks[turns][Tile::chunks];
-      const auto position = [&](int turn) { return first + turn * warp_size + lane_index(); };
-      const auto is_due = [&](int turn) { return turn == 0 || position(turn) < config.strip.length; };
+      GatheredChunk<config.layer.x.type> chunks[iterations][Tile::chunks];
+      const auto position = [&](int iteration) { return first + iteration * warp_size + lane_index(); };
+      const auto is_due = [&](int iteration) {
+        return iteration == 0 || position(iteration) < config.a_stage.length;
+      };
 #pragma unroll
-      for (int turn = 0; turn < turns; ++turn) {
-        auto source = deal_.source(view, strip, position(turn));
-        source.inside &= is_due(turn);
+      for (int iteration = 0; iteration < iterations; ++iteration) {
+        auto source = deal_.source(view, strip, position(iteration));
+        source.inside &= is_due(iteration);
 #pragma unroll
-        for (int channel = 0; channel < config.slab_channels(); ++channel) {
-          chunks[turn][channel / 8].load(channel % 8, source.at(channel),
-                                         source.holds(channel / channel_run * channel_run));
+        for (int channel = 0; channel < config.block_k(); ++channel) {
+          chunks[iteration][channel / 8].load(channel % 8, source.at(channel),
+                                              source.holds(channel / channel_run * channel_run));
         }
       }
 #pragma unroll
-      for (int turn = 0; turn < turns; ++turn) {
+      for (int iteration = 0; iteration < iterations; ++iteration) {
 #pragma unroll
         for (int chunk = 0; chunk < Tile::chunks; ++chunk) {
-          if (is_due(turn)) chunks[turn][chunk].store(buffer + Tile::offset(position(turn), chunk));
+          if (is_due(iteration))
+            chunks[iteration][chunk].store(buffer + Tile::offset(position(iteration), chunk));
         }
       }
     });
@@ -126,30 +129,30 @@ class StripLoader<config, Feed::pixels> {
   }
 
  private:
-  using Tile = SwizzledRows<config.tile.depth_bytes>;
-  static constexpr int turns = 128 / config.tile.depth_bytes;
-  static constexpr int channel_run = power_of_two_in(config.layer.channels, 64);
+  using Tile = SwizzledRows<config.tile.k_bytes>;
+  static constexpr int iterations = 128 / config.tile.k_bytes;
+  static constexpr int channel_run = power_of_two_in(config.layer.in_channels, 64);
 
-  StripDeal<config, turns * warp_size> deal_;
+  StripDeal<config, iterations * warp_size> deal_;
 };
 
 template <const WgmmaConfig& config>
-class StripLoader<config, Feed::planes> {
+class ALoader<config, ALoad::planes> {
  public:
-  __forceinline__ StripLoader(const WgmmaArgs& args, int warp) : deal_(args, warp) {}
-  __forceinline__ ~StripLoader() {
+  __forceinline__ ALoader(const WgmmaArgs& args, int warp) : deal_(args, warp) {}
+  __forceinline__ ~ALoader() {
     ptx::commit_copies();
     ptx::wait_for_copies<0>();
   }
 
-  __forceinline__ void load(const StripView<config>& view, const Strip& strip, unsigned buffer,
+  __forceinline__ void load(const TileView<config>& view, const Strip& strip, unsigned buffer,
                             unsigned full) {
     deal_.for_each_hand([&](int first) {
       const int position = first + lane_index() % across * run;
       const auto source = deal_.source(view, strip, position);
 #pragma unroll 8
-      for (int turn = 0; turn < config.slab_channels() / down; ++turn) {
-        const int channel = turn * down + lane_index() / across;
+      for (int iteration = 0; iteration < config.block_k() / down; ++iteration) {
+        const int channel = iteration * down + lane_index() / across;
         ptx::copy_async<run * bytes>(buffer + channel * config.plane_bytes() + position * bytes,
                                      source.at(channel), source.holds(channel));
       }
@@ -159,8 +162,8 @@ class StripLoader<config, Feed::planes> {
 
  private:
   static constexpr int bytes = bytes_of(config.layer.x.type);
-  static constexpr int run = config.strip.run;
-  static constexpr int across = power_of_two_in(config.strip.length / run, warp_size);
+  static constexpr int run = config.a_stage.vector;
+  static constexpr int across = power_of_two_in(config.a_stage.length / run, warp_size);
   static constexpr int down = warp_size / across;
 
   StripDeal<config, across * run> deal_;
@@ -169,46 +172,46 @@ class StripLoader<config, Feed::planes> {
 /// Reads a warp's rows of a strip as fragments. Each lane names its own row, so any shift will do, which a
 /// matrix descriptor does not promise.
 template <const WgmmaConfig& config>
-class StripReader {
+class AReader {
  public:
-  __forceinline__ StripReader(const StripView<config>& view, int warp_row) {
+  __forceinline__ AReader(const TileView<config>& view, int warp_row) {
     const int lane = lane_index();
     const int row = warp_row + (!by_planes ? lane % 16 : singly ? lane / 4 : lane / 8 % 2 * 8);
 #pragma unroll
-    for (int i = 0; i < config.tile.products * each; ++i) {
+    for (int i = 0; i < config.tile.mmas * each; ++i) {
       const int own = row + i * 16 / each;
-      positions_[i] = config.strip.halo == 0 ? own : view.position(own) - view.position(0);
+      positions_[i] = config.a_stage.halo_axes == 0 ? own : view.position(own) - view.position(0);
     }
   }
 
-  __forceinline__ Words<4> fragment(unsigned buffer, int shift, int product, int slice) const {
+  __forceinline__ Words<4> fragment(unsigned buffer, int shift, int product, int k_step) const {
     const int lane = lane_index();
     if constexpr (!by_planes) {
       const unsigned first =
-          SwizzledRows<config.tile.depth_bytes>::offset(positions_[product] + shift, lane / 16);
-      return ptx::load_matrices<4>(buffer + (first ^ slice * slice_bytes));
+          SwizzledRows<config.tile.k_bytes>::offset(positions_[product] + shift, lane / 16);
+      return ptx::load_matrices<4>(buffer + (first ^ k_step * mma_k_bytes));
     } else if constexpr (singly) {
       Words<4> words;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const int channel = 8 * slice + i / 2 * 4 + lane % 4;
+        const int channel = 8 * k_step + i / 2 * 4 + lane % 4;
         const int position = positions_[2 * product + i % 2] + shift;
         words.at[i] = ptx::load_shared<1>(buffer + channel * config.plane_bytes() + 4 * position).at[0];
       }
       return words;
     } else {
-      static_assert(config.strip.halo == 0, "ldmatrix turns aligned runs only");
-      const int channel = 16 * slice + lane / 16 * 8 + lane % 8;
+      static_assert(config.a_stage.halo_axes == 0, "ldmatrix turns aligned runs only");
+      const int channel = 16 * k_step + lane / 16 * 8 + lane % 8;
       return ptx::load_matrices_transposed(buffer + channel * config.plane_bytes() + 2 * positions_[product]);
     }
   }
 
  private:
-  static constexpr bool by_planes = config.strip.feed == Feed::planes;
+  static constexpr bool by_planes = config.a_stage.load == ALoad::planes;
   static constexpr bool singly = by_planes && config.layer.x.type == Storage::f32;
   static constexpr int each = singly ? 2 : 1;
 
-  int positions_[config.tile.products * each];
+  int positions_[config.tile.mmas * each];
 };
 
 }  // namespace convolt

@@ -14,7 +14,7 @@ constexpr int reduced = 1;
 
 /// More lanes to a row while the GPU has room for them, and at least enough for coalesced loads.
 Teams teams_for(Offset rows, Offset columns, Offset neighbours, const DeviceFacts& device) {
-  const int spacing = power_of_two_over(static_cast<int>(lesser(neighbours, 8)));
+  const int spacing = next_power_of_two(static_cast<int>(lesser(neighbours, 8)));
   const Offset room = Offset{device.multiprocessors} * device.threads_per_multiprocessor / 2;
   int lanes = 1;
   while (lanes * spacing < threads && 2 * lanes <= columns &&
@@ -42,26 +42,26 @@ Call map_call(const op::Map& map, const View& y, std::span<const View> operands,
   const auto moving_axes = [](const View& view) { return view.rank() - std::ranges::count(view.strides, 0); };
   const auto lead = static_cast<int>(std::ranges::max_element(tensors, {}, moving_axes) - tensors.begin());
   Space space(std::move(tensors), roles, lead);
-  const bool run_is_reduced = space.axes.back().role == reduced;
+  const bool vector_is_reduced = space.axes.back().role == reduced;
   int kept = static_cast<int>(
       std::ranges::stable_partition(space.axes, [](const Space::Axis& axis) { return axis.role != reduced; })
           .begin() -
       space.axes.begin());
-  space.set_run((run_is_reduced ? space.rank() : kept) - 1, chunk_elements(y.type));
+  space.set_vector((vector_is_reduced ? space.rank() : kept) - 1, chunk_elements(y.type));
   if (kept == space.rank()) {
     space.interleave_transposed();
     kept = space.rank();
   }
 
-  MapArgs args{.rows = space.runs(0, kept), .columns = space.runs(kept, space.rank())};
+  MapArgs args{.rows = space.vectors(0, kept), .columns = space.vectors(kept, space.rank())};
   space.write_sizes(args.sizes);
-  MapConfig config{
-      .space = space.config(),
-      .kept = kept,
-      .teams = teams_for(args.rows, args.columns, run_is_reduced ? 1 : space.runs(kept - 1, kept), device),
-      .expression = to_static(map.expression),
-      .y = space.tensor(0, args.y),
-      .operand_count = static_cast<int>(operands.size())};
+  MapConfig config{.space = space.config(),
+                   .kept = kept,
+                   .teams = teams_for(args.rows, args.columns,
+                                      vector_is_reduced ? 1 : space.vectors(kept - 1, kept), device),
+                   .expression = to_static(map.expression),
+                   .y = space.tensor(0, args.y),
+                   .operand_count = static_cast<int>(operands.size())};
   for (int i = 0; i < config.operand_count; ++i) config.operands[i] = space.tensor(i + 1, args.operands[i]);
   return make_call("map", "Map", config, args, ceil_div(args.rows, config.teams.per_block()));
 }

@@ -1,4 +1,4 @@
-// A stem whose windows tile each line, as in a vision transformer, is deep and wide: a matrix product. Seen
+// A stem whose windows tile each line, as in a vision transformer, is deep and wide: a GEMM. Seen
 // as the channels of a wider pixel, a window's line is something that the implicit GEMM copies in whole
 // chunks.
 #include <memory>
@@ -13,19 +13,20 @@ namespace {
 
 /// Elements in the line of a window that lie together.
 int line_elements(const LayerConfig& layer) {
-  return layer.axes[2].kernel * (layer.x.channels_last() ? layer.channels : 1);
+  return layer.axes[2].kernel * (layer.x.channels_last() ? layer.in_channels : 1);
 }
 
 bool serves(const Problem& problem) {
   const LayerConfig& layer = problem.layer;
   const AxisConfig& width = layer.axes[2];
-  if (!problem.operation.conv() || layer.transposed || layer.groups > 1 || layer.channels > 4) return false;
+  if (!problem.operation.conv() || layer.transposed || layer.groups > 1 || layer.in_channels > 4)
+    return false;
   if (width.stride != width.kernel || width.dilation > 1 || width.pad != 0 || width.clipped ||
       problem.args.in[2].value % width.kernel != 0 ||
       line_elements(layer) * bytes_of(layer.x.type) < chunk_bytes) {
     return false;
   }
-  if (layer.x.channels_last()) return layer.x.strides.pixel == layer.channels;
+  if (layer.x.channels_last()) return layer.x.strides.pixel == layer.in_channels;
   return layer.rank < 3 && problem.args.x.channel == problem.input_pixels();
 }
 
@@ -34,15 +35,15 @@ Problem with_wide_pixels(Problem problem) {
   LayerConfig& layer = problem.layer;
   if (!layer.x.channels_last()) {
     layer.rank = 3;
-    layer.axes[0].kernel = layer.channels;
-    problem.args.in[0] = layer.channels;
+    layer.axes[0].kernel = layer.in_channels;
+    problem.args.in[0] = layer.in_channels;
   }
-  layer.channels = line_elements(layer);
+  layer.in_channels = line_elements(layer);
   problem.args.in[2] = problem.args.in[2].value / layer.axes[2].kernel;
   layer.axes[2].kernel = layer.axes[2].stride = 1;
-  problem.args.x = {problem.args.x.batch, 1, layer.channels};
-  layer.x.strides = {layer.x.strides.batch, 1, layer.channels};
-  layer.x.vector = problem.input_run(layer.channels);
+  problem.args.x = {problem.args.x.batch, 1, layer.in_channels};
+  layer.x.strides = {layer.x.strides.batch, 1, layer.in_channels};
+  layer.x.vector = problem.input_vector(layer.in_channels);
   return problem;
 }
 
@@ -56,8 +57,8 @@ void propose_patchify(const Problem& problem, const DeviceFacts& device, Candida
   for (Candidate& candidate : std::span(candidates).subspan(first)) {
     candidate.build = [&layer = problem.layer, product, build = std::move(candidate.build)] {
       Call call = build();
-      // The depth keeps its order, and only its names change back.
-      call.packing->flat_channels = layer.x.channels_last() ? layer.channels : 1;
+      // K keeps its order, and only its names change back.
+      call.packing->flat_channels = layer.x.channels_last() ? layer.in_channels : 1;
       call.packing->channels_as_depth = !layer.x.channels_last();
       return call;
     };

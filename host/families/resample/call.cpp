@@ -7,8 +7,8 @@
 namespace convolt {
 namespace {
 
-SampledAxis::Kind kind_of(const AxisMap& map) {
-  using enum SampledAxis::Kind;
+AxisKind kind_of(const AxisMap& map) {
+  using enum AxisKind;
   if (!map.indices.empty()) return listed;
   if (map.in_float32.scale != 0) return rounded;
   if (map.divisor == 1) return map.scale == 1 ? shifted : nearest;
@@ -24,9 +24,9 @@ Call resample_call(const op::Resample& resample, const View& y, const View& x) {
     if (resample.axes[a] != AxisMap{} || x.shape[a] != y.shape[a]) roles[a] = a + 1;
   }
   Space space({y, x}, roles, 0);
-  space.set_run(space.rank() - 1, chunk_elements(y.type));
+  space.set_vector(space.rank() - 1, chunk_elements(y.type));
 
-  ResampleArgs args{.runs = space.runs(0, space.rank()), .fill = resample.fill};
+  ResampleArgs args{.vectors = space.vectors(0, space.rank()), .fill = resample.fill};
   space.write_sizes(args.sizes);
   ResampleConfig config{.space = space.config(), .x = space.tensor(1, args.x), .y = space.tensor(0, args.y)};
   std::vector<Offset> table;
@@ -47,7 +47,8 @@ Call resample_call(const op::Resample& resample, const View& y, const View& x) {
     const Offset largest = map.scale * y.shape[a] + map.divisor + std::abs(whole) + 2 * x.shape[a];
     config.space.wide |= needs_wide_index(greater(largest, std::ssize(table)));
   }
-  Call call = make_call("resample", "Resample", config, args, ceil_div(args.runs, ResampleConfig::threads()));
+  Call call =
+      make_call("resample", "Resample", config, args, ceil_div(args.vectors, ResampleConfig::threads()));
   const std::vector<int> narrow(table.begin(), table.end());
   call.table =
       config.space.wide ? bytes_in(table.data(), table.size()) : bytes_in(narrow.data(), narrow.size());

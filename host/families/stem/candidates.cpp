@@ -3,121 +3,124 @@
 #include <numeric>
 
 #include "cuda/kernels/stem/config.hpp"
-#include "host/families/patch.hpp"
+#include "host/families/halo.hpp"
 #include "host/families/shortlist.hpp"
 
 namespace convolt {
 namespace {
 
 constexpr int most_channels = 4;
-constexpr int most_filter_bytes = 64 << 10;
+constexpr int most_weight_bytes = 64 << 10;
 constexpr int banks = 32;
 
 bool serves(const Problem& problem) {
   const LayerConfig& layer = problem.layer;
   return problem.operation.conv() && !layer.transposed && layer.rank > 0 && layer.groups == 1 &&
-         layer.channels <= most_channels && layer.taps() <= 4096;
+         layer.in_channels <= most_channels && layer.taps() <= 4096;
 }
 
 /// Whether every window starts at the same place in a word, and has neighbouring taps side by side.
 bool reads_pairs(const LayerConfig& layer) {
   const AxisConfig& width = layer.axes[2];
-  const int in_pixel = layer.x.channels_last() ? layer.channels : 1;
+  const int in_pixel = layer.x.channels_last() ? layer.in_channels : 1;
   return bytes_of(layer.x.type) == 2 && (width.dilation == 1 || in_pixel % 2 == 0) &&
          (width.stride % 2 == 0 || in_pixel % 2 == 0);
 }
 
-/// Boxes of about 32 to 4096 pixels. Whole lines make the longest stretches of the input and the output.
-std::vector<Box> output_boxes(const Problem& problem) {
+/// Output tiles of about 32 to 4096 pixels. Whole lines make the longest segments of the input and the
+/// output.
+std::vector<TileShape> output_tiles(const Problem& problem) {
   const Offset length = problem.args.out[2].value;
   const int pool = problem.pool.window[2];
   const bool one_line = problem.layer.rank == 1;
-  // A box that is exactly as wide as the output keeps stores aligned, and costs a kernel for that width.
+  // A tile that is exactly as wide as the output keeps stores aligned, and costs a kernel for that width.
   const bool exact = length <= 64 || (length <= 512 && !problem.layer.y.channels_last() && !one_line);
-  std::vector<Box> boxes;
+  std::vector<TileShape> tiles;
   for (int pixels = 32; pixels <= 4096; pixels *= 2) {
     for (const int widest : {16, 64, 512}) {
       const int most = one_line ? pixels : lesser(widest, pixels);
       const int width = even_share(length, most, exact && length <= most ? pool : 16 * pool);
-      const Box box = box_of_lines(problem, width, greater(pixels / width, 1));
-      if (holds_whole_pools(problem, box) && std::ranges::find(boxes, box) == boxes.end())
-        boxes.push_back(box);
+      const TileShape shape = tile_of_lines(problem, width, greater(pixels / width, 1));
+      if (holds_whole_pools(problem, shape) && std::ranges::find(tiles, shape) == tiles.end())
+        tiles.push_back(shape);
     }
   }
-  return boxes;
+  return tiles;
 }
 
-int output_run(const Problem& problem, const StemConfig& config) {
+int store_vector_of(const Problem& problem, const StemConfig& config) {
   const StemTile& tile = config.tile;
   const TensorConfig& y = problem.layer.y;
-  if (y.channels_last()) return power_of_two_in(tile.warp_columns / 4, y.vector);
+  if (y.channels_last()) return power_of_two_in(tile.warp_n / 4, y.vector);
   const int pool = problem.pool.window[2];
-  const int held = power_of_two_in(greater(tile.warp_rows / 8 / problem.pool.size(), 1), y.vector);
-  int run = power_of_two_in(std::gcd(problem.args.out[2].value / pool, tile.outputs.size[2] / pool), held);
+  const int held = power_of_two_in(greater(tile.warp_m / 8 / problem.pool.size(), 1), y.vector);
+  int vector = power_of_two_in(std::gcd(problem.args.out[2].value / pool, tile.outputs.size[2] / pool), held);
   // Eight threads still fill two sectors with 8 bytes each, and their windows then share fewer banks.
-  while (run * bytes_of(y.type) > 8 &&
-         config.patch.pixel_offset(run * pool * config.layer.axes[2].stride) % 32 == 0)
-    run /= 2;
-  return run;
+  while (vector * bytes_of(y.type) > 8 &&
+         config.halo.pixel_offset(vector * pool * config.layer.axes[2].stride) % 32 == 0)
+    vector /= 2;
+  return vector;
 }
 
 /// It errs high, since it caps the compiler.
 int registers_of(const StemConfig& config) {
-  const int m = config.tile.warp_rows / 16;
-  const int n = config.tile.warp_columns / 8;
+  const int m = config.tile.warp_m / 16;
+  const int n = config.tile.warp_n / 8;
   const int cells = 2 * m / config.cell().pixels();
   const int fragments = config.layer.math == Math::tf32x3 ? 8 * m + 8 * n : 2 * m * config.reads() + 2 * n;
-  const int storing = 3 * cells + 4 * config.tile.run * config.layer.epilogue.operand_count;
-  const int loading = config.patch.rounds_together() * (config.patch.item_registers() + 3);
-  const int walking = config.tile.walks ? 8 + config.patch.rounds() * config.patch.item_registers() * 2 : 0;
-  return (config.layer.wide ? 72 : 40) + walking +
+  const int storing = 3 * cells + 4 * config.tile.store_vector * config.layer.epilogue.operand_count;
+  const int loading = config.halo.iterations_in_flight() * (config.halo.item_registers() + 3);
+  const int prefetching =
+      config.tile.persistent ? 8 + config.halo.iterations() * config.halo.item_registers() * 2 : 0;
+  return (config.layer.wide ? 72 : 40) + prefetching +
          greater(4 * m * n + greater(fragments + cells, storing), loading);
 }
 
 /// Adds the epilogue of so many tiles. One store fills 8 pieces of the output if it is channels-last, and
 /// 4 if not.
-void add_stores(Work& work, const Problem& problem, const StemConfig& config, double tiles) {
+void add_stores(Work& work, const Problem& problem, const StemConfig& config, double warp_tiles) {
   const StemTile& tile = config.tile;
   const TensorConfig& y = config.layer.y;
   const double stores =
-      tiles * tile.warp_rows * tile.warp_columns / warp_size / config.pool.size() / tile.run;
+      warp_tiles * tile.warp_m * tile.warp_n / warp_size / config.pool.size() / tile.store_vector;
   const int pieces = y.channels_last() ? 8 : 4;
-  const int piece = warp_size / pieces * tile.run * bytes_of(y.type);
-  const Offset pitch = y.channels_last() ? y.strides.pixel : stretch_unit(problem, tile.outputs);
+  const int piece = warp_size / pieces * tile.store_vector * bytes_of(y.type);
+  const Offset pitch = y.channels_last() ? y.strides.pixel : segment_unit(problem, tile.outputs);
   const int ragged = 32 - power_of_two_in(std::gcd(pitch * bytes_of(y.type), piece), 32);
   work.instructions += stores * 6;
   work.l2_bytes += stores * pieces * (piece + ragged + 8);
   work.shared_wavefronts += stores * pieces;
-  add_stretches(work, stores * pieces * piece, stored_stretch(problem, tile.outputs, tile.filters));
+  add_segments(work, stores * pieces * piece, stored_segment(problem, tile.outputs, tile.n));
 }
 
-Work work_of(const Problem& problem, const DeviceFacts& device, const StemConfig& config, Offset boxes) {
+Work work_of(const Problem& problem, const DeviceFacts& device, const StemConfig& config, Offset tiles) {
   const StemTile& tile = config.tile;
   Work work{.threads = config.threads(),
             .shared_bytes = config.shared_bytes(),
             .registers = registers_of(config),
             .memory_bytes = problem.traffic_bytes};
-  const double turns = share_boxes(work, device, boxes, config.filter_tiles(), tile.walks);
-  const double tiles = turns * round_up(config.row_tiles() * config.column_tiles(), tile.warps);
-  add_patch_loads(work, problem, config.patch, turns);
-  add_stores(work, problem, config, tiles);
+  const double tiles_per_block = schedule_tiles(work, device, tiles, config.n_tiles(), tile.persistent);
+  const double warp_tiles =
+      tiles_per_block * round_up(config.warp_tiles_m() * config.warp_tiles_n(), tile.warps);
+  add_halo_loads(work, problem, config.halo, tiles_per_block);
+  add_stores(work, problem, config, warp_tiles);
 
-  const int m = tile.warp_rows / 16;
-  const int n = tile.warp_columns / 8;
+  const int m = tile.warp_m / 16;
+  const int n = tile.warp_n / 8;
   const int cells = 2 * m / config.cell().pixels();
-  const double slices = tiles * config.slices();
+  const double k_steps = warp_tiles * config.k_steps();
   const double gathers = 2.0 * m * config.reads();
   // Cells that lie a multiple of 32 bytes apart share banks.
-  const int between_cells = config.patch.pixel_offset(config.cell().size[2] * config.layer.axes[2].stride);
+  const int between_cells = config.halo.pixel_offset(config.cell().size[2] * config.layer.axes[2].stride);
   const int conflicts = greater(power_of_two_in(between_cells, 4 * banks) / 16, 1);
   const int multiplying = config.layer.math == Math::tf32x3 ? 7 * m * n + 12 * m + 8 * n : m * n + n / 2;
-  work.tensor_clocks = mma_clocks(device, config.layer.math, slices * m * n * 128 * config.slice_depth());
-  work.instructions += tile.warps * (80 + 40 * turns) + config.filter_bytes() / 128.0 +
-                       tiles * (20 + 22 * cells + 10 * m * n) +
-                       slices * (3 + gathers * 1.25 + cells * config.reads() + multiplying);
-  work.l2_bytes += config.filter_bytes();
-  work.shared_wavefronts += config.filter_bytes() / 128.0 + slices * (1 + gathers * conflicts + 2 * n);
-  work.round_trips = first_wait(config.patch, config.filter_bytes()) + turns / 4;
+  work.tensor_clocks = mma_clocks(device, config.layer.math, k_steps * m * n * 128 * config.mma_k());
+  work.instructions += tile.warps * (80 + 40 * tiles_per_block) + config.weight_bytes() / 128.0 +
+                       warp_tiles * (20 + 22 * cells + 10 * m * n) +
+                       k_steps * (3 + gathers * 1.25 + cells * config.reads() + multiplying);
+  work.l2_bytes += config.weight_bytes();
+  work.shared_wavefronts += config.weight_bytes() / 128.0 + k_steps * (1 + gathers * conflicts + 2 * n);
+  work.round_trips = first_wait(config.halo, config.weight_bytes()) + tiles_per_block / 4;
   return work;
 }
 
@@ -127,7 +130,7 @@ int gather_wavefronts(const StemConfig& config) {
   int wavefronts = 0;
   for (int trial = 0; trial < 32; ++trial) {
     const int first_cell = trial * 8 % round_up(cells, 8);
-    const int read = trial * 7 % (config.slices() * config.reads());
+    const int read = trial * 7 % (config.k_steps() * config.reads());
     std::array<int, warp_size> words{};
     for (int lane = 0; lane < warp_size; ++lane) {
       const int entry = (read / config.reads() * 4 + lane % 4) * config.reads() + read % config.reads();
@@ -151,8 +154,8 @@ StemConfig with_best_pitches(const StemConfig& tight, int spare_bytes) {
   int least = gather_wavefronts(tight);
   const auto try_padding = [&](int line_bytes, int plane_padding) {
     StemConfig config = tight;
-    config.patch.line_bytes = line_bytes;
-    config.patch.plane_bytes = line_bytes * config.patch.box.lines() + plane_padding;
+    config.halo.line_bytes = line_bytes;
+    config.halo.plane_bytes = line_bytes * config.halo.shape.lines() + plane_padding;
     if (config.shared_bytes() > tight.shared_bytes() + spare_bytes) return;
     if (const int wavefronts = gather_wavefronts(config); wavefronts < least) {
       least = wavefronts;
@@ -160,51 +163,33 @@ StemConfig with_best_pitches(const StemConfig& tight, int spare_bytes) {
     }
   };
   for (int padding = chunk_bytes; padding < 4 * banks; padding += chunk_bytes)
-    try_padding(tight.patch.line_bytes + padding, 0);
+    try_padding(tight.halo.line_bytes + padding, 0);
   for (int padding = chunk_bytes; padding < 4 * banks; padding += chunk_bytes)
-    try_padding(best.patch.line_bytes, padding);
+    try_padding(best.halo.line_bytes, padding);
   return best;
 }
 
-Packing packing_of(const StemConfig& config) {
-  const int run = config.filter_run();
-  // There is one group, so stepping past it pads the depth with zeros.
-  return {.digits = {{Offset{config.filter_tiles()} * config.tile.filters / (4 * run), FilterAxis::filter,
-                      4 * run},
-                     {run / 2, FilterAxis::filter, 2},
-                     {config.packed_depth() / config.depth(), FilterAxis::group},
-                     {config.patch.planes(), FilterAxis::channel},
-                     {config.layer.axes[0].kernel, FilterAxis::depth},
-                     {config.layer.axes[1].kernel, FilterAxis::height},
-                     {config.stretch(), FilterAxis::line},
-                     {4, FilterAxis::filter, run},
-                     {2, FilterAxis::filter}},
-          .flat_channels = config.in_pixel(),
-          .line_start = -config.skipped(),
-          .type = config.layer.x.type};
-}
-
-/// Offers each shape of a warp's tile, for a config that has its box, warps and patch.
+/// Offers each shape of a warp's tile, for a config that has its output tile, warps and halo tile.
 void offer_tiles(const Problem& problem, const DeviceFacts& device, StemConfig& config,
                  Shortlist<StemConfig>& best) {
   StemTile& tile = config.tile;
   FastDivisor counts[3];
-  const Offset boxes = count_boxes(problem, tile.outputs, counts);
-  const int filters = problem.layer.filters;
-  const int unit = filters <= 8 ? 8 : filters <= 16 ? 16 : 32;
+  const Offset tiles = count_tiles(problem, tile.outputs, counts);
+  const int out_channels = problem.layer.out_channels;
+  const int unit = out_channels <= 8 ? 8 : out_channels <= 16 ? 16 : 32;
   for (const int columns : {unit, 2 * unit}) {
-    if (round_up(filters, columns) > round_up(filters, unit)) continue;
-    tile.warp_columns = columns;
-    tile.filters = even_share(filters, lesser(most_filter_bytes / config.column_bytes() * 8, 128), columns);
+    if (round_up(out_channels, columns) > round_up(out_channels, unit)) continue;
+    tile.warp_n = columns;
+    tile.n = even_share(out_channels, lesser(most_weight_bytes / config.n8_bytes() * 8, 128), columns);
     for (const int rows : {16, 32, 64}) {
-      tile.warp_rows = rows;
-      if (2 * config.row_tiles() * config.column_tiles() < tile.warps) continue;
-      tile.run = output_run(problem, config);
+      tile.warp_m = rows;
+      if (2 * config.warp_tiles_m() * config.warp_tiles_n() < tile.warps) continue;
+      tile.store_vector = store_vector_of(problem, config);
       if (rows / 8 % config.cell().pixels() != 0) continue;
-      for (const bool walks : {false, true}) {
-        tile.walks = walks;
-        if (!walks || boxes * config.filter_tiles() > 2 * device.multiprocessors)
-          best.offer(device, work_of(problem, device, config, boxes), config);
+      for (const bool persistent : {false, true}) {
+        tile.persistent = persistent;
+        if (!persistent || tiles * config.n_tiles() > 2 * device.multiprocessors)
+          best.offer(device, work_of(problem, device, config, tiles), config);
       }
     }
   }
@@ -212,8 +197,8 @@ void offer_tiles(const Problem& problem, const DeviceFacts& device, StemConfig& 
 
 std::string variant_of(const StemConfig& config) {
   const StemTile& tile = config.tile;
-  return fmt::format("{} tile {}x{} warps {}{}{}", to_string(tile.outputs), tile.warp_rows, tile.warp_columns,
-                     tile.warps, tile.pairs ? " pairs" : "", tile.walks ? " walks" : "");
+  return fmt::format("{} tile {}x{} warps {}{}{}", to_string(tile.outputs), tile.warp_m, tile.warp_n,
+                     tile.warps, tile.pairs ? " pairs" : "", tile.persistent ? " persistent" : "");
 }
 
 }  // namespace
@@ -223,28 +208,28 @@ void propose_stem(const Problem& problem, const DeviceFacts& device, Candidates&
   const LayerConfig& layer = problem.layer;
   StemConfig config{.layer = layer, .pool = problem.pool};
   Shortlist<StemConfig> best;
-  for (const Box& box : output_boxes(problem)) {
+  for (const TileShape& shape : output_tiles(problem)) {
     for (const int warps : {2, 4, 7, 8}) {
-      if (warps == 7 ? box.pixels() % 7 != 0 : warps == 2 && box.pixels() > 128) continue;
-      const std::optional<PatchConfig> patch =
-          plan_patch(problem, {.order = layer.x.channels_last() ? PatchOrder::pixels : PatchOrder::planes,
-                               .outputs = box,
-                               .channels = layer.channels,
-                               .threads = warps * warp_size});
-      if (!patch) continue;
-      config.patch = *patch;
+      if (warps == 7 ? shape.pixels() % 7 != 0 : warps == 2 && shape.pixels() > 128) continue;
+      const std::optional<HaloConfig> halo =
+          plan_halo(problem, {.order = layer.x.channels_last() ? HaloOrder::pixels : HaloOrder::planes,
+                              .outputs = shape,
+                              .channels = layer.in_channels,
+                              .threads = warps * warp_size});
+      if (!halo) continue;
+      config.halo = *halo;
       for (const bool pairs : {false, true}) {
-        config.tile = {.outputs = box, .warps = warps, .pairs = pairs};
+        config.tile = {.outputs = shape, .warps = warps, .pairs = pairs};
         if (!pairs || reads_pairs(layer)) offer_tiles(problem, device, config, best);
       }
     }
   }
   best.propose(candidates, variant_of, [&problem, device](const StemConfig& chosen, const Work& work) {
     const StemArgs args{problem.args,
-                        box_grid(problem, chosen.tile.outputs, work.blocks / chosen.filter_tiles())};
+                        tile_schedule(problem, chosen.tile.outputs, work.blocks / chosen.n_tiles())};
     Call call = make_call("stem", "Stem", with_best_pitches(chosen, spare_shared_bytes(device, work)), args,
                           work.blocks);
-    call.packing = packing_of(chosen);
+    call.packing = chosen.weight_layout();
     return call;
   });
 }

@@ -4,8 +4,8 @@
 #include <bit>
 #include <numeric>
 
-#include "host/families/boxes.hpp"
-#include "host/families/patch.hpp"
+#include "host/families/halo.hpp"
+#include "host/families/output_tiles.hpp"
 #include "host/families/shortlist.hpp"
 #include "host/families/stencil/stencil.hpp"
 
@@ -44,31 +44,32 @@ class BestBlock {
   std::optional<Entry> best_;
 };
 
-/// As few warps as take `count` tiles in as few rounds as `most` warps would.
+/// As few warps as take `count` tiles in as few iterations as `most` warps would.
 int warps_for(Offset count, int most) { return even_share(ceil_div(count, warp_size), most); }
 
 Offset blocks_of(const Problem& problem, const StencilLaunch& launch) {
-  Offset blocks = problem.args.batch * ceil_div(launch.config.slabs(), launch.block_slabs);
+  Offset blocks = problem.args.batch * ceil_div(launch.config.channel_blocks(), launch.channel_blocks);
   for (int a = 0; a < 3; ++a) blocks *= ceil_div(launch.tiles[a], launch.block_tiles[a]);
   return blocks;
 }
 
-/// Where tiles share inputs, a narrow slab lets a block hold many of them. It is still whole cache lines.
-int slab_in_place(const StencilConfig& config) {
+/// Where tiles share inputs, a narrow channel block lets a block hold many of them. It is still whole cache
+/// lines.
+int channel_block_in_place(const StencilConfig& config) {
   if (!config.channels_last) return 1;
   const bool share = std::ranges::any_of(config.tile, [](const TileAxis& tile) {
     return tile.length == 0 && tile.lines() > tile.outputs * tile.slide;
   });
   const int line = 128 / bytes_of(config.layer.x.type);
   for (const int groups : {line, line / 2, line / 4}) {
-    if (share && config.layer.groups % groups == 0) return groups * config.layer.filters;
+    if (share && config.layer.groups % groups == 0) return groups * config.layer.out_channels;
   }
-  return config.out_channels();
+  return config.layer.total_out_channels();
 }
 
 void offer_in_place(const Problem& problem, StencilLaunch launch, BestBlock& best) {
-  launch.config.slab = slab_in_place(launch.config);
-  launch.block_slabs = launch.config.slabs();
+  launch.config.channel_block = channel_block_in_place(launch.config);
+  launch.channel_blocks = launch.config.channel_blocks();
   const Offset warp_tiles = ceil_div(launch.count() * problem.args.batch, warp_size);
   for (const int warps : {4, warp_tiles > 4096 ? 8 : 2}) {
     launch.config.warps = warps;
@@ -80,8 +81,8 @@ void offer_in_place(const Problem& problem, StencilLaunch launch, BestBlock& bes
 /// Sizes a span whose block has been chosen.
 void measure_span(const Problem& problem, StencilLaunch& launch) {
   const StencilConfig& config = launch.config;
-  Offset in = ceil_div(launch.block_slabs - 1, config.layer.filters) + 1;
-  Offset out = launch.block_slabs;
+  Offset in = ceil_div(launch.channel_blocks - 1, config.layer.out_channels) + 1;
+  Offset out = launch.channel_blocks;
   for (int a = 0; a < 3; ++a) {
     const AxisConfig& axis = config.layer.axes[a];
     const Offset outputs = config.tile[a].outputs * launch.block_tiles[a];
@@ -102,7 +103,7 @@ void offer_spans(const Problem& problem, StencilLaunch launch, BestBlock& best) 
   config.source = StencilSource::span;
   const bool dense_output =
       !config.layer.y.channels_last() && problem.args.y.channel == problem.output_pixels();
-  config.gathers =
+  config.stages_output =
       dense_output && (config.out_vector < config.tile[2].outputs || config.tile[2].pitch > 1 ||
                        problem.args.out[2].value * bytes_of(config.layer.y.type) % sector_bytes != 0);
   int outer = 0;
@@ -110,9 +111,9 @@ void offer_spans(const Problem& problem, StencilLaunch launch, BestBlock& best) 
   const int pitch = config.tile[outer].pitch;
   const Offset in_plane = launch.tiles[0] * launch.tiles[1] * launch.tiles[2];
   for (const int wanted : {32, 64, 128, 256, 512}) {
-    const Offset clusters = ceil_div(launch.tiles[outer], pitch);
-    launch.block_slabs = even_share(config.slabs(), static_cast<int>(wanted / in_plane));
-    const Offset in_block = even_share(clusters, static_cast<int>(wanted * clusters / in_plane));
+    const Offset periods = ceil_div(launch.tiles[outer], pitch);
+    launch.channel_blocks = even_share(config.channel_blocks(), static_cast<int>(wanted / in_plane));
+    const Offset in_block = even_share(periods, static_cast<int>(wanted * periods / in_plane));
     launch.block_tiles[outer] = lesser(pitch * in_block, launch.tiles[outer]);
     config.band = launch.block_tiles[outer] < launch.tiles[outer] ? outer : -1;
     config.warps = warps_for(launch.count(), 4);
@@ -135,44 +136,44 @@ int axis_to_halve(const StencilLaunch& launch) {
   return best;
 }
 
-void offer_patch(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+void offer_halo(const Problem& problem, StencilLaunch launch, BestBlock& best) {
   StencilConfig& config = launch.config;
-  config.box.samples = 1;
+  config.outputs.samples = 1;
   for (int a = 0; a < 3; ++a)
-    config.box.size[a] = static_cast<int>(launch.block_tiles[a]) * config.tile[a].outputs;
-  const int channels = config.slab / config.layer.filters;
-  const int box_bytes = config.box.pixels() * channels * bytes_of(config.layer.x.type);
-  config.warps = warps_for(launch.count(), box_bytes > (24 << 10) ? 8 : 4);
-  const std::optional<PatchConfig> patch =
-      plan_patch(problem,
-                 {.order = PatchOrder::pixels,
-                  .outputs = config.box,
-                  .channels = channels,
-                  .channel_multiple = std::gcd(channels, config.layer.groups),
-                  .threads = config.threads()},
-                 config.layer.axes);
-  if (!patch) return;
-  config.patch = *patch;
-  config.patch.fill = config.padding_word();
+    config.outputs.size[a] = static_cast<int>(launch.block_tiles[a]) * config.tile[a].outputs;
+  const int channels = config.channel_block / config.layer.out_channels;
+  const int tile_bytes = config.outputs.pixels() * channels * bytes_of(config.layer.x.type);
+  config.warps = warps_for(launch.count(), tile_bytes > (24 << 10) ? 8 : 4);
+  const std::optional<HaloConfig> halo =
+      plan_halo(problem,
+                {.order = HaloOrder::pixels,
+                 .outputs = config.outputs,
+                 .channels = channels,
+                 .channel_multiple = std::gcd(channels, config.layer.groups),
+                 .threads = config.threads()},
+                config.layer.axes);
+  if (!halo) return;
+  config.halo = *halo;
+  config.halo.fill = config.padding_word();
   launch.blocks = blocks_of(problem, launch);
   best.offer(launch);
 }
 
-/// Halves a block's box from the whole plane down, and offers each of a sensible size.
-void offer_patches(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+/// Halves a block's output tile from the whole plane down, and offers each of a sensible size.
+void offer_halos(const Problem& problem, StencilLaunch launch, BestBlock& best) {
   StencilConfig& config = launch.config;
   const bool overlaps = std::ranges::any_of(
       config.layer.axes, [](const AxisConfig& axis) { return axis.extent() > axis.stride; });
   if (!config.channels_last || !config.layer.x.channels_last() || !overlaps) return;
-  config.source = StencilSource::patch;
+  config.source = StencilSource::halo;
   const int line = 128 / bytes_of(config.layer.x.type);
   const int groups = config.layer.groups;
   for (const int channels : {groups <= 2 * line && groups % line != 0 ? groups : line, line / 2}) {
     if (channels == line / 2 && groups <= channels) break;
-    config.slab = channels * config.layer.filters;
+    config.channel_block = channels * config.layer.out_channels;
     for (int a = 0; a < 3; ++a) launch.block_tiles[a] = round_up(launch.tiles[a], config.tile[a].pitch);
     for (;;) {
-      if (launch.count() <= 768) offer_patch(problem, launch, best);
+      if (launch.count() <= 768) offer_halo(problem, launch, best);
       const int a = axis_to_halve(launch);
       if (a < 0 || launch.count() <= 64) break;
       const int pitch = config.tile[a].pitch;
@@ -182,19 +183,6 @@ void offer_patches(const Problem& problem, StencilLaunch launch, BestBlock& best
           pitch * (half > 8 ? static_cast<Offset>(std::bit_floor<std::uint64_t>(half)) : half);
     }
   }
-}
-
-Packing packing_of(const StencilConfig& config) {
-  const LayerConfig& layer = config.layer;
-  const Digit rows{config.filter_rows(), FilterAxis::flat, config.row_taps()};
-  const Digit taps{config.padded_row_taps(), FilterAxis::flat};
-  const Digit filters{layer.filters, FilterAxis::filter};
-  if (config.slab == 1)
-    return {.digits = {{layer.groups, FilterAxis::group}, filters, rows, taps}, .type = layer.x.type};
-  const int groups = config.slab / layer.filters;
-  return {.digits =
-              {{config.slabs(), FilterAxis::group, groups}, rows, taps, {groups, FilterAxis::group}, filters},
-          .type = layer.x.type};
 }
 
 Call build(const Problem& problem, const StencilLaunch& launch) {
@@ -208,22 +196,23 @@ Call build(const Problem& problem, const StencilLaunch& launch) {
     args.tiles.axes[a] = launch.block_tiles[a];
     args.blocks.axes[a] = ceil_div(launch.tiles[a], launch.block_tiles[a]);
   }
-  args.tiles.slabs = launch.block_slabs;
-  args.blocks.slabs = ceil_div(config.slabs(), launch.block_slabs);
+  args.tiles.channel_blocks = launch.channel_blocks;
+  args.blocks.channel_blocks = ceil_div(config.channel_blocks(), launch.channel_blocks);
   Call call = make_call("stencil", "Stencil", config, args, launch.blocks);
   call.kernel.shared_bytes = static_cast<int>(launch.shared_bytes());
-  if (!config.pools) call.packing = packing_of(config);
+  if (!config.pools) call.packing = config.weight_layout();
   return call;
 }
 
 std::string variant_of(const StencilLaunch& launch) {
   const StencilConfig& config = launch.config;
-  std::string text = fmt::format("tile {}x{}x{} run {} warps {}", config.tile[0].outputs,
-                                 config.tile[1].outputs, config.tile[2].outputs, config.run, config.warps);
+  std::string text =
+      fmt::format("tile {}x{}x{} vector {} warps {}", config.tile[0].outputs, config.tile[1].outputs,
+                  config.tile[2].outputs, config.channel_vector, config.warps);
   if (config.source == StencilSource::global) return "global " + text;
-  return fmt::format("{} {} block {}x{}x{}x{}", config.source == StencilSource::span ? "span" : "patch", text,
-                     launch.block_slabs * config.slab, launch.block_tiles[0], launch.block_tiles[1],
-                     launch.block_tiles[2]);
+  return fmt::format("{} {} block {}x{}x{}x{}", config.source == StencilSource::span ? "span" : "halo", text,
+                     launch.channel_blocks * config.channel_block, launch.block_tiles[0],
+                     launch.block_tiles[1], launch.block_tiles[2]);
 }
 
 }  // namespace
@@ -237,7 +226,7 @@ void propose_stencil(const Problem& problem, const DeviceFacts& device, Candidat
     offer_in_place(problem, launch, best);
     best.pass_to(in_place);
     offer_spans(problem, launch, best);
-    offer_patches(problem, launch, best);
+    offer_halos(problem, launch, best);
     best.pass_to(staged);
   });
   for (const auto* shortlist : {&in_place, &staged}) {

@@ -10,7 +10,7 @@ namespace {
 /// Past this a tile's code outgrows the instruction cache, and takes seconds to compile.
 constexpr int most_operations = 1600;
 constexpr int most_rows = 96;
-constexpr int most_sums = 64;
+constexpr int most_accumulators = 64;
 constexpr int most_registers = 176;
 /// Only an axis this short is compiled in, so that large inputs of any size share their kernels.
 constexpr int longest_fixed_axis = 40;
@@ -19,7 +19,7 @@ constexpr int longest_fixed_axis = 40;
 std::optional<StencilConfig> config_of(const Problem& problem) {
   StencilConfig config{.layer = problem.layer, .pools = problem.operation.pool() != nullptr};
   LayerConfig& layer = config.layer;
-  if (layer.transposed || layer.channels != 1) return std::nullopt;
+  if (layer.transposed || layer.in_channels != 1) return std::nullopt;
   // Offsets within a filter, and between the lines of a tile, have 32 bits.
   if (!config.pools && element_count(problem.operation.w) > 1 << 26) return std::nullopt;
   const auto leaps = [](const AxisConfig& axis) { return Offset{axis.stride} * axis.dilation > 1 << 22; };
@@ -39,7 +39,8 @@ std::optional<StencilConfig> config_of(const Problem& problem) {
     }
     const Offset end = (out - 1) * axis.stride + axis.extent() - axis.pad;
     counts_every_tap &= !axis.clipped || (config.rule.counts_padding && end <= in + config.rule.pad_end[a]);
-    overhang += step * (std::abs(axis.pad) + axis.extent() + 1.0 * most_sums * axis.stride * axis.dilation);
+    overhang +=
+        step * (std::abs(axis.pad) + axis.extent() + 1.0 * most_accumulators * axis.stride * axis.dilation);
     step *= static_cast<double>(in);
   }
   config.rule.adaptive = false;
@@ -57,8 +58,8 @@ std::optional<StencilConfig> config_of(const Problem& problem) {
 }
 
 Offset tiles_along(const TileAxis& tile, Offset outputs) {
-  const Offset cluster = Offset{tile.outputs} * tile.pitch;
-  return outputs <= cluster ? lesser(Offset{tile.pitch}, outputs) : ceil_div(outputs, cluster) * tile.pitch;
+  const Offset period = Offset{tile.outputs} * tile.pitch;
+  return outputs <= period ? lesser(Offset{tile.pitch}, outputs) : ceil_div(outputs, period) * tile.pitch;
 }
 
 TileAxis tile_axis(const Problem& problem, const StencilConfig& config, int a, int outputs, bool rolled) {
@@ -76,14 +77,14 @@ TileAxis tile_axis(const Problem& problem, const StencilConfig& config, int a, i
   } else if (outputs > 1) {
     tile.pitch = axis.dilation / common;
   }
-  const Offset cluster = Offset{outputs} * tile.pitch;
-  if (cluster >= out && in <= longest_fixed_axis && (!rolled || axis.kernel == 1))
+  const Offset period = Offset{outputs} * tile.pitch;
+  if (period >= out && in <= longest_fixed_axis && (!rolled || axis.kernel == 1))
     tile.length = static_cast<int>(in);
-  tile.overhangs = out % cluster != 0;
+  tile.overhangs = out % period != 0;
 
   const Offset last_corner = tile.length != 0 ? tile.pitch - 1
                              : tile.overhangs ? out - 1
-                                              : out - cluster + tile.pitch - 1;
+                                              : out - period + tile.pitch - 1;
   const Offset last_start = last_corner * axis.stride - axis.pad + (rolled ? axis.extent() - 1 : 0);
   const auto lines_before = [&](Offset distance) {
     return static_cast<int>(std::clamp<Offset>(-floor_div(-distance, tile.spacing), 0, 1024));
@@ -140,8 +141,8 @@ void choose_vectors(const Problem& problem, StencilConfig& config) {
 
 /// Unrolls as many axes of the window as code and registers allow. False if that leaves the tile no use.
 bool fit_tile(const Problem& problem, StencilConfig& config, const int (&outputs)[3]) {
-  const int sums = outputs[0] * outputs[1] * outputs[2] * config.run;
-  if (sums > most_sums) return false;
+  const int accumulators = outputs[0] * outputs[1] * outputs[2] * config.channel_vector;
+  if (accumulators > most_accumulators) return false;
   for (config.rolled = 0; config.rolled <= 3; ++config.rolled) {
     for (int a = 0; a < 3; ++a) config.tile[a] = tile_axis(problem, config, a, outputs[a], a < config.rolled);
     choose_vectors(problem, config);
@@ -153,16 +154,16 @@ bool fit_tile(const Problem& problem, StencilConfig& config, const int (&outputs
 }
 
 /// The numbers of channels that a thread may take. They come from one access, of whole groups or of one.
-std::vector<int> runs_of(const StencilConfig& config) {
+std::vector<int> channel_vectors_of(const StencilConfig& config) {
   if (!config.channels_last) return {1};
   const LayerConfig& layer = config.layer;
   const int in_vector = layer.x.channels_last() ? layer.x.vector : 1;
-  const int filters = power_of_two_in(layer.filters, 8);
-  const int most = lesser(filters == layer.filters ? filters * in_vector : filters,
-                          power_of_two_in(config.out_channels(), chunk_elements(layer.x.type)));
-  std::vector<int> runs{most};
-  while (runs.back() * bytes_of(layer.x.type) > 4) runs.push_back(runs.back() / 2);
-  return runs;
+  const int multiplier = power_of_two_in(layer.out_channels, 8);
+  const int most = lesser(multiplier == layer.out_channels ? multiplier * in_vector : multiplier,
+                          power_of_two_in(config.layer.total_out_channels(), chunk_elements(layer.x.type)));
+  std::vector<int> widths{most};
+  while (widths.back() * bytes_of(layer.x.type) > 4) widths.push_back(widths.back() / 2);
+  return widths;
 }
 
 }  // namespace
@@ -172,7 +173,7 @@ void for_stencil_tiles(const Problem& problem, const std::function<void(const St
   if (!base) return;
   StencilLaunch launch{.config = *base};
   StencilConfig& config = launch.config;
-  config.slab = 1;
+  config.channel_block = 1;
   const auto consider = [&](const int (&outputs)[3]) {
     if (!fit_tile(problem, config, outputs)) return;
     for (int a = 0; a < 3; ++a)
@@ -182,8 +183,8 @@ void for_stencil_tiles(const Problem& problem, const std::function<void(const St
 
   const std::vector<int> sizes[] = {tile_sizes(problem, config, 0), tile_sizes(problem, config, 1),
                                     tile_sizes(problem, config, 2)};
-  for (const int run : runs_of(config)) {
-    config.run = run;
+  for (const int width : channel_vectors_of(config)) {
+    config.channel_vector = width;
     for (const int depth : sizes[0]) {
       for (const int height : sizes[1]) {
         for (const int width : sizes[2]) consider({depth, height, width});

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "host/families/patch.hpp"
+#include "host/families/halo.hpp"
 #include "host/families/stencil/stencil.hpp"
 
 namespace convolt {
@@ -13,7 +13,7 @@ namespace {
 constexpr int line_bytes = 128;
 
 int outputs_of(const StencilConfig& config) {
-  return config.tile[0].outputs * config.tile[1].outputs * config.tile[2].outputs * config.run;
+  return config.tile[0].outputs * config.tile[1].outputs * config.tile[2].outputs * config.channel_vector;
 }
 
 /// Along one axis of a tile, what is left once padding is compiled away.
@@ -54,8 +54,8 @@ Pass pass_of(const StencilConfig& config) {
   const int operations = config.pools ? rows * (x.products - config.tile[2].outputs) +
                                             z.products * y.products * config.tile[2].outputs
                                       : z.products * y.products * x.products;
-  return {rows * (ceil_div(x.lines, config.in_vector) + (ragged ? 1 : 0)), rows * x.lines * config.in_run(),
-          operations * config.run};
+  return {rows * (ceil_div(x.lines, config.in_vector) + (ragged ? 1 : 0)),
+          rows * x.lines * config.in_channel_vector(), operations * config.channel_vector};
 }
 
 using LaneBytes = std::array<Offset, warp_size>;
@@ -65,25 +65,26 @@ using LaneBytes = std::array<Offset, warp_size>;
 LaneBytes lane_offsets(const StencilLaunch& launch, bool input, const std::array<Offset, 4>& steps) {
   const StencilConfig& config = launch.config;
   LaneBytes offsets{};
-  int in_slab = 0;
-  int slab = 0;
+  int in_block = 0;
+  int channel_block = 0;
   int number[3] = {};
   Offset pixel = 0;
   for (Offset& offset : offsets) {
-    const int channel = slab * config.slab + in_slab;
+    const int channel = channel_block * config.channel_block + in_block;
     offset =
-        pixel + (input && config.layer.filters > 1 ? channel / config.layer.filters : channel) * steps[3];
-    in_slab += config.run;
-    if (in_slab < config.slab) continue;
-    in_slab = 0;
+        pixel +
+        (input && config.layer.out_channels > 1 ? channel / config.layer.out_channels : channel) * steps[3];
+    in_block += config.channel_vector;
+    if (in_block < config.channel_block) continue;
+    in_block = 0;
     int a = 2;
     for (; a >= 0 && ++number[a] == launch.block_tiles[a]; --a) number[a] = 0;
-    if (a < 0) ++slab;
+    if (a < 0) ++channel_block;
     pixel = 0;
     for (a = 0; a < 3; ++a) {
       const TileAxis& tile = config.tile[a];
       const int first = tile.pitch == 1 ? number[a] * tile.outputs
-                                        : number[a] / tile.pitch * tile.cluster() + number[a] % tile.pitch;
+                                        : number[a] / tile.pitch * tile.period() + number[a] % tile.pitch;
       pixel += Offset{first} * (input ? config.layer.axes[a].stride : 1) * steps[a];
     }
   }
@@ -123,16 +124,16 @@ std::array<Offset, 4> steps_of(const FastDivisor (&sizes)[3], const Strides& str
 }
 
 std::array<Offset, 4> input_steps(const Problem& problem, const StencilConfig& config) {
-  if (config.source != StencilSource::patch)
+  if (config.source != StencilSource::halo)
     return steps_of(problem.args.in, problem.args.x, config.layer.x.type);
-  const PatchConfig& patch = config.patch;
-  return {patch.line_offset(0, 1, 0), patch.line_bytes, patch.pixel_offset(1), bytes_of(patch.type)};
+  const HaloConfig& halo = config.halo;
+  return {halo.line_offset(0, 1, 0), halo.line_bytes, halo.pixel_offset(1), bytes_of(halo.type)};
 }
 
 /// How many times over blocks that read in place fetch the input. Within a block the L1 cache shares it.
 double refetches(const StencilLaunch& launch) {
   const StencilConfig& config = launch.config;
-  double tiles = 1.0 * config.threads() * config.run / config.slab;
+  double tiles = 1.0 * config.threads() * config.channel_vector / config.channel_block;
   double times = 1;
   for (int a = 2; a >= 0; --a) {
     const TileAxis& tile = config.tile[a];
@@ -155,19 +156,19 @@ int unrolled_operations(const StencilConfig& config) { return pass_of(config).op
 
 int stencil_registers(const StencilConfig& config) {
   const Pass pass = pass_of(config);
-  const int row = config.pools ? config.tile[2].outputs * config.run : 0;
+  const int row = config.pools ? config.tile[2].outputs * config.channel_vector : 0;
   // A line of the window is held from the first row of the tile that uses it to the last.
   const auto held = [](const TileAxis& tile) {
     return lesser((tile.outputs - 1) * tile.slide + 1, tile.taps);
   };
   const int lines = (held(config.tile[0]) - 1) * config.tile[1].taps + held(config.tile[1]);
   const int taps = lines == 1 ? lesser(held(config.tile[2]) + 16, config.tile[2].taps) : config.tile[2].taps;
-  const int weights = config.pools ? 0 : lines * taps * config.run;
+  const int weights = config.pools ? 0 : lines * taps * config.channel_vector;
   const int words =
-      pass.loads * ceil_div(config.in_vector * config.in_run() * bytes_of(config.layer.x.type), 4);
+      pass.loads * ceil_div(config.in_vector * config.in_channel_vector() * bytes_of(config.layer.x.type), 4);
   const int in_flight =
       config.source == StencilSource::global ? lesser(words, config.pools ? 64 : 40) : lesser(words, 20);
-  // A span's bounds stay live from one tile to the next. A pool has no filter to address, and so has room.
+  // A span's bounds stay live from one tile to the next. A pool has no weights to address, and so has room.
   const int bounds = config.source == StencilSource::span && !config.pools ? 6 : 0;
   return (config.layer.wide ? 64 : 36) + bounds + outputs_of(config) + weights + row + in_flight;
 }
@@ -178,11 +179,12 @@ Work stencil_work(const Problem& problem, const StencilLaunch& launch) {
   const int in_bytes = bytes_of(config.layer.x.type);
   const int out_bytes = bytes_of(config.layer.y.type);
   const Pass pass = pass_of(config);
-  const double passes = config.filter_rows();
+  const double passes = config.weight_rows();
   const double outputs = outputs_of(config);
-  const double stores = outputs / config.run / config.out_vector;
-  const double weights = config.pools ? 0 : config.row_taps() * config.run;
-  const double weight_loads = weights / (config.slab == 1 ? chunk_elements(config.layer.x.type) : config.run);
+  const double stores = outputs / config.channel_vector / config.out_vector;
+  const double weights = config.pools ? 0 : config.row_taps() * config.channel_vector;
+  const double weight_loads =
+      weights / (config.channel_block == 1 ? chunk_elements(config.layer.x.type) : config.channel_vector);
   // A tile that overhangs the output, or a warp with idle lanes, costs as much as a full one.
   const double warp_tiles =
       in_place ? config.warps : static_cast<double>(ceil_div(launch.count(), warp_size));
@@ -190,24 +192,25 @@ Work stencil_work(const Problem& problem, const StencilLaunch& launch) {
   // A maximum issues at half the rate of a sum. A load that may be padding needs a predicate and a default.
   const double operations = pass.operations * (config.padding_word() != 0 ? 2 : 1);
   const double conversions = in_bytes == 2 || config.layer.math == Math::tf32 ? pass.inputs + weights : 0;
-  const double per_load = config.source == StencilSource::patch ? 1 : in_place ? 3 : 2;
+  const double per_load = config.source == StencilSource::halo ? 1 : in_place ? 3 : 2;
   const double per_output = config.rule.average && config.rule.divisor == 0 ? 4 : 1;
-  const double instructions = 40 + 15 * config.layer.rank + stores * (config.gathers ? 3 : 6) +
+  const double instructions = 40 + 15 * config.layer.rank + stores * (config.stages_output ? 3 : 6) +
                               outputs * (per_output + config.layer.epilogue.expression.length) +
                               passes * (12 + operations + conversions + pass.loads * per_load + weight_loads);
 
   const LaneBytes reads = lane_offsets(launch, true, input_steps(problem, config));
   const LaneBytes writes =
       lane_offsets(launch, false, steps_of(problem.args.out, problem.args.y, config.layer.y.type));
-  const int load_bytes = config.in_vector * config.in_run() * in_bytes;
-  const int store_bytes = config.run * config.out_vector * out_bytes;
+  const int load_bytes = config.in_vector * config.in_channel_vector() * in_bytes;
+  const int store_bytes = config.channel_vector * config.out_vector * out_bytes;
   const double per_read = in_place ? pieces<line_bytes>(reads) : wavefronts(reads, load_bytes);
-  const double per_write = config.gathers ? wavefronts(writes, store_bytes) : pieces<line_bytes>(writes);
-  const double per_weight = config.slab == 1 ? 2 : greater(config.run * in_bytes / 4, 1);
+  const double per_write =
+      config.stages_output ? wavefronts(writes, store_bytes) : pieces<line_bytes>(writes);
+  const double per_weight = config.channel_block == 1 ? 2 : greater(config.channel_vector * in_bytes / 4, 1);
 
   const auto lost = [](double taken, int bytes) { return taken - greater(bytes / 4, 1); };
   const double conflicts = (in_place ? 0 : passes * pass.loads * lost(per_read, load_bytes)) +
-                           (config.gathers ? stores * lost(per_write, store_bytes) : 0);
+                           (config.stages_output ? stores * lost(per_write, store_bytes) : 0);
 
   Work work{.blocks = launch.blocks,
             .threads = config.threads(),
@@ -224,7 +227,7 @@ Work stencil_work(const Problem& problem, const StencilLaunch& launch) {
   const auto blocks = static_cast<double>(launch.blocks);
   const double written = static_cast<double>(element_count(problem.operation.y)) * out_bytes / blocks;
   const double spread = pieces<sector_bytes>(writes) * sector_bytes / warp_size / store_bytes;
-  work.l2_bytes = config.gathers ? written : store_cost(written, written * spread);
+  work.l2_bytes = config.stages_output ? written : store_cost(written, written * spread);
   if (in_place) {
     // Of the sectors that a block asks for again, the L1 cache is taken to have lost a third.
     const double fetched =
@@ -233,14 +236,15 @@ Work stencil_work(const Problem& problem, const StencilLaunch& launch) {
     work.l2_bytes += fetched + greater(asked - fetched, 0.0) / 3;
     work.round_trips += passes * std::ceil(pass.loads * ceil_div(load_bytes, 4) / 64.0) - 1;
   } else if (config.source == StencilSource::span) {
-    const auto moved = static_cast<double>(launch.input_bytes + (config.gathers ? launch.output_bytes : 0));
+    const auto moved =
+        static_cast<double>(launch.input_bytes + (config.stages_output ? launch.output_bytes : 0));
     work.instructions += config.warps * 120 + moved / 512 * 6;
     work.l2_bytes += static_cast<double>(launch.input_bytes + launch.input_at());
     work.shared_wavefronts += 2 * moved / line_bytes;
   } else {
     work.instructions += config.warps * 60;
-    work.l2_bytes += config.slab_filter_bytes();
-    add_patch_loads(work, problem, config.patch);
+    work.l2_bytes += config.weight_bytes();
+    add_halo_loads(work, problem, config.halo);
   }
   return work;
 }

@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "cuda/kernels/toeplitz/config.hpp"
-#include "host/families/patch.hpp"
+#include "host/families/halo.hpp"
 #include "host/families/shortlist.hpp"
 
 namespace convolt {
@@ -17,72 +17,73 @@ constexpr int most_warps = 16;
 bool serves(const Problem& problem) {
   const LayerConfig& layer = problem.layer;
   const AxisConfig& across = layer.axes[2];
-  return problem.operation.conv() && !layer.transposed && layer.channels == 1 && layer.math == Math::native &&
-         layer.filters <= most_warps && across.kernel >= narrowest_filter &&
-         across.kernel <= 8 * most_chunks && across.dilation == 1 && across.stride <= 4 &&
-         std::abs(across.pad) <= 8 * most_chunks && layer.taps() <= 1 << 14;
+  return problem.operation.conv() && !layer.transposed && layer.in_channels == 1 &&
+         layer.math == Math::native && layer.out_channels <= most_warps &&
+         across.kernel >= narrowest_filter && across.kernel <= 8 * most_chunks && across.dilation == 1 &&
+         across.stride <= 4 && std::abs(across.pad) <= 8 * most_chunks && layer.taps() <= 1 << 14;
 }
 
-/// Adds the patch to a config whose tile is chosen. False if it is too large.
-bool add_patch(const Problem& problem, ToeplitzConfig& config, int channels) {
+/// Adds the halo tile to a config whose tile is chosen. False if it is too large.
+bool add_halo(const Problem& problem, ToeplitzConfig& config, int channels) {
   const LayerConfig& layer = config.layer;
   const int stride = layer.axes[2].stride;
-  const std::optional<PatchConfig> planned =
-      plan_patch(problem, {.order = PatchOrder::planes,
-                           .outputs = config.box,
-                           .channels = channels,
-                           .channel_multiple = std::gcd(channels, layer.groups),
-                           .threads = channels * layer.filters * warp_size});
+  const std::optional<HaloConfig> planned =
+      plan_halo(problem, {.order = HaloOrder::planes,
+                          .outputs = config.outputs,
+                          .channels = channels,
+                          .channel_multiple = std::gcd(channels, layer.groups),
+                          .threads = channels * layer.out_channels * warp_size});
   if (!planned) return false;
-  PatchConfig& patch = config.patch = *planned;
-  if (config.whole_rows) patch.lead = 0;
+  HaloConfig& halo = config.halo = *planned;
+  if (config.whole_rows) halo.lead = 0;
   config.chunks = config.whole_rows ? static_cast<int>(ceil_div(problem.args.in[2].value, 8))
                                     : (config.n - 1) * stride + config.last_chunk() + 1;
-  // Every element that meets a structural zero must be finite, so the patch holds all that is read.
+  // Every element that meets a structural zero must be finite, so the halo tile holds all that is read.
   const int line_chunks = (config.segments - 1) * config.n * stride + config.chunks;
-  patch.box.size[2] = 8 * line_chunks;
+  halo.shape.size[2] = 8 * line_chunks;
   // With an odd number of chunks to a line, the eight rows of a matrix cover every bank.
-  patch.line_bytes = (line_chunks | 1) * chunk_bytes;
+  halo.line_bytes = (line_chunks | 1) * chunk_bytes;
   // So do rows that run on from one sample into the next, if the lines between them come in eights.
-  if (patch.box.samples > 1 && layer.axes[1].stride == 1)
-    patch.box.size[1] += (config.box.size[1] - patch.box.size[1]) & 7;
-  patch.plane_bytes = patch.box.lines() * patch.line_bytes;
-  if (patch.turns) patch.plane_bytes = round_up(patch.plane_bytes - 64, 128) + 64;
+  if (halo.shape.samples > 1 && layer.axes[1].stride == 1)
+    halo.shape.size[1] += (config.outputs.size[1] - halo.shape.size[1]) & 7;
+  halo.plane_bytes = halo.shape.lines() * halo.line_bytes;
+  if (halo.transposes) halo.plane_bytes = round_up(halo.plane_bytes - 64, 128) + 64;
   return config.chunks <= most_chunks;
 }
 
 /// The instructions that multiply one line of the filter into 16 rows.
-struct Products {
+struct Mmas {
   int whole = 0;
   int halves = 0;
 };
 
-Products products_of(const ToeplitzConfig& config) {
-  Products products;
+Mmas mmas_of(const ToeplitzConfig& config) {
+  Mmas mmas;
   for (int j = 0; j < config.n; ++j) {
     const int moved = j * config.layer.axes[2].stride;
     const int first = greater(config.first_chunk() + moved, 0);
     const int end = lesser(config.last_chunk() + moved + 1, config.chunks);
     if (first >= end) continue;
-    products.whole += end / 2 - ceil_div(first, 2);
-    products.halves += first % 2 + end % 2;
+    mmas.whole += end / 2 - ceil_div(first, 2);
+    mmas.halves += first % 2 + end % 2;
   }
-  return products;
+  return mmas;
 }
 
 /// Adds the loads, and gives the registers that they hold in flight.
 int add_loads(Work& work, const Problem& problem, const ToeplitzConfig& config) {
-  const bool together = config.patch.turns || config.layer.filters > 1;
-  const PatchConfig patch = together ? config.patch : config.own_plane();
-  const int times = together ? 1 : config.patch.channels * config.box.samples;
-  add_patch_loads(work, problem, patch, times);
+  const bool together = config.halo.transposes || config.layer.out_channels > 1;
+  const HaloConfig halo = together ? config.halo : config.own_plane();
+  const int times = together ? 1 : config.halo.channels * config.outputs.samples;
+  add_halo_loads(work, problem, halo, times);
   // The L1 cache looks up one line a clock, and channels-last has each pixel in a line of its own.
-  if (patch.turns)
+  if (halo.transposes)
     work.shared_wavefronts +=
-        static_cast<double>(lesser(patch.box.pixels(), config.box.samples * problem.input_pixels()));
-  if (!patch.through_registers()) return 0;
-  work.round_trips *= ceil_div(patch.rounds(), patch.rounds_together()) * (together ? 1 : config.box.samples);
-  return patch.rounds_together() * patch.item_registers();
+        static_cast<double>(lesser(halo.shape.pixels(), config.outputs.samples * problem.input_pixels()));
+  if (!halo.through_registers()) return 0;
+  work.round_trips *=
+      ceil_div(halo.iterations(), halo.iterations_in_flight()) * (together ? 1 : config.outputs.samples);
+  return halo.iterations_in_flight() * halo.item_registers();
 }
 
 Work work_of(const Problem& problem, const DeviceFacts& device, const ToeplitzConfig& config) {
@@ -91,77 +92,78 @@ Work work_of(const Problem& problem, const DeviceFacts& device, const ToeplitzCo
   const double warps = config.planes();
   const double lines = warps * config.window_lines();
   const int band = config.last_chunk() - config.first_chunk() + 1;
-  const Products products = products_of(config);
-  const int sums = 4 * config.m * config.n;
+  const Mmas mmas = mmas_of(config);
+  const int accumulators = 4 * config.m * config.n;
   const double stores =
-      warps * config.box.samples * ceil_div(config.box.pixels() / config.box.samples, config.run * warp_size);
-  const int per_store = (config.is_stretch ? 16 : 40) + (channels_last ? config.run : 1);
+      warps * config.outputs.samples *
+      ceil_div(config.outputs.pixels() / config.outputs.samples, config.store_vector * warp_size);
+  const int per_store = (config.is_contiguous ? 16 : 40) + (channels_last ? config.store_vector : 1);
   const int row_conflicts =
       power_of_two_in(config.segments > 1 ? config.n * layer.axes[2].stride : layer.axes[1].stride, 8);
-  const double written = warps * config.box.pixels() * bytes_of(layer.y.type);
-  FastDivisor boxes[3];
+  const double written = warps * config.outputs.pixels() * bytes_of(layer.y.type);
+  FastDivisor counts[3];
   Work work{
-      .blocks = count_boxes(problem, config.box, boxes) * ceil_div(layer.groups, config.patch.channels),
+      .blocks = count_tiles(problem, config.outputs, counts) * ceil_div(layer.groups, config.halo.channels),
       .threads = config.threads(),
       .shared_bytes = config.shared_bytes(),
       .memory_bytes = problem.traffic_bytes,
-      // Half the depth takes two thirds of the time.
-      .tensor_clocks = mma_clocks(device, Math::native,
-                                  lines * config.m * (products.whole + products.halves / 1.5) * 16 * 8 * 16),
+      // Half the K takes two thirds of the time.
+      .tensor_clocks =
+          mma_clocks(device, Math::native, lines * config.m * (mmas.whole + mmas.halves / 1.5) * 16 * 8 * 16),
       .instructions =
-          warps * (130 + 12 * config.m + 2 * sums) +
-          lines * (4 + 4 * band +
-                   config.m * (1 + ceil_div(config.chunks, 2) + products.whole + products.halves)) +
-          stores * (per_store + config.run * layer.epilogue.expression.length),
-      .l2_bytes = warps * config.filter_bytes() +
-                  store_cost(written, stored_bytes(problem, config.box, config.planes())),
-      .shared_wavefronts = lines * (2 * band + 2 * config.m * config.chunks * row_conflicts) + warps * sums +
-                           stores * config.run * 1.5 + (channels_last ? config.box.pixels() : 0),
+          warps * (130 + 12 * config.m + 2 * accumulators) +
+          lines * (4 + 4 * band + config.m * (1 + ceil_div(config.chunks, 2) + mmas.whole + mmas.halves)) +
+          stores * (per_store + config.store_vector * layer.epilogue.expression.length),
+      .l2_bytes = warps * config.weight_bytes() +
+                  store_cost(written, stored_bytes(problem, config.outputs, config.planes())),
+      .shared_wavefronts = lines * (2 * band + 2 * config.m * config.chunks * row_conflicts) +
+                           warps * accumulators + stores * config.store_vector * 1.5 +
+                           (channels_last ? config.outputs.pixels() : 0),
       .round_trips = memory_round_trips(problem.traffic_bytes),
       .loads_first = true};
   const int in_flight = add_loads(work, problem, config);
   work.round_trips += 0.4;
-  work.registers = (layer.wide ? 64 : 28) + greater(sums + 2 * band + 2 * config.m - 4, in_flight + 12);
+  work.registers =
+      (layer.wide ? 64 : 28) + greater(accumulators + 2 * band + 2 * config.m - 4, in_flight + 12);
   return work;
 }
 
 Call build(const Problem& problem, const ToeplitzConfig& config, const Work& work) {
-  const LayerConfig& layer = config.layer;
   ToeplitzArgs args{.layer = problem.args};
-  count_boxes(problem, config.box, args.boxes);
+  count_tiles(problem, config.outputs, args.tile_counts);
   Call call = make_call("toeplitz", "Toeplitz", config, args, work.blocks);
-  call.packing = {.digits = {{round_up(layer.groups, config.patch.channels), FilterAxis::group},
-                             {layer.filters, FilterAxis::filter},
-                             {layer.axes[0].kernel, FilterAxis::depth},
-                             {layer.axes[1].kernel, FilterAxis::height},
-                             {config.packed_line(), FilterAxis::width}},
-                  .type = layer.x.type};
-  call.packing->start[static_cast<int>(FilterAxis::width)] = config.first_tap();
+  call.packing = config.weight_layout();
   return call;
 }
 
-/// The tiles worth trying, as configs that lack their patch.
+/// The tiles worth trying, as configs that lack their halo tile.
 std::vector<ToeplitzConfig> tiles_of(const Problem& problem) {
   std::vector<ToeplitzConfig> tiles;
   const Offset width = problem.args.out[2].value;
   if (problem.output_pixels() == width) {
     for (const int m : {1, 2}) {
       for (const int n : {1, 3, 5})
-        tiles.push_back(
-            {.layer = problem.layer, .box = {1, {1, 1, 128 * m * n}}, .m = m, .n = n, .segments = 16 * m});
+        tiles.push_back({.layer = problem.layer,
+                         .outputs = {1, {1, 1, 128 * m * n}},
+                         .m = m,
+                         .n = n,
+                         .segments = 16 * m});
     }
     if (width > 64) return tiles;
   }
   for (const int widest : {32, 56}) {
     const int columns = width <= widest ? static_cast<int>(round_up(width, 2)) : even_share(width, widest, 8);
-    if (!tiles.empty() && tiles.back().box.size[2] == columns) continue;
+    if (!tiles.empty() && tiles.back().outputs.size[2] == columns) continue;
     const int n = ceil_div(columns, 8);
     for (int m = 1; m * n <= 16 && m <= 4; m *= 2) {
       const int height = even_share(problem.args.out[1].value, 16 * m);
-      const Box box{even_share(problem.args.batch, 16 * m / height), {1, height, columns}};
-      if (ceil_div(box.lines(), 16) * 2 <= m) break;
-      tiles.push_back(
-          {.layer = problem.layer, .box = box, .m = ceil_div(box.lines(), 16), .n = n, .segments = 1});
+      const TileShape outputs{even_share(problem.args.batch, 16 * m / height), {1, height, columns}};
+      if (ceil_div(outputs.lines(), 16) * 2 <= m) break;
+      tiles.push_back({.layer = problem.layer,
+                       .outputs = outputs,
+                       .m = ceil_div(outputs.lines(), 16),
+                       .n = n,
+                       .segments = 1});
     }
   }
   return tiles;
@@ -174,17 +176,19 @@ void propose_toeplitz(const Problem& problem, const DeviceFacts& device, Candida
   const LayerConfig& layer = problem.layer;
   Shortlist<ToeplitzConfig> shortlist(10);
   for (ToeplitzConfig config : tiles_of(problem)) {
-    config.is_stretch = problem.args.out[1].value == 1 || config.box.size[2] == problem.args.out[2].value;
-    const bool covers_rows = config.segments == 1 && config.box.size[2] >= problem.args.out[2].value;
+    config.is_contiguous =
+        problem.args.out[1].value == 1 || config.outputs.size[2] == problem.args.out[2].value;
+    const bool covers_rows = config.segments == 1 && config.outputs.size[2] >= problem.args.out[2].value;
     for (const bool whole_rows : {false, true}) {
       config.whole_rows = whole_rows;
       if (whole_rows && (!covers_rows || problem.args.in[2].value > 8 * most_chunks)) continue;
-      for (int channels = 1; channels * layer.filters <= most_warps && channels < 2 * layer.groups;
+      for (int channels = 1; channels * layer.out_channels <= most_warps && channels < 2 * layer.groups;
            channels *= 2) {
-        if (!add_patch(problem, config, channels)) continue;
-        config.run = layer.y.channels_last() ? power_of_two_in(config.planes(), layer.y.vector)
-                                             : power_of_two_in(config.box.size[2] | problem.args.out[2].value,
-                                                               lesser(layer.y.vector, 4));
+        if (!add_halo(problem, config, channels)) continue;
+        config.store_vector = layer.y.channels_last()
+                                  ? power_of_two_in(config.planes(), layer.y.vector)
+                                  : power_of_two_in(config.outputs.size[2] | problem.args.out[2].value,
+                                                    lesser(layer.y.vector, 4));
         shortlist.offer(device, work_of(problem, device, config), config);
       }
     }
@@ -192,7 +196,7 @@ void propose_toeplitz(const Problem& problem, const DeviceFacts& device, Candida
   shortlist.propose(
       candidates,
       [](const ToeplitzConfig& config) {
-        return fmt::format("box {} channels {} {}", to_string(config.box), config.patch.channels,
+        return fmt::format("tile {} channels {} {}", to_string(config.outputs), config.halo.channels,
                            config.whole_rows ? "bare" : "padded");
       },
       [&problem](const ToeplitzConfig& config, const Work& work) { return build(problem, config, work); });

@@ -1,4 +1,4 @@
-// The host side of the wgmma family. wgmma.cpp tries tilings, and takes each through the steps below.
+// The host side of the wgmma family. candidates.cpp tries tilings, and takes each through the steps below.
 #pragma once
 
 #include "cuda/kernels/wgmma/config.hpp"
@@ -14,22 +14,22 @@ struct WgmmaLaunch {
   int clusters;
 };
 
-// wgmma_fit.cpp fills in a launch, in this order. False means that the choices so far lead to none.
+// fit.cpp fills in a launch, in this order. False means that the choices so far lead to none.
 
-WgmmaLaunch wgmma_product(const Problem& problem, int bands);
-/// Given the tile's rows and depth, picks the loader and the strip's length.
-bool choose_strip(WgmmaLaunch& launch, int halo);
-/// Given its columns too, and the blocks and producers, shares out the registers.
+WgmmaLaunch wgmma_gemm(const Problem& problem, int bands);
+/// Given the tile's M and K, picks the loader and the A stage's length.
+bool choose_a_stage(WgmmaLaunch& launch, int halo_axes);
+/// Given its N too, and the occupancy and producers, shares out the registers.
 bool fit_registers(WgmmaConfig& config);
 /// Given the cluster too.
 bool choose_stores(WgmmaLaunch& launch);
-/// Sizes the grid and the rings.
-bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool keeps_filters);
+/// Sizes the grid and the pipelines.
+bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b);
 
-/// How many taps share a strip, and how many strips a tile has, at most.
-std::pair<int, int> taps_and_strips(const WgmmaConfig& config);
+/// How many taps share an A stage, and how many A blocks a tile loads, at most.
+std::pair<int, int> taps_and_a_blocks(const WgmmaConfig& config);
 
-// wgmma_work.cpp
+// work.cpp
 
 /// The share of the last axis's taps that an average band needs, counting what the last band overhangs.
 double band_share(const WgmmaLaunch& launch);
@@ -37,9 +37,9 @@ double band_share(const WgmmaLaunch& launch);
 double visited_share(const WgmmaLaunch& launch);
 Work wgmma_work(const Problem& problem, const DeviceFacts& device, const WgmmaLaunch& launch);
 
-// wgmma_call.cpp
+// call.cpp
 
-/// The im2col map that loads the strips, if TMA can.
+/// The im2col map that loads A, if TMA can.
 std::optional<MapRecipe> input_map(const WgmmaLaunch& launch);
 Call wgmma_call(const WgmmaLaunch& launch);
 

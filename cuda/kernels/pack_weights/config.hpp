@@ -1,7 +1,6 @@
 #pragma once
 
-#include "cuda/core/layer.hpp"
-#include "cuda/core/packing.hpp"
+#include "cuda/core/weight_layout.hpp"
 
 namespace convolt {
 
@@ -18,21 +17,21 @@ struct PackConfig {
 };
 
 struct PackArgs {
-  struct Place {
+  struct Mode {
     FastDivisor size;
-    FilterAxis axis;
+    WeightAxis axis;
     int step;
     int channel_step;
   };
 
   Offset count;
-  Offset digit_count;
-  Place digits[max_digits];  ///< The fastest first.
-  FastDivisor flat[3];       ///< What `flat` counts through before depth: channels, width, height.
+  Offset mode_count;
+  Mode modes[max_modes - 1];  ///< The fastest first.
+  FastDivisor flat[3];        ///< What `flat` counts through before depth: channels, width, height.
   Offset line_start;
-  Offset start[filter_axes];
-  Offset sizes[filter_axes];
-  Offset strides[filter_axes];
+  Offset start[weight_axes];
+  Offset sizes[weight_axes];
+  Offset strides[weight_axes];
 };
 
 }  // namespace convolt

@@ -1,4 +1,4 @@
-// The sizes of what cuda/core/staged_tile.cuh keeps in shared memory, and how it pools.
+// The sizes of what cuda/core/epilogue_tile.cuh keeps in shared memory, and how it pools.
 #pragma once
 
 #include "cuda/core/arithmetic.hpp"
@@ -7,16 +7,16 @@
 namespace convolt {
 
 /// Floats in a line of the tile, which follows the output's contiguous axis.
-constexpr int staged_line(int length) {
-  return length <= 16 ? power_of_two_over(length) : round_up(length, 32);
+constexpr int swizzled_pitch(int length) {
+  return length <= 16 ? next_power_of_two(length) : round_up(length, 32);
 }
 
-constexpr int staged_bytes(bool channels_last, int rows, int columns) {
-  return 4 * (channels_last ? rows * staged_line(columns) : columns * staged_line(rows));
+constexpr int epilogue_tile_bytes(bool channels_last, int m, int n) {
+  return 4 * (channels_last ? m * swizzled_pitch(n) : n * swizzled_pitch(m));
 }
 
 /// Of a channels-first tile that is padded rather than swizzled. Four pairs of lines cover every bank.
-constexpr int padded_line(int rows) { return round_up(rows + 12, 16) - 12; }
+constexpr int padded_pitch(int m) { return round_up(m + 12, 16) - 12; }
 
 /// A pool with windows that tile a convolution's output, applied before that output is stored.
 struct FusedPool {

@@ -11,11 +11,11 @@ namespace convolt {
 /// The sum at `place`, one product at a time. `weight(output channel, tap, channel in the group)` reads the
 /// family's packed filter.
 template <const LayerConfig& layer, class Index, class Weight>
-__forceinline__ float plain_sum(const Pointers& pointers, const LayerArgs& args, Place<Index> place,
-                                const Weight& weight) {
+__forceinline__ float direct_convolution(const Pointers& pointers, const LayerArgs& args, Coord<Index> place,
+                                         const Weight& weight) {
   const TensorView<layer.x, Index> x(pointers.x, args.x);
   const Point<Index> out = divmod_point<layer.rank>(place.pixel, args.out);
-  const Index first_channel = place.channel / layer.filters * layer.channels;
+  const Index first_channel = place.channel / layer.out_channels * layer.in_channels;
   float sum = 0;
   // A NaN stays one, and stopping there keeps an input full of them quick.
 #pragma unroll 1
@@ -38,7 +38,7 @@ __forceinline__ float plain_sum(const Pointers& pointers, const LayerArgs& args,
     if (!inside) continue;
     const Index pixel = pixel_of<layer.rank>(in, args.in);
 #pragma unroll 1
-    for (int channel = 0; channel < layer.channels && !isnan(sum); ++channel) {
+    for (int channel = 0; channel < layer.in_channels && !isnan(sum); ++channel) {
       const Index offset = x.offset({place.sample, first_channel + channel, pixel});
       sum = fmaf(x.template load<Along::channels, 1>(offset).at[0], weight(place.channel, tap, channel), sum);
     }

@@ -1,19 +1,19 @@
 // A warpgroup's share of a matrix product: rows from registers, columns from shared memory.
 #pragma once
 
-#include "cuda/core/warp_product.cuh"
+#include "cuda/core/warp_mma.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
 namespace convolt {
 
 /// The named barriers of a block whose first warpgroups multiply. Each warpgroup has one of the first two
 /// kinds.
-constexpr int own_barriers = 1, turn_barriers = 5, common_barrier = 9;
+constexpr int epilogue_barriers = 1, ping_pong_barriers = 5, consumer_barrier = 9;
 
 /// Warpgroups that ask for the tensor cores together get them interleaved, finish together, and leave them
 /// idle together. Asking in turn, one multiplies while the others do their own arithmetic.
 template <int warpgroups>
-struct TurnsOf {
+struct PingPong {
   /// Before the block's first product.
   __forceinline__ static void open() {
     if (own() == warpgroups - 1) pass();
@@ -23,24 +23,24 @@ struct TurnsOf {
     if (own() == 0) take();
   }
   __forceinline__ static void take() {
-    if constexpr (warpgroups > 1) ptx::sync_threads(turn_barriers + own(), 2 * warpgroup_size);
+    if constexpr (warpgroups > 1) ptx::sync_threads(ping_pong_barriers + own(), 2 * warpgroup_size);
   }
   __forceinline__ static void pass() {
     if constexpr (warpgroups > 1)
-      ptx::arrive_at_threads(turn_barriers + (own() + 1) % warpgroups, 2 * warpgroup_size);
+      ptx::arrive_at_threads(ping_pong_barriers + (own() + 1) % warpgroups, 2 * warpgroup_size);
   }
 
  private:
   __forceinline__ static int own() { return warp_index() / 4; }
 };
 
-/// `m` products of 64 rows by `n` columns, `depth_bytes` deep in each step.
-template <Storage type, Math math, int m, int n, int depth_bytes, class Turns>
-class WarpgroupProduct {
+/// `m` products of 64 rows by `n` columns, `k_bytes` deep in each step.
+template <Storage type, Math math, int m, int n, int k_bytes, class Order>
+class WarpgroupMma {
  public:
   /// Element `e` of `sums[i]` is row `lane / 4 + e / 2 % 2 * 8` of the warp's fragment `i`, and column
   /// `e / 4 * 8 + lane % 4 * 2 + e % 2`.
-  float sums[m][n / 2] = {};
+  float acc[m][n / 2] = {};
 
   static constexpr bool lags = math != Math::tf32x3;
 
@@ -50,11 +50,11 @@ class WarpgroupProduct {
   /// must not branch.
   template <class Load, class Retire>
   __forceinline__ void add(const Load& load, unsigned columns, const Retire& retire) {
-    const ptx::MatrixDescriptor b = ptx::describe_matrix(columns, {depth_bytes, 8 * depth_bytes});
+    const ptx::MatrixDescriptor b = ptx::describe_matrix(columns, {k_bytes, 8 * k_bytes});
     if constexpr (math == Math::tf32x3) {
-      add_split(load, b);
+      add_3xtf32(load, b);
     } else {
-      add_whole(load, b, retire);
+      add_direct(load, b, retire);
     }
   }
 
@@ -63,12 +63,12 @@ class WarpgroupProduct {
     if constexpr (lags) {
       ptx::wait_for_wgmma<0>();
 #pragma unroll
-      for (int i = 0; i < m; ++i) ptx::pin(sums[i]);
+      for (int i = 0; i < m; ++i) ptx::pin(acc[i]);
     }
   }
 
  private:
-  static constexpr int slices = depth_bytes / slice_bytes;
+  static constexpr int k_steps = k_bytes / mma_k_bytes;
   static constexpr ptx::WgmmaForm form{n, type == Storage::f32   ? ptx::WgmmaType::tf32
                                           : type == Storage::f16 ? ptx::WgmmaType::f16
                                                                  : ptx::WgmmaType::bf16};
@@ -77,11 +77,11 @@ class WarpgroupProduct {
   // leave groups in flight, the tensor cores do not drain between steps. Elsewhere a step is two groups, each
   // is waited for as late as can be, and another warpgroup fills the gap.
   template <class Load, class Retire>
-  __forceinline__ void add_whole(const Load& load, ptx::MatrixDescriptor b, const Retire& retire) {
-    constexpr int half = slices / 2;
+  __forceinline__ void add_direct(const Load& load, ptx::MatrixDescriptor b, const Retire& retire) {
+    constexpr int half = k_steps / 2;
     constexpr int group = ptx::may_wait_in_part ? 1 : half;
 #pragma unroll
-    for (int first = 0; first < slices; first += group) {
+    for (int first = 0; first < k_steps; first += group) {
       Words<4> a[group][m];
 #pragma unroll
       for (int at = 0; at < group * m; ++at) {
@@ -90,48 +90,48 @@ class WarpgroupProduct {
       }
       if constexpr (!ptx::may_wait_in_part) ptx::wait_for_wgmma<0>();
 #pragma unroll
-      for (int i = 0; i < m; ++i) ptx::pin(sums[i]);
+      for (int i = 0; i < m; ++i) ptx::pin(acc[i]);
       ptx::fence_wgmma();
 #pragma unroll
       for (int at = 0; at < group * m; ++at)
-        ptx::wgmma<form>(sums[at % m], a[at / m][at % m], b + (first + at / m) * slice_bytes);
+        ptx::wgmma<form>(acc[at % m], a[at / m][at % m], b + (first + at / m) * mma_k_bytes);
       ptx::commit_wgmma();
       if constexpr (ptx::may_wait_in_part) ptx::wait_for_wgmma<half>();
       if (first + group == half) retire();
     }
   }
 
-  // As in WarpProduct, a chain is short and starts with its small terms.
+  // As in WarpMma, a chain is short and starts with its small terms.
   template <class Load>
-  __forceinline__ void add_split(const Load& load, ptx::MatrixDescriptor high) {
-    const ptx::MatrixDescriptor low = high + n * depth_bytes;
+  __forceinline__ void add_3xtf32(const Load& load, ptx::MatrixDescriptor high) {
+    const ptx::MatrixDescriptor low = high + n * k_bytes;
 #pragma unroll
     for (int i = 0; i < m; ++i) {
-      SplitWords<4> a[slices];
+      Tf32Pair<4> a[k_steps];
 #pragma unroll
-      for (int slice = 0; slice < slices; ++slice) a[slice] = SplitWords<4>(load(i, slice));
+      for (int k_step = 0; k_step < k_steps; ++k_step) a[k_step] = Tf32Pair<4>(load(i, k_step));
 #pragma unroll
-      for (SplitWords<4>& each : a) {
+      for (Tf32Pair<4>& each : a) {
         ptx::pin(each.high);
         ptx::pin(each.low);
       }
       ptx::pin(chain_);
-      Turns::take();
+      Order::take();
       ptx::fence_wgmma();
 #pragma unroll
-      for (int slice = 0; slice < slices; ++slice) {
-        ptx::wgmma<form>(chain_, a[slice].low, high + slice * slice_bytes, slice > 0);
-        ptx::wgmma<form>(chain_, a[slice].high, low + slice * slice_bytes);
+      for (int k_step = 0; k_step < k_steps; ++k_step) {
+        ptx::wgmma<form>(chain_, a[k_step].low, high + k_step * mma_k_bytes, k_step > 0);
+        ptx::wgmma<form>(chain_, a[k_step].high, low + k_step * mma_k_bytes);
       }
 #pragma unroll
-      for (int slice = 0; slice < slices; ++slice)
-        ptx::wgmma<form>(chain_, a[slice].high, high + slice * slice_bytes);
+      for (int k_step = 0; k_step < k_steps; ++k_step)
+        ptx::wgmma<form>(chain_, a[k_step].high, high + k_step * mma_k_bytes);
       ptx::commit_wgmma();
-      Turns::pass();
+      Order::pass();
       ptx::wait_for_wgmma<0>();
       ptx::pin(chain_);
 #pragma unroll
-      for (int e = 0; e < n / 2; ++e) sums[i][e] += chain_[e];
+      for (int e = 0; e < n / 2; ++e) acc[i][e] += chain_[e];
     }
   }
 

@@ -11,7 +11,7 @@
 
 namespace convolt {
 
-constexpr int slice_bytes = 32;
+constexpr int mma_k_bytes = 32;
 
 /// One slice of a warp's `16 * m` rows and `8 * n` columns.
 template <int m, int n>
@@ -22,15 +22,15 @@ struct Fragments {
 
 /// The fragment of 16 rows from `row` on, in a tile with depth along its rows.
 template <int row_bytes>
-__forceinline__ Words<4> load_row_fragment(unsigned tile, int row, int slice) {
+__forceinline__ Words<4> load_a_fragment(unsigned tile, int row, int k_step) {
   const int lane = lane_index();
   return ptx::load_matrices<4>(tile +
-                               SwizzledRows<row_bytes>::offset(row + lane % 16, 2 * slice + lane / 16));
+                               SwizzledRows<row_bytes>::offset(row + lane % 16, 2 * k_step + lane / 16));
 }
 
 /// The fragments of `8 * n` columns. `address(column, half)` gives the chunk with half of a column's slice.
 template <int n, class Address>
-__forceinline__ void load_column_fragments(const Address& address, Words<2> (&b)[n]) {
+__forceinline__ void load_b_fragments(const Address& address, Words<2> (&b)[n]) {
   const int lane = lane_index();
 #pragma unroll
   for (int j = 0; j + 1 < n; j += 2) {
@@ -43,10 +43,10 @@ __forceinline__ void load_column_fragments(const Address& address, Words<2> (&b)
 
 /// Those from `column` on, each column a row of the tile.
 template <int row_bytes, int n>
-__forceinline__ void load_column_fragments(unsigned tile, int column, int slice, Words<2> (&b)[n]) {
-  load_column_fragments(
+__forceinline__ void load_b_fragments(unsigned tile, int column, int k_step, Words<2> (&b)[n]) {
+  load_b_fragments(
       [&](int row, int half) {
-        return tile + SwizzledRows<row_bytes>::offset(column + row, 2 * slice + half);
+        return tile + SwizzledRows<row_bytes>::offset(column + row, 2 * k_step + half);
       },
       b);
 }
@@ -63,12 +63,12 @@ __forceinline__ Words<count> rounded_for(Words<count> words) {
 
 /// Floats as the sum of two tf32 parts, which carry 22 of their 24 bits or more.
 template <int count>
-struct SplitWords {
+struct Tf32Pair {
   Words<count> high;
   Words<count> low;
 
-  SplitWords() = default;
-  __forceinline__ explicit SplitWords(const Words<count>& floats) {
+  Tf32Pair() = default;
+  __forceinline__ explicit Tf32Pair(const Words<count>& floats) {
     constexpr unsigned kept = 0xffffe000U;
 #pragma unroll
     for (int i = 0; i < count; ++i) {
@@ -81,40 +81,40 @@ struct SplitWords {
 };
 
 template <Storage type, Math math, int m, int n>
-struct WarpProduct {
+struct WarpMma {
   /// Element `e` of `sums[i][j]` is row `16 * i + lane / 4 + e / 2 * 8`, column `8 * j + lane % 4 * 2 + e %
   /// 2`.
-  float sums[m][n][4] = {};
+  float acc[m][n][4] = {};
 
-  /// Adds `slices` slices. `load(slice, fragments)` fetches one. With Math::tf32x3 a sum that is not finite
-  /// may be the wrong kind of non-finite: see plain_sum.cuh. `chain` slices of those, at most 3, are added at
-  /// a time.
-  template <int slices, int chain = math == Math::tf32x3 && slices % 2 == 0 ? 2 : 1, class Load>
+  /// Adds `k_steps` slices. `load(slice, fragments)` fetches one. With Math::tf32x3 a sum that is not finite
+  /// may be the wrong kind of non-finite: see direct_convolution.cuh. `chain` slices of those, at most 3, are
+  /// added at a time.
+  template <int k_steps, int chain = math == Math::tf32x3 && k_steps % 2 == 0 ? 2 : 1, class Load>
   __forceinline__ void add(const Load& load) {
 #pragma unroll
-    for (int slice = 0; slice < slices; slice += chain) {
+    for (int k_step = 0; k_step < k_steps; k_step += chain) {
       Fragments<m, n> fragments[chain];
 #pragma unroll
-      for (int s = 0; s < chain; ++s) load(slice + s, fragments[s]);
+      for (int s = 0; s < chain; ++s) load(k_step + s, fragments[s]);
       if constexpr (math == Math::tf32x3) {
-        add_split(fragments);
+        add_3xtf32(fragments);
       } else {
-        add_whole(fragments[0]);
+        add_direct(fragments[0]);
       }
     }
   }
 
  private:
-  __forceinline__ void add_whole(const Fragments<m, n>& fragments) {
+  __forceinline__ void add_direct(const Fragments<m, n>& fragments) {
 #pragma unroll
     for (int i = 0; i < m; ++i) {
 #pragma unroll
       for (int j = 0; j < n; ++j) {
         const Words<4> a = rounded_for<math>(fragments.a[i]);
         const Words<2> b = rounded_for<math>(fragments.b[j]);
-        if constexpr (type == Storage::f16) ptx::mma_f16(sums[i][j], a, b);
-        if constexpr (type == Storage::bf16) ptx::mma_bf16(sums[i][j], a, b);
-        if constexpr (type == Storage::f32) ptx::mma_tf32(sums[i][j], a, b);
+        if constexpr (type == Storage::f16) ptx::mma_f16(acc[i][j], a, b);
+        if constexpr (type == Storage::bf16) ptx::mma_bf16(acc[i][j], a, b);
+        if constexpr (type == Storage::f32) ptx::mma_tf32(acc[i][j], a, b);
       }
     }
   }
@@ -122,22 +122,22 @@ struct WarpProduct {
   // Tensor cores truncate as they accumulate, an error that grows with the length of a sum. So they only add
   // a short chain, its small terms first, and ordinary additions join the chains.
   template <int chain>
-  __forceinline__ void add_split(const Fragments<m, n> (&fragments)[chain]) {
+  __forceinline__ void add_3xtf32(const Fragments<m, n> (&fragments)[chain]) {
 #pragma unroll
     for (int i = 0; i < m; ++i) {
       float partial[n][4] = {};
       repeat<3 * chain>([&](auto term) {
         constexpr bool small = term < 2 * chain;
-        const Fragments<m, n>& slice = fragments[term % chain];
-        const SplitWords<4> a(slice.a[i]);
+        const Fragments<m, n>& k_step = fragments[term % chain];
+        const Tf32Pair<4> a(k_step.a[i]);
 #pragma unroll
         for (int j = 0; j < n; ++j) {
-          const SplitWords<2> b(slice.b[j]);
+          const Tf32Pair<2> b(k_step.b[j]);
           ptx::mma_tf32(partial[j], term < chain ? a.low : a.high, small && term >= chain ? b.low : b.high);
         }
       });
 #pragma unroll
-      for (int e = 0; e < 4 * n; ++e) sums[i][e / 4][e % 4] += partial[e / 4][e % 4];
+      for (int e = 0; e < 4 * n; ++e) acc[i][e / 4][e % 4] += partial[e / 4][e % 4];
     }
   }
 };

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "cuda/core/index.cuh"
+#include "cuda/ptx/cluster.cuh"
+#include "cuda/ptx/mbarrier.cuh"
+
+namespace convolt {
+
+struct PipelineShape {
+  int stages;
+  int stage_bytes;
+  int stages_at;    ///< In the block's shared memory.
+  int barriers_at;  ///< Of 16 bytes a stage.
+  int producers;    ///< Arrivals that make a stage full.
+  int consumers;    ///< Warps of a block that read each stage.
+  int multicast;    ///< Blocks of the cluster that fill each other's stages.
+  int timeout;      ///< How long a wait may take, as ptx::wait counts.
+};
+
+/// One thread's place in a ring of buffers, each with a barrier that says it is full and one that says it is
+/// free.
+template <PipelineShape shape>
+class MbarrierPipeline {
+ public:
+  /// One thread calls this, and a block or cluster barrier follows.
+  __forceinline__ static void set_up() {
+#pragma unroll
+    for (MbarrierPipeline each; each.phase_ == 0; each.advance()) {
+      ptx::init_mbarrier(each.full(), shape.producers);
+      ptx::init_mbarrier(each.empty(), shape.consumers * shape.multicast);
+    }
+    ptx::fence_mbarrier_init();
+  }
+
+  __forceinline__ unsigned buffer() const {
+    return ptx::shared_base() + shape.stages_at + stage_ * shape.stage_bytes;
+  }
+  __forceinline__ unsigned full() const { return ptx::shared_base() + shape.barriers_at + 16 * stage_; }
+
+  __forceinline__ void producer_acquire() const { ptx::wait<shape.timeout>(empty(), phase_ ^ 1); }
+  __forceinline__ void consumer_wait() const { ptx::wait<shape.timeout>(full(), phase_); }
+
+  /// A warp says that it has read the stage.
+  __forceinline__ void consumer_release(bool due = true) const {
+    due &= lane_index() < shape.multicast;
+    if constexpr (shape.multicast == 1) {
+      ptx::arrive_if(due, empty());
+    } else {
+      ptx::arrive_in_cluster(ptx::address_in_block(empty(), lane_index() % shape.multicast), due);
+    }
+  }
+
+  __forceinline__ void advance() {
+    const bool wraps = stage_ == shape.stages - 1;
+    stage_ = wraps ? 0 : stage_ + 1;
+    phase_ ^= wraps;
+  }
+
+ private:
+  __forceinline__ unsigned empty() const { return full() + 8; }
+
+  unsigned stage_ = 0;
+  unsigned phase_ = 0;
+};
+
+}  // namespace convolt
