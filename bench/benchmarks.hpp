@@ -2,12 +2,12 @@
 
 #include <benchmark/benchmark.h>
 
-#include "host/compare/rig.hpp"
+#include "host/compare/bench_setup.hpp"
 
 namespace convolt::bench {
 
 /// GPU 0, with cuDNN if it runs there. Throws MachineError if there is no GPU.
-const Rig& rig();
+const BenchSetup& setup();
 
 /// One that reports an Error, such as the want of a GPU, and lets the others go on.
 benchmark::internal::Benchmark* add(const std::string& name, std::function<void(benchmark::State&)> body);

@@ -38,7 +38,7 @@ void plan_layers(benchmark::State& state, const std::vector<Case>& cases) {
 
 /// A layer so small that the GPU keeps up with the host.
 struct SmallLayer {
-  Stream stream = rig().timer.stream();
+  Stream stream = setup().timer.stream();
   Engine engine{plan(parse_layers("Conv2d(8, 8, 1, bias=False)"), {1, 8, 2, 2}),
                 {{"0.weight", seeded_tensor({8, 8, 1, 1}, 0)}}};
   Tensor x = upload(seeded_tensor({1, 8, 2, 2}, 1));

@@ -12,9 +12,9 @@ void report(benchmark::State& state, double us) {
 }
 
 void tuned_layer(benchmark::State& state, const Operation& operation) {
-  static const Ceilings ceilings = measure_ceilings(rig());
+  static const Ceilings ceilings = measure_ceilings(setup());
   Row row;
-  bench_case(rig(), {rig(), region_of(operation)}, {}, row);
+  bench_case(setup(), {setup(), region_of(operation)}, {}, row);
   if (row.failed()) throw Error("a kernel gave a wrong result; `convolt bench` says which");
   report(state, row.us);
   state.SetLabel(row.candidate);
@@ -24,22 +24,22 @@ void tuned_layer(benchmark::State& state, const Operation& operation) {
 
 /// Unlike a plan, this packs the filter on every call.
 void one_call(benchmark::State& state, const SuiteLayer& layer, const Operation& operation) {
-  const Trial trial(operation, rig().timer);
-  const Tensor filter = upload(trial.filter(), operation.dtype, operation.x_layout);
-  const Rotation filters(filter.data, filter.bytes(), trial.copies(), filter.device);
-  const Contender call = [&](const Turn& turn) {
+  const Testbed testbed(operation, setup().timer);
+  const Tensor filter = upload(testbed.filter(), operation.dtype, operation.x_layout);
+  const Rotation filters(filter.data, filter.bytes(), testbed.copies(), filter.device);
+  const Runnable call = [&](const RunArgs& run_args) {
     const TensorRef x{tensor_spec(operation.x, operation.dtype, operation.x_layout),
-                      const_cast<char*>(turn.x)};
-    const TensorRef y{tensor_spec(operation.y, operation.dtype, operation.y_layout), turn.y};
+                      const_cast<char*>(run_args.x)};
+    const TensorRef y{tensor_spec(operation.y, operation.dtype, operation.y_layout), run_args.y};
     if (const auto* options = std::get_if<ConvOptions>(&layer.options)) {
-      conv_into(y, x, TensorRef{filter, filters[turn.copy]}, nullptr, *options, turn.stream);
+      conv_into(y, x, TensorRef{filter, filters[run_args.copy]}, nullptr, *options, run_args.stream);
     } else {
-      pool_into(y, x, std::get<PoolOptions>(layer.options), turn.stream);
+      pool_into(y, x, std::get<PoolOptions>(layer.options), run_args.stream);
     }
   };
-  if (const std::string fault = trial.fault_of(call, trial.output_check()); !fault.empty())
+  if (const std::string fault = testbed.fault_of(call, testbed.output_check()); !fault.empty())
     throw Error(fault);
-  report(state, rig().timer.time(trial.workload(call)));
+  report(state, setup().timer.time(testbed.workload(call)));
 }
 
 }  // namespace

@@ -5,15 +5,15 @@
 
 namespace convolt::bench {
 
-const Rig& rig() {
-  static const Rig made = [] {
-    Rig rig(0, {});
+const BenchSetup& setup() {
+  static const BenchSetup made = [] {
+    BenchSetup setup(0, {});
     try {
-      rig.cudnn = std::make_unique<Cudnn>(rig.timer);
+      setup.cudnn = std::make_unique<Cudnn>(setup.timer);
     } catch (const MachineError& error) {
       fmt::print(stderr, "Going on without cuDNN: {}\n", error.what());
     }
-    return rig;
+    return setup;
   }();
   return made;
 }

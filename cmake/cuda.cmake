@@ -16,9 +16,9 @@ find_path(CONVOLT_CUDNN_INCLUDE cudnn.h HINTS ${convolt_cuda_roots} PATH_SUFFIXE
 if(EXISTS ${CONVOLT_CUDA_INCLUDE}/cuda.h)
   file(STRINGS ${CONVOLT_CUDA_INCLUDE}/cuda.h convolt_cuda_13 REGEX "^#define CUDA_VERSION 13...$")
 endif()
-if(NOT convolt_cuda_13)
+if(NOT convolt_cuda_13 OR NOT EXISTS ${CONVOLT_CUDA_INCLUDE}/nvtx3/nvToolsExt.h)
   unset(CONVOLT_CUDA_INCLUDE CACHE)
-  message(FATAL_ERROR "convolt needs cuda.h and nvrtc.h of CUDA 13. Set CUDA_HOME to such a toolkit, or run\n"
+  message(FATAL_ERROR "convolt needs cuda.h, nvrtc.h and nvtx3/ of CUDA 13. Set CUDA_HOME to such a toolkit, or run\n"
     "  pip install --target FOLDER -r ${PROJECT_SOURCE_DIR}/cmake/cuda-requirements.txt\n"
     "and configure with -DCONVOLT_CUDA_WHEELS=FOLDER.")
 endif()

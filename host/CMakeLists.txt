@@ -1,7 +1,7 @@
 # The library's insides. The command line, the tests and the benchmarks link them directly.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS
   base/*.cpp graph/*.cpp summary/*.cpp io/*.cpp reference/*.cpp import/*.cpp cost/*.cpp families/*.cpp plan/*.cpp
-  runtime/*.cpp tune/*.cpp)
+  runtime/*.cpp tune/*.cpp engine/*.cpp)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS ../cuda/*.cuh ../cuda/*.hpp)
 set(embedder ${PROJECT_SOURCE_DIR}/cmake/embed_sources.cmake)
 add_custom_command(OUTPUT kernel_sources.cpp DEPENDS ${kernel_sources} ${embedder} VERBATIM

@@ -41,7 +41,9 @@ endforeach()
 set_tests_properties(suite_compiles suite_values PROPERTIES LABELS slow)
 add_executable(dump_kernels machine_code/dump_kernels.cpp)
 target_link_libraries(dump_kernels PRIVATE convolt_test_support)
-add_dependencies(test_cli convolt_cli)
+add_library(profiler_tool MODULE profiler/tool.cpp)
+target_link_libraries(profiler_tool PRIVATE convolt_cuda_headers)
+add_dependencies(test_cli convolt_cli profiler_tool)
 add_dependencies(test_compare convolt_cli convolt_bench)
 
 # scripts/test-models drives it from Python.

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "host/base/printable.hpp"
-#include "host/cli/campaign.hpp"
+#include "host/cli/suite_run.hpp"
 
 namespace convolt::cli {
 namespace {
@@ -26,44 +26,45 @@ std::map<std::string, std::string> known_plans(const std::string& file, const Re
 }
 
 /// The error stays with the results, since the times that were taken meanwhile do.
-void note_missing_engines(Campaign& campaign) {
-  const std::string missing = campaign.rig().cudnn ? campaign.rig().cudnn->missing_engines() : "";
+void note_missing_engines(SuiteRun& suite_run) {
+  const std::string missing = suite_run.setup().cudnn ? suite_run.setup().cudnn->missing_engines() : "";
   if (missing.empty()) return;
   fmt::print(stderr, "convolt: {}\n", missing);
-  campaign.results().cudnn_error = missing;
-  campaign.session().save();
+  suite_run.results().cudnn_error = missing;
+  suite_run.session().save();
 }
 
 /// The cases are worth timing even with no floor.
-void add_ceilings(Campaign& campaign) {
-  Ceilings& ceilings = campaign.results().ceilings;
+void add_ceilings(SuiteRun& suite_run) {
+  Ceilings& ceilings = suite_run.results().ceilings;
   if (ceilings.are_measured()) return;
-  const std::string error = campaign.session().attempt(
-      "ceilings", [&](const Marshal& marshal) { ceilings = measure_ceilings(campaign.rig(), marshal); });
+  const std::string error = suite_run.session().attempt(
+      "ceilings", [&](const StepGuard& guard) { ceilings = measure_ceilings(suite_run.setup(), guard); });
   if (!error.empty()) fmt::print(stderr, "convolt: going on with no floors: {}\n", error);
-  campaign.session().save();
+  suite_run.session().save();
 }
 
 }  // namespace
 
 int bench_command(const Arguments& arguments) {
-  const Rival rival = arguments.against.empty()      ? Rival::cudnn_if_there
-                      : arguments.against == "cudnn" ? Rival::cudnn
-                                                     : Rival::none;
-  Campaign campaign(arguments, {.command = "bench", .rival = rival, .tunes = true}, required_gpu(arguments));
-  const std::map<std::string, std::string> plans = known_plans(arguments.plans, campaign.results());
-  note_missing_engines(campaign);
-  add_ceilings(campaign);
-  campaign.each_layer([&](const Case& each) {
+  const BaselineKind baseline = arguments.against.empty()      ? BaselineKind::cudnn_if_there
+                                : arguments.against == "cudnn" ? BaselineKind::cudnn
+                                                               : BaselineKind::none;
+  SuiteRun suite_run(arguments, {.command = "bench", .baseline = baseline, .tunes = true},
+                     required_gpu(arguments));
+  const std::map<std::string, std::string> plans = known_plans(arguments.plans, suite_run.results());
+  note_missing_engines(suite_run);
+  add_ceilings(suite_run);
+  suite_run.each_layer([&](const Case& each) {
     const auto known = plans.find(row_for(each).id);
-    const PreparedCase prepared(campaign.rig(), each.region(), known == plans.end() ? "" : known->second);
-    return [&campaign, &each, prepared](const Marshal& marshal, Row& row) {
-      row.floor_us = campaign.results().ceilings.floor_us(each.operation);
-      bench_case(campaign.rig(), prepared, marshal, row);
+    const PreparedCase prepared(suite_run.setup(), each.region(), known == plans.end() ? "" : known->second);
+    return [&suite_run, &each, prepared](const StepGuard& guard, Row& row) {
+      row.floor_us = suite_run.results().ceilings.floor_us(each.operation);
+      bench_case(suite_run.setup(), prepared, guard, row);
     };
   });
-  campaign.whole_network(bench_network);
-  return campaign.finish();
+  suite_run.whole_network(bench_network);
+  return suite_run.finish();
 }
 
 }  // namespace convolt::cli

@@ -1,5 +1,5 @@
 #include "host/base/error.hpp"
-#include "host/cli/campaign.hpp"
+#include "host/cli/suite_run.hpp"
 
 namespace convolt::cli {
 
@@ -8,14 +8,14 @@ int check_command(const Arguments& arguments) {
   if (with_cudnn && device_count() == 0)
     throw machine_error("there is no GPU to run cuDNN on; --against reference checks the CPU device instead");
   const std::optional<int> gpu = with_cudnn ? required_gpu(arguments) : arguments.gpu();
-  Campaign campaign(arguments, {"check", with_cudnn ? Rival::cudnn : Rival::none}, gpu);
-  campaign.each_layer([&](const Case& each) -> Session::Measure {
-    if (!gpu) return [&each](const Marshal&, Row& row) { check_on_cpu(each.operation, row); };
-    return std::bind_front(check_case, std::cref(campaign.rig()),
-                           PreparedCase(campaign.rig(), each.region()));
+  SuiteRun suite_run(arguments, {"check", with_cudnn ? BaselineKind::cudnn : BaselineKind::none}, gpu);
+  suite_run.each_layer([&](const Case& each) -> Session::Measure {
+    if (!gpu) return [&each](const StepGuard&, Row& row) { check_on_cpu(each.operation, row); };
+    return std::bind_front(check_case, std::cref(suite_run.setup()),
+                           PreparedCase(suite_run.setup(), each.region()));
   });
-  campaign.whole_network(check_network);
-  return campaign.finish();
+  suite_run.whole_network(check_network);
+  return suite_run.finish();
 }
 
 }  // namespace convolt::cli

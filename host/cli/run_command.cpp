@@ -10,9 +10,9 @@
 #include "host/cli/feed.hpp"
 #include "host/cli/progress.hpp"
 #include "host/cli/schedule.hpp"
+#include "host/engine/batches.hpp"
 #include "host/import/weights.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/runtime/batches.hpp"
 
 namespace convolt::cli {
 namespace {

@@ -1,17 +1,17 @@
-#include "host/cli/campaign.hpp"
+#include "host/cli/suite_run.hpp"
 #include "host/runtime/cache.hpp"
 
 namespace convolt::cli {
 
 int tune_command(const Arguments& arguments) {
   require_writable_cache();
-  Campaign campaign(arguments, {.command = "tune", .tunes = true, .fused = true}, required_gpu(arguments));
-  campaign.each_layer([&rig = campaign.rig()](const Case& each) {
-    return [&rig, data = std::make_shared<TrialData>(each.region())](const Marshal& marshal, Row& row) {
-      tune_case(rig, Trial(data, rig.timer), marshal, row);
+  SuiteRun suite_run(arguments, {.command = "tune", .tunes = true, .fused = true}, required_gpu(arguments));
+  suite_run.each_layer([&setup = suite_run.setup()](const Case& each) {
+    return [&setup, data = std::make_shared<TestbedData>(each.region())](const StepGuard& guard, Row& row) {
+      tune_case(setup, Testbed(data, setup.timer), guard, row);
     };
   });
-  return campaign.finish();
+  return suite_run.finish();
 }
 
 }  // namespace convolt::cli

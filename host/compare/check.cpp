@@ -5,15 +5,15 @@
 #include "host/compare/full_check.hpp"
 #include "host/plan/plan.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/runtime/choices.hpp"
+#include "host/tune/choices.hpp"
 
 namespace convolt {
 namespace {
 
 /// Has the check compare with the first of cuDNN's plans that is right.
-void take_a_right_plan(std::span<const Entrant> plans, FullCheck& check, Row& row) {
+void take_a_right_plan(std::span<const Algorithm> plans, FullCheck& check, Row& row) {
   std::string first_error;
-  for (const Entrant& plan : plans) {
+  for (const Algorithm& plan : plans) {
     const std::string error = check.compare_with(plan);
     if (error.empty()) {
       row.cudnn_plan = plan.name;
@@ -29,14 +29,14 @@ double network_tolerance(DType dtype) { return dtype == f32 ? 1e-4 : dtype == bf
 
 }  // namespace
 
-void check_case(const Rig& rig, const PreparedCase& prepared, const Marshal& marshal, Row& row) {
-  const Trial trial(prepared.data, rig.timer);
-  const Program program = make_program(trial.operation(), rig.options, remembered_choices(rig.options));
+void check_case(const BenchSetup& setup, const PreparedCase& prepared, const StepGuard& guard, Row& row) {
+  const Testbed testbed(prepared.data, setup.timer);
+  const Program program = make_program(testbed.operation(), setup.options, remembered_choices(setup.options));
   row.candidate = program.launches.at(0).candidate;
   row.family = program.launches[0].family();
-  FullCheck check(trial, marshal);
-  take_a_right_plan(cudnn_entrants(prepared, trial, marshal, row), check, row);
-  row.error = check({row.candidate, [&] { return trial.contender(program); }}, row);
+  FullCheck check(testbed, guard);
+  take_a_right_plan(cudnn_algorithms(prepared, testbed, guard, row), check, row);
+  row.error = check({row.candidate, [&] { return testbed.runnable(program); }}, row);
 }
 
 void check_on_cpu(const Operation& operation, Row& row) {
@@ -56,13 +56,13 @@ std::vector<HostTensor> seeded_inputs(const Plan& plan) {
   return inputs;
 }
 
-void check_network(const Rig& rig, const Plan& plan, const Weights& weights, Row& row) {
+void check_network(const BenchSetup& setup, const Plan& plan, const Weights& weights, Row& row) {
   const std::vector<HostTensor> inputs = seeded_inputs(plan);
-  const std::vector<HostTensor> actual = run_guarded(Engine(plan, weights, rig.timer.device()), inputs);
-  const std::vector<HostTensor> expected = evaluate(plan.state().graph, inputs, weights, rig.options.dtype);
+  const std::vector<HostTensor> actual = run_guarded(Engine(plan, weights, setup.timer.device()), inputs);
+  const std::vector<HostTensor> expected = evaluate(plan.state().graph, inputs, weights, setup.options.dtype);
   for (std::size_t port = 0; port < expected.size(); ++port) {
     const Verifier::Verdict verdict =
-        within_share(actual[port], expected[port], network_tolerance(rig.options.dtype));
+        within_share(actual[port], expected[port], network_tolerance(setup.options.dtype));
     row.checked += verdict.checked;
     row.worst = std::max(row.worst, verdict.worst);
     if (row.error.empty() && !verdict.passed())

@@ -23,11 +23,11 @@ Seconds thread_time() {
   return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
 }
 
-Rotation filters_for(const Trial& trial, const cudnn::Layer& layer, Layout layout) {
-  const int device = trial.timer().device();
+Rotation filters_for(const Testbed& testbed, const cudnn::Layer& layer, Layout layout) {
+  const int device = testbed.timer().device();
   if (layer.is_pool()) return {};
-  const Tensor filter = upload({layer.w, trial.filter().values}, layer.x.dtype, layout, device);
-  return {filter.data, filter.bytes(), trial.copies(), device};
+  const Tensor filter = upload({layer.w, testbed.filter().values}, layer.x.dtype, layout, device);
+  return {filter.data, filter.bytes(), testbed.copies(), device};
 }
 
 std::shared_ptr<cudnnContext> make_handle(int device) {
@@ -62,16 +62,16 @@ class GraphPlans {
     }
   }
 
-  std::vector<Entrant> entrants(std::span<const cudnn::Stage> stages) const {
-    std::vector<Entrant> entrants;
+  std::vector<Algorithm> algorithms(std::span<const cudnn::Stage> stages) const {
+    std::vector<Algorithm> algorithms;
     for (const Plan& plan : plans_) {
       const cudnn::Stage& stage =
           *std::ranges::find(stages, plan.filter_layout, &cudnn::Stage::filter_layout);
-      entrants.push_back({plan.name, [stage, built = plan.built] {
-                            return built.get() ? graph_contender(stage, *built.get()) : Contender{};
-                          }});
+      algorithms.push_back({plan.name, [stage, built = plan.built] {
+                              return built.get() ? graph_runnable(stage, *built.get()) : Runnable{};
+                            }});
     }
-    return entrants;
+    return algorithms;
   }
 
  private:
@@ -149,13 +149,13 @@ BaselinePlans Cudnn::plans(const Operation& operation, const std::string& known)
     for (const cudnn::Stage& stage : stages) plans.add(stage, heuristic);
   }
   plans.build_now(known);
-  return [plans, stages](const Trial& trial) {
+  return [plans, stages](const Testbed& testbed) {
     std::vector<cudnn::Stage> loaded = stages;
-    for (cudnn::Stage& stage : loaded) stage.filters = filters_for(trial, stage.layer, stage.filter_layout);
-    std::vector<Entrant> entrants = plans.entrants(loaded);
+    for (cudnn::Stage& stage : loaded) stage.filters = filters_for(testbed, stage.layer, stage.filter_layout);
+    std::vector<Algorithm> algorithms = plans.algorithms(loaded);
     for (const cudnn::Stage& stage : loaded)
-      std::ranges::move(legacy_entrants(stage), std::back_inserter(entrants));
-    return entrants;
+      std::ranges::move(legacy_algorithms(stage), std::back_inserter(algorithms));
+    return algorithms;
   };
 }
 

@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "host/tune/race.hpp"
+#include "host/tune/autotune.hpp"
 
 struct cudnnContext;  // NOLINT(readability-identifier-naming): cuDNN's own name.
 
@@ -16,9 +16,9 @@ std::string cudnn_version();
 /// users get them, and so they count.
 Verifier lenient(const Verifier& verifier, DType dtype);
 
-/// An operation's plans, the likely winners first, set up to run on a trial's tensors. Their names are the
+/// An operation's plans, the likely winners first, set up to run on a testbed's tensors. Their names are the
 /// same from run to run.
-using BaselinePlans = std::function<std::vector<Entrant>(const Trial&)>;
+using BaselinePlans = std::function<std::vector<Algorithm>(const Testbed&)>;
 
 class Baseline {
  public:

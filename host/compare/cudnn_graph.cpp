@@ -12,7 +12,7 @@ namespace {
 constexpr std::int64_t x_id = 'x';
 constexpr std::int64_t w_id = 'w';
 constexpr std::int64_t y_id = 'y';
-/// A promise about every pointer. Those of a Trial are aligned to 256 bytes.
+/// A promise about every pointer. Those of a Testbed are aligned to 256 bytes.
 constexpr std::int64_t alignment = 32;
 
 Descriptor tensor(const Layer& layer, const TensorSpec& spec, std::int64_t id) {
@@ -249,13 +249,13 @@ std::string missing_engines(const Target& target) {
   return precompiled.empty() ? lack_of(true) : precompiled;
 }
 
-Contender graph_contender(const Stage& stage, const Descriptor& plan) {
+Runnable graph_runnable(const Stage& stage, const Descriptor& plan) {
   stage.require_workspace(
       plan.get<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64).at(0));
-  return [stage, plan](const Turn& turn) {
+  return [stage, plan](const RunArgs& run_args) {
     const Descriptor pointers =
-        variant_pack(turn.x, stage.filters[turn.copy], turn.y, stage.workspace.data());
-    CONVOLT_CUDNN(cudnnBackendExecute, stage.on(turn), plan.raw(), pointers.raw());
+        variant_pack(run_args.x, stage.filters[run_args.copy], run_args.y, stage.workspace.data());
+    CONVOLT_CUDNN(cudnnBackendExecute, stage.on(run_args), plan.raw(), pointers.raw());
   };
 }
 

@@ -78,7 +78,7 @@ std::vector<Config> configs_of(const Layer& layer, const Descriptor& graph, cudn
 /// Throws MachineError if cuDNN cannot make it.
 Descriptor execution_plan(const Config& config, const Target& target);
 /// Throws MachineError if the plan needs more workspace than the stage has.
-Contender graph_contender(const Stage& stage, const Descriptor& plan);
+Runnable graph_runnable(const Stage& stage, const Descriptor& plan);
 
 /// cuDNN drops engines with no error if a part of it, or of NVRTC or the driver, is missing. This says which
 /// kind it has lost, precompiled or compiled on demand, or nothing.

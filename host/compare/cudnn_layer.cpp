@@ -86,8 +86,8 @@ Layer::Layer(const Operation& operation)
   }
 }
 
-cudnnHandle_t Stage::on(const Turn& turn) const {
-  CONVOLT_CUDNN(cudnnSetStream, handle.get(), turn.stream);
+cudnnHandle_t Stage::on(const RunArgs& run_args) const {
+  CONVOLT_CUDNN(cudnnSetStream, handle.get(), run_args.stream);
   return handle.get();
 }
 

@@ -3,7 +3,7 @@
 
 #include <cudnn.h>
 
-#include "host/tune/race.hpp"
+#include "host/tune/autotune.hpp"
 
 /// Calls a function of cuDNN, and throws MachineError if it fails.
 #define CONVOLT_CUDNN(function, ...) \
@@ -44,8 +44,8 @@ struct Stage {
   DeviceBuffer workspace;
   Rotation filters;  ///< Needed only to run.
 
-  /// The handle, on the turn's stream.
-  cudnnHandle_t on(const Turn& turn) const;
+  /// The handle, on the run's stream.
+  cudnnHandle_t on(const RunArgs& run_args) const;
   /// Throws MachineError if the workspace is smaller.
   void require_workspace(std::int64_t bytes) const;
   std::string name(std::string_view api, std::string_view plan) const;

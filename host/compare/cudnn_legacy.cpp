@@ -60,16 +60,16 @@ auto pooling(const Layer& layer) {
   return window;
 }
 
-Contender pool_contender(const Stage& stage) {
+Runnable pool_runnable(const Stage& stage) {
   const Layer& layer = stage.layer;
   return [stage, window = pooling(layer), x = tensor(layer, layer.x),
-          y = tensor(layer, layer.y)](const Turn& turn) {
-    CONVOLT_CUDNN(cudnnPoolingForward, stage.on(turn), window.get(), &one, x.get(), turn.x, &zero, y.get(),
-                  turn.y);
+          y = tensor(layer, layer.y)](const RunArgs& run_args) {
+    CONVOLT_CUDNN(cudnnPoolingForward, stage.on(run_args), window.get(), &one, x.get(), run_args.x, &zero,
+                  y.get(), run_args.y);
   };
 }
 
-Contender conv_contender(const Stage& stage, int algorithm, cudnnMathType_t math) {
+Runnable conv_runnable(const Stage& stage, int algorithm, cudnnMathType_t math) {
   const auto x = tensor(stage.layer, stage.layer.x);
   const auto y = tensor(stage.layer, stage.layer.y);
   const auto w = filter(stage.layer, stage.filter_layout);
@@ -80,20 +80,20 @@ Contender conv_contender(const Stage& stage, int algorithm, cudnnMathType_t math
     CONVOLT_CUDNN(cudnnGetConvolutionBackwardDataWorkspaceSize, stage.handle.get(), w.get(), x.get(),
                   window.get(), y.get(), which, &bytes);
     stage.require_workspace(static_cast<std::int64_t>(bytes));
-    return [=](const Turn& turn) {
-      CONVOLT_CUDNN(cudnnConvolutionBackwardData, stage.on(turn), &one, w.get(), stage.filters[turn.copy],
-                    x.get(), turn.x, window.get(), which, stage.workspace.data(), bytes, &zero, y.get(),
-                    turn.y);
+    return [=](const RunArgs& run_args) {
+      CONVOLT_CUDNN(cudnnConvolutionBackwardData, stage.on(run_args), &one, w.get(),
+                    stage.filters[run_args.copy], x.get(), run_args.x, window.get(), which,
+                    stage.workspace.data(), bytes, &zero, y.get(), run_args.y);
     };
   }
   const auto which = static_cast<cudnnConvolutionFwdAlgo_t>(algorithm);
   CONVOLT_CUDNN(cudnnGetConvolutionForwardWorkspaceSize, stage.handle.get(), x.get(), w.get(), window.get(),
                 y.get(), which, &bytes);
   stage.require_workspace(static_cast<std::int64_t>(bytes));
-  return [=](const Turn& turn) {
-    CONVOLT_CUDNN(cudnnConvolutionForward, stage.on(turn), &one, x.get(), turn.x, w.get(),
-                  stage.filters[turn.copy], window.get(), which, stage.workspace.data(), bytes, &zero,
-                  y.get(), turn.y);
+  return [=](const RunArgs& run_args) {
+    CONVOLT_CUDNN(cudnnConvolutionForward, stage.on(run_args), &one, x.get(), run_args.x, w.get(),
+                  stage.filters[run_args.copy], window.get(), which, stage.workspace.data(), bytes, &zero,
+                  y.get(), run_args.y);
   };
 }
 
@@ -118,25 +118,25 @@ Shape legacy_shape(const Layer& layer) {
   return {shape.begin(), shape.end()};
 }
 
-std::vector<Entrant> legacy_entrants(const Stage& stage) {
+std::vector<Algorithm> legacy_algorithms(const Stage& stage) {
   if (!fits_legacy(stage.layer)) return {};
   if (stage.layer.is_pool())
-    return {{stage.name("legacy", "pool"), [stage] { return pool_contender(stage); }}};
+    return {{stage.name("legacy", "pool"), [stage] { return pool_runnable(stage); }}};
   // The default arithmetic allows TF32.
   const std::vector maths = stage.layer.x.dtype == f32
                                 ? std::vector{CUDNN_FMA_MATH}
                                 : std::vector{CUDNN_TENSOR_OP_MATH, CUDNN_DEFAULT_MATH};
-  const int algorithms = stage.layer.transposed ? int{CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT}
-                                                : int{CUDNN_CONVOLUTION_FWD_ALGO_COUNT};
-  std::vector<Entrant> entrants;
+  const int count = stage.layer.transposed ? int{CUDNN_CONVOLUTION_BWD_DATA_ALGO_COUNT}
+                                           : int{CUDNN_CONVOLUTION_FWD_ALGO_COUNT};
+  std::vector<Algorithm> algorithms;
   for (const cudnnMathType_t math : maths) {
-    for (int algorithm = 0; algorithm < algorithms; ++algorithm) {
-      entrants.push_back(
+    for (int algorithm = 0; algorithm < count; ++algorithm) {
+      algorithms.push_back(
           {stage.name("legacy", fmt::format("algorithm {} math {}", algorithm, static_cast<int>(math))),
-           [=] { return conv_contender(stage, algorithm, math); }});
+           [=] { return conv_runnable(stage, algorithm, math); }});
     }
   }
-  return entrants;
+  return algorithms;
 }
 
 }  // namespace convolt::cudnn

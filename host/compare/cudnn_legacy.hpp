@@ -12,6 +12,6 @@ bool fits_legacy(const Layer& layer);
 Shape legacy_shape(const Layer& layer);
 
 /// The pool, or every algorithm with every allowed kind of arithmetic: all that cuDNN's Find functions try.
-std::vector<Entrant> legacy_entrants(const Stage& stage);
+std::vector<Algorithm> legacy_algorithms(const Stage& stage);
 
 }  // namespace convolt::cudnn

@@ -22,7 +22,7 @@ enum class Absent { omitted, null };
 template <class Record, class Visit>
 void visit_fields(Record& it, const Visit& field) {
   using Kind = std::remove_const_t<Record>;
-  if constexpr (std::is_same_v<Kind, Lap>) {
+  if constexpr (std::is_same_v<Kind, Measurement>) {
     field("name", it.name), field("cost", it.cost), field("us", it.us), field("fault", it.fault);
   } else if constexpr (std::is_same_v<Kind, Casualty>) {
     field("id", it.id), field("step", it.step), field("message", it.message);

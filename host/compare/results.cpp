@@ -8,7 +8,7 @@ namespace convolt {
 
 bool Row::failed() const {
   return !error.empty() || !cudnn_error.empty() ||
-         std::ranges::any_of(candidates, [](const Lap& lap) { return !lap.fault.empty(); });
+         std::ranges::any_of(candidates, [](const Measurement& measured) { return !measured.fault.empty(); });
 }
 
 Row row_for(const Case& each) {

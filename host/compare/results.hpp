@@ -3,7 +3,7 @@
 
 #include "host/compare/cases.hpp"
 #include "host/compare/floor.hpp"
-#include "host/tune/race.hpp"
+#include "host/tune/autotune.hpp"
 
 namespace convolt {
 
@@ -26,7 +26,7 @@ struct Row {
   std::string cudnn_plan;
   std::int64_t cudnn_timed = 0;    ///< How many of its plans were.
   std::int64_t cudnn_untried = 0;  ///< For want of time to compile them.
-  std::vector<Lap> candidates;
+  std::vector<Measurement> candidates;
 
   std::int64_t checked = 0;  ///< Elements, against the reference.
   double worst = 0;          ///< The largest error, as a share of what is allowed.

@@ -125,7 +125,7 @@ void Session::save() const {
   if (!options_.file.empty()) write_file(options_.file, to_json(results_));
 }
 
-std::string Session::attempt(const std::string& id, const std::function<void(const Marshal&)>& work) const {
+std::string Session::attempt(const std::string& id, const std::function<void(const StepGuard&)>& work) const {
   std::vector<Casualty> earlier = results_.casualties;
   std::erase_if(earlier, [&](const Casualty& casualty) { return casualty.id != id; });
   // Barring puts an end to a family's casualties, and the case may yet do without it.
@@ -155,7 +155,7 @@ std::string Session::attempt(const std::string& id, const std::function<void(con
 }
 
 void Session::keep(Row row) {
-  for (Lap& lap : row.candidates) lap.run = nullptr;
+  for (Measurement& measured : row.candidates) measured.run = nullptr;
   row.without = without_[row.id];
   std::erase_if(results_.cases, [&](const Row& earlier) { return earlier.id == row.id; });
   results_.cases.push_back(std::move(row));
@@ -182,9 +182,9 @@ void Session::run(const Work& work) {
     }
     Row row = row_for(left_[i]);
     try {
-      const std::string error = attempt(row.id, [&](const Marshal& marshal) {
+      const std::string error = attempt(row.id, [&](const StepGuard& guard) {
         if (work.await_kernels) work.await_kernels(i);
-        in_flight.front().get()(marshal, row);
+        in_flight.front().get()(guard, row);
       });
       if (!error.empty()) row.error = error;
     } catch (const GpuLost& error) {

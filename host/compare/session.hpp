@@ -24,7 +24,7 @@ class Session {
   };
 
   /// The part of a case that needs the GPU.
-  using Measure = std::function<void(const Marshal&, Row&)>;
+  using Measure = std::function<void(const StepGuard&, Row&)>;
 
   struct Work {
     /// The part that does not. Other threads call it for the next cases, while this one is on the GPU.
@@ -47,7 +47,7 @@ class Session {
   /// Does at least one of them, and starts none once the budget is spent.
   void run(const Work& work);
   /// Does other work that a kernel could take the process down in. Gives the message of its Error, if any.
-  std::string attempt(const std::string& id, const std::function<void(const Marshal&)>& work) const;
+  std::string attempt(const std::string& id, const std::function<void(const StepGuard&)>& work) const;
   void save() const;
 
   Results& results() { return results_; }

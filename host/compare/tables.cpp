@@ -114,9 +114,9 @@ std::string remarks(const Row& row) {
   if (!row.note.empty()) text += fmt::format("note: {}: {}\n", title_of(row), row.note);
   if (!row.error.empty()) text += fmt::format("FAILED: {}: {}\n", title_of(row), row.error);
   if (!row.cudnn_error.empty()) text += fmt::format("FAILED: {}: {}\n", title_of(row), row.cudnn_error);
-  for (const Lap& lap : row.candidates) {
-    if (!lap.fault.empty())
-      text += fmt::format("FAILED: {}, by {}: {}\n", title_of(row), lap.name, lap.fault);
+  for (const Measurement& measured : row.candidates) {
+    if (!measured.fault.empty())
+      text += fmt::format("FAILED: {}, by {}: {}\n", title_of(row), measured.name, measured.fault);
   }
   return printable(text, "\n");
 }
@@ -159,8 +159,8 @@ std::string to_table(const Results& results) {
 
 std::string to_line(const Row& row) {
   if (row.failed()) return remarks(row).substr(0, remarks(row).size() - 1);
-  const std::string rival = row.cudnn_us == 0 ? "" : fmt::format(", cuDNN {:.2f} us", row.cudnn_us);
-  return fmt::format("{}: {}{}", title_of(row), row.us == 0 ? "ok" : figure(row.us) + " us", rival);
+  const std::string baseline = row.cudnn_us == 0 ? "" : fmt::format(", cuDNN {:.2f} us", row.cudnn_us);
+  return fmt::format("{}: {}{}", title_of(row), row.us == 0 ? "ok" : figure(row.us) + " us", baseline);
 }
 
 std::string to_table(std::span<const Compiled> launches) {

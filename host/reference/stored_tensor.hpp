@@ -9,7 +9,7 @@
 namespace convolt {
 
 /// A tensor in host memory, with the type and strides that it has on the GPU. Converting and transposing a
-/// large output would take longer than timing it, so it is judged as it lies.
+/// large output would take longer than timing it, so it is verified as it lies.
 class StoredTensor {
  public:
   StoredTensor(TensorSpec spec, std::shared_ptr<const char> bytes);

@@ -56,7 +56,7 @@ class Verifier {
   double relative_ = 0x1p-20;
 };
 
-/// The row-major indices in `y` that a judge with this budget looks at.
+/// The row-major indices in `y` that a verifier with this budget looks at.
 std::vector<std::int64_t> sampled_outputs(const Operation& operation, const Shape& y, double budget);
 
 /// Every element within `share` of the largest finite expected value. A NaN or an infinity matches only

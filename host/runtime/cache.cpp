@@ -18,9 +18,9 @@ namespace fs = std::filesystem;
 
 constexpr std::size_t digest_length = 32;
 
-fs::path shelf_folder(Shelf shelf) {
+fs::path section_folder(CacheSection section) {
   const fs::path root = cache_folder();
-  return root.empty() ? root : root / (shelf == Shelf::kernels ? "kernels" : "tuning");
+  return root.empty() ? root : root / (section == CacheSection::kernels ? "kernels" : "tuning");
 }
 
 /// With the key in it, an entry under another's name counts as damaged too.
@@ -35,10 +35,10 @@ bool is_entry_name(const std::string& name) {
   return is_digest || name.starts_with(".convolt-");
 }
 
-void trim_shelf(Shelf shelf, std::uintmax_t bytes) {
+void trim_section(CacheSection section, std::uintmax_t bytes) {
   std::vector<std::tuple<fs::file_time_type, std::uintmax_t, fs::path>> entries;
   std::error_code error;
-  for (fs::directory_iterator entry(shelf_folder(shelf), error); !error && entry != fs::end(entry);
+  for (fs::directory_iterator entry(section_folder(section), error); !error && entry != fs::end(entry);
        entry.increment(error)) {
     // Another process may remove an entry meanwhile, and a file of another name is not ours.
     std::error_code gone;
@@ -69,8 +69,8 @@ std::string digest(std::string_view bytes) {
   return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
-std::optional<std::string> cache_read(Shelf shelf, std::string_view key) {
-  const fs::path folder = shelf_folder(shelf);
+std::optional<std::string> cache_read(CacheSection section, std::string_view key) {
+  const fs::path folder = section_folder(section);
   if (folder.empty()) return std::nullopt;
   try {
     const MappedFile file(folder / digest(key));
@@ -82,8 +82,8 @@ std::optional<std::string> cache_read(Shelf shelf, std::string_view key) {
   }
 }
 
-bool cache_write(Shelf shelf, std::string_view key, std::string_view value) {
-  const fs::path folder = shelf_folder(shelf);
+bool cache_write(CacheSection section, std::string_view key, std::string_view value) {
+  const fs::path folder = section_folder(section);
   if (folder.empty()) return false;
   // Entries are code that will run, so the shelves are private to their owner.
   std::error_code ignored;
@@ -98,15 +98,15 @@ bool cache_write(Shelf shelf, std::string_view key, std::string_view value) {
 }
 
 void require_writable_cache() {
-  if (!cache_write(Shelf::tuning, "writable", "")) {
+  if (!cache_write(CacheSection::tuning, "writable", "")) {
     throw MachineError("cannot write to the cache '" + cache_folder().string() +
                        "'; set CONVOLT_CACHE_DIR to a folder that can be written");
   }
 }
 
 void trim_cache(std::uintmax_t bytes) {
-  trim_shelf(Shelf::kernels, bytes);
-  trim_shelf(Shelf::tuning, 16 << 20);
+  trim_section(CacheSection::kernels, bytes);
+  trim_section(CacheSection::tuning, 16 << 20);
 }
 
 }  // namespace convolt

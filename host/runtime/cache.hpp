@@ -9,7 +9,7 @@
 
 namespace convolt {
 
-enum class Shelf { kernels, tuning };
+enum class CacheSection { kernels, tuning };
 
 /// CONVOLT_CACHE_DIR, else convolt under XDG_CACHE_HOME or ~/.cache. Empty if none of these is set.
 std::filesystem::path cache_folder();
@@ -17,10 +17,10 @@ std::filesystem::path cache_folder();
 /// 128 bits in hexadecimal.
 std::string digest(std::string_view bytes);
 
-std::optional<std::string> cache_read(Shelf shelf, std::string_view key);
+std::optional<std::string> cache_read(CacheSection section, std::string_view key);
 
 /// False if it could not be written.
-bool cache_write(Shelf shelf, std::string_view key, std::string_view value);
+bool cache_write(CacheSection section, std::string_view key, std::string_view value);
 
 /// For work whose whole point is to fill the cache. Throws MachineError.
 void require_writable_cache();

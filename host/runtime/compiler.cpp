@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__({3}, {4}){6}
       {fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""), "-std=c++20", "-default-device",
        "--minimal", "--no-cache", "--ptxas-options=-v"}};
   // Line information leaves the machine code as it is. Profilers and the simulator read it.
-  if (setting("CONVOLT_LINEINFO") != "0") unit.options.emplace_back("-lineinfo");
+  if (is_switched_on("CONVOLT_LINEINFO")) unit.options.emplace_back("-lineinfo");
   add_headers_of(unit.text, unit.headers);
   return unit;
 }
@@ -62,8 +62,9 @@ std::string key_of(const TranslationUnit& unit) {
 // Each NVRTC has entries of its own. The bare key names the last one to write, for machines that have none.
 std::optional<Binary> cached(const TranslationUnit& unit, const std::string& build) {
   const std::string key = key_of(unit);
-  const std::optional<std::string> writer = build.empty() ? cache_read(Shelf::kernels, key) : build;
-  const std::optional<std::string> stored = writer ? cache_read(Shelf::kernels, key + *writer) : std::nullopt;
+  const std::optional<std::string> writer = build.empty() ? cache_read(CacheSection::kernels, key) : build;
+  const std::optional<std::string> stored =
+      writer ? cache_read(CacheSection::kernels, key + *writer) : std::nullopt;
   if (!stored) return std::nullopt;
   const std::size_t end = stored->find('\0');
   return Binary{stored->substr(end + 1), stored->substr(0, end)};
@@ -71,8 +72,8 @@ std::optional<Binary> cached(const TranslationUnit& unit, const std::string& bui
 
 void store(const TranslationUnit& unit, const std::string& build, const Binary& binary) {
   const std::string key = key_of(unit);
-  if (cache_write(Shelf::kernels, key + build, binary.log + '\0' + binary.cubin))
-    cache_write(Shelf::kernels, key, build);
+  if (cache_write(CacheSection::kernels, key + build, binary.log + '\0' + binary.cubin))
+    cache_write(CacheSection::kernels, key, build);
 }
 
 /// The number that stands just before `unit` in a log.

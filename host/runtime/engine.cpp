@@ -1,34 +1,6 @@
 #include "host/runtime/engine.hpp"
 
-#include <algorithm>
-#include <list>
-#include <mutex>
-
-#include "host/base/error.hpp"
-#include "host/import/weights.hpp"
-#include "host/reference/evaluate.hpp"
-#include "host/runtime/choices.hpp"
-#include "host/summary/trace.hpp"
-#include "host/tune/tuner.hpp"
-
 namespace convolt {
-namespace {
-
-void require_weights(const Plan::State& plan, const Weights& weights) {
-  if (plan.network) require_weights(*plan.network, plan.graph, weights, plan.options.strict);
-}
-
-/// Its caller checks the weights first, so that a wrong one is named before time goes on tuning and
-/// compiling.
-Plan plan_for_device(std::optional<Network> network, Summary summary, Graph graph, PlanOptions options,
-                     int device) {
-  options.device = device_facts(device);
-  if (options.tune) tune(graph, options, device, Retune::no);
-  const Chooser tuned = remembered_choices(options);
-  return make_plan(std::move(summary), std::move(graph), std::move(options), tuned, std::move(network));
-}
-
-}  // namespace
 
 Engine::State::State(Plan for_device, WeightStore& store, SharedStaging shared)
     : plan(std::move(for_device)),
@@ -49,57 +21,7 @@ Engine make_engine(Program program, const Weights& weights, int device) {
       Plan(std::make_shared<Plan::State>(Plan::State{.program = std::move(program)})), store));
 }
 
-Engine::Engine(const Plan& plan, const Weights& weights, int device) {
-  const Plan::State& given = plan.state();
-  require_weights(given, weights);
-  WeightStore store(weights, device);
-  state_ = std::make_shared<State>(
-      plan_for_device(given.network, given.summary, given.graph, given.options, device), store);
-}
-
 const Plan& Engine::plan() const { return state_->plan; }
 int Engine::device() const { return state_->device; }
-
-std::vector<HostTensor> run_on_cpu(const Plan& plan, const Weights& weights,
-                                   std::span<const HostTensor> inputs) {
-  require_weights(plan.state(), weights);
-  return evaluate(plan.state().graph, inputs, weights, plan.state().options.dtype);
-}
-
-struct Model::State {
-  State(Network of, Weights with, PlanOptions how, int device)
-      : network(std::move(of)), weights(std::move(with)), options(std::move(how)), store(weights, device) {}
-
-  Network network;
-  Weights weights;
-  PlanOptions options;
-  WeightStore store;
-  SharedStaging staging = std::make_shared<FreeList<Staging>>();
-  std::mutex mutex;
-  std::list<std::pair<std::vector<Shape>, Engine>> engines;  ///< The last used first.
-};
-
-Model::Model(Network network, Weights weights, PlanOptions options, int device)
-    : state_(std::make_shared<State>(std::move(network), std::move(weights), std::move(options), device)) {}
-
-Engine Model::engine(const std::vector<Shape>& inputs) const {
-  constexpr std::size_t kept = 32;
-  const std::lock_guard lock(state_->mutex);
-  auto& engines = state_->engines;
-  if (const auto known =
-          std::ranges::find_if(engines, [&](const auto& entry) { return entry.first == inputs; });
-      known != engines.end()) {
-    engines.splice(engines.begin(), engines, known);
-  } else {
-    Trace traced = trace(state_->network, inputs, state_->options.dtype);
-    require_weights(state_->network, traced.graph, state_->weights, state_->options.strict);
-    Plan planned = plan_for_device(state_->network, std::move(traced.summary), std::move(traced.graph),
-                                   state_->options, state_->store.device());
-    engines.emplace_front(
-        inputs, std::make_shared<Engine::State>(std::move(planned), state_->store, state_->staging));
-    if (engines.size() > kept) engines.pop_back();
-  }
-  return engines.front().second;
-}
 
 }  // namespace convolt

@@ -4,10 +4,10 @@
 #include <map>
 #include <mutex>
 
-#include "host/base/error.hpp"
 #include "host/base/settings.hpp"
 #include "host/runtime/compiler.hpp"
 #include "host/runtime/kernel_graph.hpp"
+#include "host/runtime/profiler.hpp"
 #include "host/runtime/tensor_map.hpp"
 
 namespace convolt {
@@ -21,13 +21,6 @@ CUfunction load(const Kernel& kernel, const Binary& binary) {
   CONVOLT_CUDA(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                kernel.shared_bytes);
   return function;
-}
-
-bool dependent_launch_is_on() {
-  const std::string value = setting("CONVOLT_PDL");
-  if (!value.empty() && value != "0" && value != "1")
-    throw input_error("CONVOLT_PDL must be 0 or 1, not '{}'", value);
-  return value != "0";
 }
 
 }  // namespace
@@ -73,7 +66,8 @@ std::vector<Kernel> kernels_of(const Program& program) {
 }
 
 LaunchParameters::LaunchParameters(const Launch& launch, CUfunction function, const Memory& memory)
-    : call_(launch.call),
+    : layer_(launch.layer),
+      call_(launch.call),
       function_(function),
       parameters_{&pointers_, const_cast<char*>(launch.call.args.data())} {
   const auto at = [&](const Address& address) {
@@ -108,12 +102,13 @@ void LaunchParameters::launch(Stream stream, bool early) {
   const CUlaunchConfig config{grid.gridDimX,  grid.gridDimY,  grid.gridDimZ,       grid.blockDimX,
                               grid.blockDimY, grid.blockDimZ, grid.sharedMemBytes, stream,
                               &overlap,       early ? 1U : 0U};
+  const ProfilerRange range(layer_);
   CONVOLT_CUDA(cuLaunchKernelEx, &config, function_, parameters_, nullptr);
 }
 
 Launcher::Launcher(const Program& program, int device)
     : program_(&program),
-      overlaps_(dependent_launch_is_on() && program.device.arch >= 90),
+      overlaps_(is_switched_on("CONVOLT_PDL") && program.device.arch >= 90),
       functions_(load_kernels(kernels_of(program), device)) {}
 
 LaunchParameters Launcher::setup(std::size_t index, const Memory& memory) const {

@@ -33,6 +33,7 @@ class LaunchParameters {
   CUDA_KERNEL_NODE_PARAMS node();
 
  private:
+  const std::string& layer_;
   const Call& call_;
   CUfunction function_;
   Pointers pointers_{};

@@ -7,7 +7,7 @@
 
 namespace convolt {
 
-/// Judges an output, given its values by their index in row-major order.
+/// Checks an output, given its values by their index in row-major order.
 using OutputCheck = std::function<Verifier::Verdict(const std::function<float(std::int64_t)>&)>;
 
 /// The data's sums must be exact in any order, since an epilogue may magnify an error without bound. `budget`

@@ -65,7 +65,7 @@ class Timer {
 
   double empty_kernel() const;
 
-  /// For an output to be judged in. It is used again once it is dropped, since pinning costs more than
+  /// For an output to be verified in. It is used again once it is dropped, since pinning costs more than
   /// copying.
   std::shared_ptr<char> pinned_memory(std::int64_t bytes) const;
 

@@ -7,8 +7,8 @@
 #include "host/families/family.hpp"
 #include "host/plan/plan.hpp"
 #include "host/runtime/cache.hpp"
-#include "host/runtime/choices.hpp"
 #include "host/runtime/compiler.hpp"
+#include "host/tune/choices.hpp"
 
 namespace convolt {
 namespace {
@@ -53,21 +53,22 @@ void compile_shortlists(std::span<const Region> regions, const PlanOptions& opti
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the candidate fails again when it is timed, alone.
 }
 
-std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Marshal& marshal) {
-  compile_shortlists({&trial.region(), 1}, options);
-  const Problem problem(trial.region());
+std::vector<Measurement> tune(const Testbed& testbed, const PlanOptions& options, const StepGuard& guard) {
+  compile_shortlists({&testbed.region(), 1}, options);
+  const Problem problem(testbed.region());
   const Candidates candidates = shortlist(problem, options);
-  std::vector<Entrant> entrants;
+  std::vector<Algorithm> algorithms;
   for (const Candidate& each : candidates) {
-    entrants.push_back(
+    algorithms.push_back(
         {each.name(),
-         [&] { return trial.contender(make_program(problem, each.build(), device_of(options))); },
+         [&] { return testbed.runnable(make_program(problem, each.build(), device_of(options))); },
          each.cost});
   }
-  std::vector<Lap> laps = race(trial, entrants, trial.output_check(), Judging::everyone, marshal);
-  if (const Lap* winner = winner_of(laps))
-    remember_choice(options, problem, candidates[winner - laps.data()], winner->us);
-  return laps;
+  std::vector<Measurement> measurements =
+      autotune(testbed, algorithms, testbed.output_check(), Verify::all, guard);
+  if (const Measurement* winner = fastest_of(measurements))
+    remember_choice(options, problem, candidates[winner - measurements.data()], winner->us);
+  return measurements;
 }
 
 std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune) {
@@ -84,12 +85,12 @@ std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Ret
   const Timer timer(device);
   std::vector<Tuned> tuned;
   for (const auto& [name, region] : layers) {
-    const std::vector<Lap> laps = tune(Trial(region, timer), options);
-    const Lap* winner = winner_of(laps);
+    const std::vector<Measurement> measurements = tune(Testbed(region, timer), options);
+    const Measurement* winner = fastest_of(measurements);
     if (!winner)
-      throw machine_error("layer {}: no kernel gave the right result; {}: {}", name, laps.at(0).name,
-                          laps[0].fault);
-    tuned.push_back({name, winner->name, winner->us, laps[0].us});
+      throw machine_error("layer {}: no kernel gave the right result; {}: {}", name, measurements.at(0).name,
+                          measurements[0].fault);
+    tuned.push_back({name, winner->name, winner->us, measurements[0].us});
   }
   return tuned;
 }

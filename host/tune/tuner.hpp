@@ -1,7 +1,7 @@
 #pragma once
 
 #include "convolt/tune.hpp"
-#include "host/tune/race.hpp"
+#include "host/tune/autotune.hpp"
 
 namespace convolt {
 
@@ -13,8 +13,9 @@ Candidates shortlist(const Problem& problem, const PlanOptions& options);
 /// Compiles the shortlists in one parallel batch. Any thread may call it.
 void compile_shortlists(std::span<const Region> regions, const PlanOptions& options);
 
-/// Times the shortlist and remembers the winner, if there is one. The options name the trial's device.
-std::vector<Lap> tune(const Trial& trial, const PlanOptions& options, const Marshal& marshal = {});
+/// Times the shortlist and remembers the winner, if there is one. The options name the testbed's device.
+std::vector<Measurement> tune(const Testbed& testbed, const PlanOptions& options,
+                              const StepGuard& guard = {});
 
 enum class Retune : bool { no, yes };
 

@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "convolt/engine.hpp"
+#include "host/base/lru_cache.hpp"
 #include "host/import/weights.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/buffer.hpp"
@@ -51,37 +52,32 @@ class Contexts {
   }
 
  private:
+  using Key = std::pair<unsigned long long, std::vector<Shape>>;  ///< A stream's id, and the inputs' shapes.
+
   struct Entry {
     Engine engine;
-    std::vector<Shape> shapes;
-    unsigned long long stream = 0;
     std::shared_ptr<DeviceBuffer> arena = std::make_shared<DeviceBuffer>();
     std::optional<Context> context;
   };
 
   Entry& entry_for(std::vector<Shape> shapes, Stream stream) {
-    constexpr std::size_t kept = 64;
     const DeviceScope scope(device_);
     // A graph may be replayed at any time and on any stream, so it gets memory of its own, for good.
     if (is_capturing(stream)) return captured_.emplace_back(Entry{model_.engine(shapes)});
-    const unsigned long long id = stream_id(stream);
-    const auto known = std::ranges::find_if(
-        recent_, [&](const Entry& entry) { return entry.stream == id && entry.shapes == shapes; });
-    if (known != recent_.end()) {
-      recent_.splice(recent_.begin(), recent_, known);
-      return *known;
-    }
-    Entry entry{model_.engine(shapes), std::move(shapes), id};
-    if (const auto other = std::ranges::find(recent_, id, &Entry::stream); other != recent_.end())
-      entry.arena = other->arena;
-    if (recent_.size() == kept) recent_.pop_back();
-    return recent_.emplace_front(std::move(entry));
+    const Key key{stream_id(stream), std::move(shapes)};
+    return recent_.get(key, [&] {
+      Entry entry{model_.engine(key.second)};
+      for (const auto& other : recent_.entries()) {
+        if (other.key.first == key.first) entry.arena = other.value.arena;
+      }
+      return entry;
+    });
   }
 
   Model model_;
   int device_;
   std::mutex mutex_;
-  std::list<Entry> recent_;  ///< The last used first.
+  LruCache<Key, Entry> recent_{64};
   std::list<Entry> captured_;
 };
 

@@ -2,6 +2,7 @@
 #include <future>
 
 #include "host/io/file.hpp"
+#include "host/plan/plan.hpp"
 #include "tests/cli/digits.hpp"
 
 namespace convolt::test {
@@ -26,6 +27,18 @@ TEST_F(Machine, WithNoDriverCudaFailsAndAutoTakesTheCpu) {
   const Outcome automatic = digits({}, {without("libcuda.so.1")});
   EXPECT_TRUE(gives_logits(automatic));
   EXPECT_TRUE(has(automatic.err, "running on the CPU"));
+}
+
+TEST_F(Machine, AProfilerSeesEachLaunchUnderItsLayer) {
+  const std::string tool = "NVTX_INJECTION64_PATH=" + built_path("tests/libprofiler_tool.so").string();
+  const Outcome profiled = digits(cuda, {tool});
+  EXPECT_TRUE(gives_logits(profiled));
+  std::string ranges;
+  const Plan planned = plan(load_network(model), {10, 1, 28, 28}, on_device());
+  for (const Launch& launch : planned.state().program.launches) ranges += "[convolt " + launch.layer + "]";
+  EXPECT_TRUE(has(ranges, "[convolt 0][convolt 2]"));
+  EXPECT_TRUE(has(profiled.err, ranges));
+  EXPECT_FALSE(has(digits(cuda, {tool, "CONVOLT_NVTX=0"}).err, "[convolt"));
 }
 
 TEST_F(Machine, PlanningLoadsNothingOfCuda) {

@@ -1,8 +1,8 @@
 // `check` and `bench` beside a stand-in for cuDNN, whose own kernels the simulator cannot run.
-#include "host/compare/rig.hpp"
+#include "host/compare/bench_setup.hpp"
 #include "host/io/half.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/runtime/choices.hpp"
+#include "host/tune/choices.hpp"
 #include "tests/cli/digits.hpp"
 #include "tests/support/runtime.hpp"
 
@@ -21,19 +21,19 @@ struct StandIn : Baseline {
 
   BaselinePlans plans(const Operation& operation, const std::string&) const override {
     if (operation.pool()->window[2].dilation > 1) throw InputError("it has no dilated pool");
-    return [this](const Trial& trial) {
-      const Contender right = trial.contender(make_program(trial.operation(), on_device()));
-      std::vector<Entrant> entrants;
+    return [this](const Testbed& testbed) {
+      const Runnable right = testbed.runnable(make_program(testbed.operation(), on_device()));
+      std::vector<Algorithm> algorithms;
       for (const Plan& plan : all) {
-        Contender run = [right, plan](const Turn& turn) {
-          right(turn);
+        Runnable run = [right, plan](const RunArgs& run_args) {
+          right(run_args);
           if (plan.spoilt > 0)
-            CONVOLT_CUDA(cuMemsetD8Async, device_address(turn.y + 4 * plan.first_spoilt), 0x70,
-                         4 * plan.spoilt, turn.stream);
+            CONVOLT_CUDA(cuMemsetD8Async, device_address(run_args.y + 4 * plan.first_spoilt), 0x70,
+                         4 * plan.spoilt, run_args.stream);
         };
-        entrants.push_back({plan.name, [run] { return run; }});
+        algorithms.push_back({plan.name, [run] { return run; }});
       }
-      return entrants;
+      return algorithms;
     };
   }
   std::string missing_engines() const override { return {}; }
@@ -48,26 +48,26 @@ class BesideABaseline : public testing::Test {
   /// The rows of `check` and of `bench`.
   std::array<Row, 2> rows(const PreparedCase& prepared) const {
     std::array<Row, 2> both;
-    check_case(rig, prepared, {}, both[0]);
-    bench_case(rig, prepared, {}, both[1]);
+    check_case(setup, prepared, {}, both[0]);
+    bench_case(setup, prepared, {}, both[1]);
     return both;
   }
-  void use(std::vector<StandIn::Plan> plans) { rig.cudnn = std::make_unique<StandIn>(std::move(plans)); }
+  void use(std::vector<StandIn::Plan> plans) { setup.cudnn = std::make_unique<StandIn>(std::move(plans)); }
 
   bool has_a_winner() const {
     const Problem problem(region);
-    const Candidates candidates = candidates_for(problem, *rig.options.device, "pool");
-    return remembered_choices(rig.options)(problem, candidates).candidate != nullptr;
+    const Candidates candidates = candidates_for(problem, *setup.options.device, "pool");
+    return remembered_choices(setup.options)(problem, candidates).candidate != nullptr;
   }
 
   const ScratchCache cache;
-  Rig rig{0, {.family = "pool"}};
+  BenchSetup setup{0, {.family = "pool"}};
   const Region region = region_of(pool_operation({1, 8, 16, 16}, {.kernel = 2}, f32, nhwc));
 };
 
 TEST_F(BesideABaseline, TheWinnerIsCheckedAsTheDefaultIs) {
   use({{"wrong", 0, outputs}, {"right"}, {"also right"}});
-  const auto both = rows({rig, region});
+  const auto both = rows({setup, region});
   for (const Row& row : both) {
     EXPECT_FALSE(row.failed()) << row.error << row.cudnn_error;
     EXPECT_TRUE(has(row.cudnn_plan, "right"));
@@ -81,10 +81,10 @@ TEST_F(BesideABaseline, TheWinnerIsCheckedAsTheDefaultIs) {
 
 TEST_F(BesideABaseline, AKnownPlanIsTimedWithNoSearchUnlessItIsWrong) {
   use({{"wrong", 0, outputs}, {"right"}, {"also right"}});
-  const Row known = rows({rig, region, "also right"})[1];
+  const Row known = rows({setup, region, "also right"})[1];
   EXPECT_EQ(known.cudnn_plan, "also right");
   EXPECT_EQ(known.cudnn_timed, 1);
-  EXPECT_EQ(rows({rig, region, "wrong"})[1].cudnn_timed, 3);
+  EXPECT_EQ(rows({setup, region, "wrong"})[1].cudnn_timed, 3);
 }
 
 TEST_F(BesideABaseline, ADifferenceOutsideTheSampleFailsAndTheWinnerIsForgotten) {
@@ -94,35 +94,36 @@ TEST_F(BesideABaseline, ADifferenceOutsideTheSampleFailsAndTheWinnerIsForgotten)
   while (std::ranges::count(sample, (3 * 8 + 4) * 8 + column) > 0) ++column;
   ASSERT_LT(column, 8);
   use({{"nearly", (4 * 8 + column) * 8 + 3, 1}});
-  PreparedCase prepared(rig, region);
-  prepared.data = std::make_shared<TrialData>(region, 1);
+  PreparedCase prepared(setup, region);
+  prepared.data = std::make_shared<TestbedData>(region, 1);
   const auto [checked, timed] = rows(prepared);
   const std::string complaint =
       "against cuDNN, 1 of 512 are wrong; y[0][3][4][" + std::to_string(column) + "]";
   EXPECT_TRUE(has(checked.error, complaint));
   EXPECT_NE(timed.error, "");
   EXPECT_TRUE(has(timed.candidates[0].fault, complaint));
-  EXPECT_TRUE(has(std::ranges::find(timed.candidates, timed.candidate, &Lap::name)->fault, complaint));
+  EXPECT_TRUE(
+      has(std::ranges::find(timed.candidates, timed.candidate, &Measurement::name)->fault, complaint));
   EXPECT_FALSE(has_a_winner());
 }
 
 TEST_F(BesideABaseline, ACaseFailsIfNoPlanRanButNotIfThereCanBeNone) {
   for (const std::vector<StandIn::Plan>& plans : {std::vector<StandIn::Plan>{}, {{"wrong", 0, outputs}}}) {
     use(plans);
-    for (const Row& row : rows({rig, region})) {
+    for (const Row& row : rows({setup, region})) {
       EXPECT_TRUE(row.failed());
       EXPECT_TRUE(has(row.cudnn_error, plans.empty() ? "no plan" : "none of cuDNN's plans works; wrong: "));
       EXPECT_EQ(row.error, "");
     }
   }
   for (const Row& row :
-       rows({rig, region_of(pool_operation({1, 8, 4, 4}, {.kernel = 2, .dilation = 2}, f32, nhwc))})) {
+       rows({setup, region_of(pool_operation({1, 8, 4, 4}, {.kernel = 2, .dilation = 2}, f32, nhwc))})) {
     EXPECT_FALSE(row.failed());
     EXPECT_EQ(row.note, "it has no dilated pool");
   }
 }
 
-TEST(LargeOutputs, AreJudgedInParallelWithNoElementLeftOut) {
+TEST(LargeOutputs, AreVerifiedInParallelWithNoElementLeftOut) {
   const Operation operation = pool_operation({1, 3, 700, 700}, {.kernel = 1}, f16, nchw);
   HostTensor x = seeded_tensor(operation.x, 1);
   const auto stored = [&] {

@@ -82,7 +82,8 @@ TEST_F(Commands, BenchKeepsToItsBudgetAndGoesOnLater) {
   for (const char* figure : {"us", "default_us", "floor_us"}) EXPECT_GT(conv[figure], 0) << figure;
   EXPECT_EQ(conv["checked"], 8 * 2 * 2);
   EXPECT_GT(conv["candidates"].size(), 1U);
-  for (const json& lap : conv["candidates"]) EXPECT_TRUE(lap["cost"] > 0 && lap["us"] > 0) << lap;
+  for (const json& measured : conv["candidates"])
+    EXPECT_TRUE(measured["cost"] > 0 && measured["us"] > 0) << measured;
 
   EXPECT_TRUE(fails(on_suite("tune", {"--results", results}), 2, "name another file"));
 }

@@ -1,8 +1,8 @@
 #include <set>
 
+#include "host/compare/bench_setup.hpp"
 #include "host/compare/cudnn_graph.hpp"
 #include "host/compare/cudnn_legacy.hpp"
-#include "host/compare/rig.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/random_layers.hpp"
@@ -140,14 +140,14 @@ class CudnnRuns : public testing::Test {
  protected:
   void SetUp() override {
     if (is_simulated()) GTEST_SKIP() << "cuDNN's kernels need a real GPU";
-    rig.emplace(0, PlanOptions{});
-    rig->cudnn = std::make_unique<Cudnn>(rig->timer);
+    setup.emplace(0, PlanOptions{});
+    setup->cudnn = std::make_unique<Cudnn>(setup->timer);
   }
 
-  std::optional<Rig> rig;
+  std::optional<BenchSetup> setup;
 };
 
-TEST_F(CudnnRuns, ItHasAllItsEngines) { EXPECT_EQ(rig->cudnn->missing_engines(), ""); }
+TEST_F(CudnnRuns, ItHasAllItsEngines) { EXPECT_EQ(setup->cudnn->missing_engines(), ""); }
 
 TEST_F(CudnnRuns, BothItsApisGiveRightResults) {
   for (const Operation& kind :
@@ -155,16 +155,18 @@ TEST_F(CudnnRuns, BothItsApisGiveRightResults) {
         conv_operation({2, 16, 40}, {16, 8, 4}, {.stride = 2, .transposed = true}, f32, nchw),
         pool_operation({2, 16, 12, 12}, {.kernel = 3, .stride = 2, .padding = 1}, f32, nchw)}) {
     for (const Mode mode : Selection{}.modes) {
-      const Trial trial(kind.in(mode.dtype, mode.layout), rig->timer);
+      const Testbed testbed(kind.in(mode.dtype, mode.layout), setup->timer);
       std::set<std::string> apis;
       std::string faults;
-      for (const Lap& lap : race(trial, rig->cudnn->plans(trial.operation(), "")(trial),
-                                 lenient(trial.verifier(), mode.dtype), Judging::leaders)) {
-        if (lap.finished() && trial.fault_of(lap.run, lenient(trial.verifier(), mode.dtype)).empty())
-          apis.insert(lap.name.substr(0, 11));
-        if (!lap.fault.empty()) faults += lap.name + ": " + lap.fault + "\n";
+      for (const Measurement& measured :
+           autotune(testbed, setup->cudnn->plans(testbed.operation(), "")(testbed),
+                    lenient(testbed.verifier(), mode.dtype), Verify::best_so_far)) {
+        if (measured.finished() &&
+            testbed.fault_of(measured.run, lenient(testbed.verifier(), mode.dtype)).empty())
+          apis.insert(measured.name.substr(0, 11));
+        if (!measured.fault.empty()) faults += measured.name + ": " + measured.fault + "\n";
       }
-      EXPECT_EQ(apis.size(), 2U) << to_string(trial.operation()) << "\n" << faults;
+      EXPECT_EQ(apis.size(), 2U) << to_string(testbed.operation()) << "\n" << faults;
     }
   }
 }
@@ -177,7 +179,7 @@ TEST_F(CudnnRuns, AgreesWithConvoltOnRandomLayers) {
     const Operation operation =
         random_layer(dice, dice.pick({f32, tf32, f16, bf16}), dice.pick({nchw, nhwc}));
     Row row;
-    check_case(*rig, {*rig, region_of(operation)}, {}, row);
+    check_case(*setup, {*setup, region_of(operation)}, {}, row);
     EXPECT_EQ(row.error, "") << to_string(operation);
     compared += row.cudnn_checked == element_count(operation.y) ? 1 : 0;
   }
@@ -187,10 +189,10 @@ TEST_F(CudnnRuns, AgreesWithConvoltOnRandomLayers) {
 TEST_F(CudnnRuns, AStoredPlanIsTimedWithNoSearch) {
   const Operation operation = conv_operation({2, 16, 12, 12}, {32, 16, 3, 3}, {}, f16, nhwc);
   Row first;
-  bench_case(*rig, {*rig, region_of(operation)}, {}, first);
+  bench_case(*setup, {*setup, region_of(operation)}, {}, first);
   EXPECT_GT(first.cudnn_timed, 1);
   Row second;
-  bench_case(*rig, {*rig, region_of(operation), first.cudnn_plan}, {}, second);
+  bench_case(*setup, {*setup, region_of(operation), first.cudnn_plan}, {}, second);
   EXPECT_EQ(second.cudnn_timed, 1);
   EXPECT_EQ(second.cudnn_plan, first.cudnn_plan);
   EXPECT_GT(second.cudnn_us, 0);

@@ -20,8 +20,8 @@ class Sessions : public testing::Test {
     options.file = folder / "results.json";
     Session session({.command = "bench"}, cases, options);
     session.run({.prepare = [&](const Case& each) {
-      return [&](const Marshal& marshal, Row& row) {
-        if (each.name == "a" && !step.empty() && marshal(step)) throw GpuLost("it faulted");
+      return [&](const StepGuard& guard, Row& row) {
+        if (each.name == "a" && !step.empty() && guard(step)) throw GpuLost("it faulted");
         row.us = ++measured;
       };
     }});
@@ -57,11 +57,11 @@ TEST_F(Sessions, PrepareTheNextCaseWhileOneIsMeasured) {
   auto status = std::future_status::timeout;
   Session({}, cases, {}).run({.prepare = [&](const Case& each) -> Session::Measure {
     if (each.name == "a")
-      return [&](const Marshal&, Row&) {
+      return [&](const StepGuard&, Row&) {
         status = second_is_prepared.get_future().wait_for(std::chrono::seconds(20));
       };
     second_is_prepared.set_value();
-    return [](const Marshal&, Row&) {};
+    return [](const StepGuard&, Row&) {};
   }});
   EXPECT_EQ(status, std::future_status::ready);
 }

@@ -6,8 +6,8 @@
 #include "convolt/layers.hpp"
 #include "host/compare/cases.hpp"
 #include "host/reference/evaluate.hpp"
-#include "host/runtime/choices.hpp"
 #include "host/runtime/engine.hpp"
+#include "host/tune/choices.hpp"
 #include "tests/support/kernels.hpp"
 #include "tests/support/runtime.hpp"
 #include "tests/support/scoped_variable.hpp"
@@ -127,7 +127,7 @@ Plan fused_block() {
   return plan(net.build(), {2, 8, 4, 6}, {.dtype = f16, .layout = nhwc});
 }
 
-TEST(FusedTrial, PassesTheLaunchItselfAndNoneThatFusesLess) {
+TEST(FusedTestbed, PassesTheLaunchItselfAndNoneThatFusesLess) {
   const Timer timer(0);
   const Program program =
       make_program(fused_block().state().graph, on_device({.dtype = f16, .layout = nhwc}));
@@ -138,11 +138,12 @@ TEST(FusedTrial, PassesTheLaunchItselfAndNoneThatFusesLess) {
     SCOPED_TRACE(name);
     pools += region.pool.size() > 1;
     slices += region.y.span() > element_count(region.y.shape);
-    const Trial trial(region, timer);
+    const Testbed testbed(region, timer);
     const auto fault_of = [&](const Region& run) {
       const Problem problem(run);
       const Call call = candidates_for(problem, timer.facts()).at(0).build();
-      return trial.fault_of(trial.contender(make_program(run, call, timer.facts())), trial.output_check());
+      return testbed.fault_of(testbed.runnable(make_program(run, call, timer.facts())),
+                              testbed.output_check());
     };
     EXPECT_EQ(fault_of(region), "");
     Region wrong = region;

@@ -1,7 +1,7 @@
 // What convolt asks of the driver: which waits, captures and allocations, and what follows a failed call.
 #include <thread>
 
-#include "host/runtime/batches.hpp"
+#include "host/engine/batches.hpp"
 #include "tests/runtime/small_network.hpp"
 #include "tests/support/errors.hpp"
 #include "tests/support/runtime.hpp"

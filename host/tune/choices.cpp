@@ -1,4 +1,4 @@
-#include "host/runtime/choices.hpp"
+#include "host/tune/choices.hpp"
 
 #include <fmt/format.h>
 
@@ -31,7 +31,7 @@ std::string key_of(const PlanOptions& options, const Problem& problem) {
 
 /// It has no name if there is none.
 Winner stored_winner(const PlanOptions& options, const Problem& problem) {
-  std::istringstream lines(cache_read(Shelf::tuning, key_of(options, problem)).value_or(""));
+  std::istringstream lines(cache_read(CacheSection::tuning, key_of(options, problem)).value_or(""));
   lines.imbue(std::locale::classic());
   Winner winner;
   std::getline(lines >> winner.us >> std::ws, winner.name);
@@ -42,12 +42,12 @@ Winner stored_winner(const PlanOptions& options, const Problem& problem) {
 }  // namespace
 
 bool remember_choice(const PlanOptions& options, const Problem& problem, const Candidate& winner, double us) {
-  return cache_write(Shelf::tuning, key_of(options, problem),
+  return cache_write(CacheSection::tuning, key_of(options, problem),
                      fmt::format("{}\n{}\n{}", us, winner.name(), launch_of(winner)));
 }
 
 void forget_choice(const PlanOptions& options, const Problem& problem) {
-  cache_write(Shelf::tuning, key_of(options, problem), "");
+  cache_write(CacheSection::tuning, key_of(options, problem), "");
 }
 
 Chooser remembered_choices(const PlanOptions& options) {

@@ -1,4 +1,4 @@
-#include "host/compare/rig.hpp"
+#include "host/compare/bench_setup.hpp"
 
 #include "host/compare/captured_graph.hpp"
 
@@ -20,14 +20,14 @@ Timer::Replay captured(int device, const std::function<void(Stream)>& enqueue, S
 
 }  // namespace
 
-Rig::Rig(int device, PlanOptions how) : timer(device, captured), options(std::move(how)) {
+BenchSetup::BenchSetup(int device, PlanOptions how) : timer(device, captured), options(std::move(how)) {
   options.device = timer.facts();
 }
 
-PreparedCase::PreparedCase(const Rig& rig, const Region& region, std::string known)
-    : data(std::make_shared<TrialData>(region, Verifier::usual_budget)), known_plan(std::move(known)) {
+PreparedCase::PreparedCase(const BenchSetup& setup, const Region& region, std::string known)
+    : data(std::make_shared<TestbedData>(region, Verifier::usual_budget)), known_plan(std::move(known)) {
   try {
-    if (rig.cudnn) cudnn_plans = rig.cudnn->plans(region.operation, known_plan);
+    if (setup.cudnn) cudnn_plans = setup.cudnn->plans(region.operation, known_plan);
   } catch (const InputError& error) {
     note = error.what();
   }

@@ -1,4 +1,4 @@
-#include "host/runtime/batches.hpp"
+#include "host/engine/batches.hpp"
 
 #include <deque>
 

@@ -1,4 +1,4 @@
-// One region with seeded data on the GPU, on which ways to run it are timed and judged.
+// One region with seeded data on the GPU, on which ways to run it are timed and verified.
 #pragma once
 
 #include "host/tune/fused_check.hpp"
@@ -6,8 +6,8 @@
 
 namespace convolt {
 
-/// The buffers of one run. A contender keeps its own copies of the filter, and `copy` says which to read.
-struct Turn {
+/// The buffers of one run. A runnable keeps its own copies of the filter, and `copy` says which to read.
+struct RunArgs {
   const char* x;
   char* y;
   int copy;
@@ -15,15 +15,15 @@ struct Turn {
 };
 
 /// Queues one run. The device's context is current.
-using Contender = std::function<void(const Turn&)>;
+using Runnable = std::function<void(const RunArgs&)>;
 
 /// Enough products to find a wrong kernel, and little beside the time that it takes to compile one.
 inline constexpr double quick_check = 1e7;
 
 /// A region's data and the results to expect of it. It needs no GPU, so another thread can make it ahead.
-struct TrialData {
+struct TestbedData {
   /// `products` is the budget of `verifier`.
-  explicit TrialData(Region of, double products = quick_check);
+  explicit TestbedData(Region of, double products = quick_check);
 
   Region region;
   Weights weights;
@@ -33,23 +33,24 @@ struct TrialData {
   OutputCheck output_check;          ///< The quick check, which every candidate gets.
 };
 
-class Trial {
+class Testbed {
  public:
   /// The timer must outlive it.
-  Trial(std::shared_ptr<const TrialData> data, const Timer& timer);
-  Trial(Region region, const Timer& timer) : Trial(std::make_shared<TrialData>(std::move(region)), timer) {}
-  Trial(const Operation& operation, const Timer& timer) : Trial(region_of(operation), timer) {}
-  Trial(const Trial&) = delete;
-  Trial& operator=(const Trial&) = delete;
+  Testbed(std::shared_ptr<const TestbedData> data, const Timer& timer);
+  Testbed(Region region, const Timer& timer)
+      : Testbed(std::make_shared<TestbedData>(std::move(region)), timer) {}
+  Testbed(const Operation& operation, const Timer& timer) : Testbed(region_of(operation), timer) {}
+  Testbed(const Testbed&) = delete;
+  Testbed& operator=(const Testbed&) = delete;
 
   /// One of convolt's programs for this region.
-  Contender contender(Program program) const;
-  Workload workload(Contender contender) const;
+  Runnable runnable(Program program) const;
+  Workload workload(Runnable runnable) const;
 
   /// The output of one run. Throws Error if the run left a hole in it, or wrote outside it.
-  StoredTensor output_of(const Contender& contender) const;
+  StoredTensor output_of(const Runnable& runnable) const;
   /// What is wrong with that output's values, or nothing.
-  std::string fault_of(const Contender& contender, const OutputCheck& output_check) const;
+  std::string fault_of(const Runnable& runnable, const OutputCheck& output_check) const;
 
   const Region& region() const { return data_->region; }
   const Operation& operation() const { return region().operation; }
@@ -60,7 +61,7 @@ class Trial {
   int copies() const { return copies_; }
 
  private:
-  std::shared_ptr<const TrialData> data_;
+  std::shared_ptr<const TestbedData> data_;
   const Timer& timer_;
   GuardedTensor x_;
   int copies_;

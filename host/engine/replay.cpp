@@ -1,4 +1,4 @@
-#include "host/runtime/replay.hpp"
+#include "host/engine/replay.hpp"
 
 #include <algorithm>
 

@@ -1,17 +1,17 @@
-#include "host/cli/campaign.hpp"
+#include "host/cli/suite_run.hpp"
 
 #include <thread>
 
 #include "host/base/error.hpp"
 #include "host/compare/report.hpp"
 #include "host/plan/plan.hpp"
-#include "host/runtime/choices.hpp"
 #include "host/runtime/compiler.hpp"
+#include "host/tune/choices.hpp"
 #include "host/tune/tuner.hpp"
 
 namespace convolt::cli {
 
-Campaign::Campaign(const Arguments& arguments, const Kind& kind, std::optional<int> gpu)
+SuiteRun::SuiteRun(const Arguments& arguments, const Kind& kind, std::optional<int> gpu)
     : arguments_(arguments),
       job_(arguments, gpu ? std::optional(device_facts(*gpu)) : std::nullopt, kind.fused),
       weights_(job_.model && gpu ? std::optional(job_.weights(arguments)) : std::nullopt) {
@@ -24,28 +24,29 @@ Campaign::Campaign(const Arguments& arguments, const Kind& kind, std::optional<i
   if (gpu) compile_ahead(kind.tunes);
 }
 
-Results Campaign::set_up(const Kind& kind, std::optional<int> gpu) {
+Results SuiteRun::set_up(const Kind& kind, std::optional<int> gpu) {
   Results fresh{.command = kind.command, .device = "CPU", .family = job_.options.family};
   if (!gpu) return fresh;
-  rig_.emplace(*gpu, job_.options);
-  fresh.device = rig_->timer.facts().name;
-  fresh.simulated = is_simulator(rig_->timer.facts());
+  setup_.emplace(*gpu, job_.options);
+  fresh.device = setup_->timer.facts().name;
+  fresh.simulated = is_simulator(setup_->timer.facts());
   fresh.nvrtc = nvrtc_version();
-  if (kind.rival == Rival::none) return fresh;
+  if (kind.baseline == BaselineKind::none) return fresh;
   try {
-    rig_->cudnn = std::make_unique<Cudnn>(rig_->timer, arguments_.cudnn_seconds, Session::cases_in_flight());
+    setup_->cudnn =
+        std::make_unique<Cudnn>(setup_->timer, arguments_.cudnn_seconds, Session::cases_in_flight());
     fresh.cudnn = cudnn_version();
   } catch (const MachineError& error) {
-    if (kind.rival == Rival::cudnn)
+    if (kind.baseline == BaselineKind::cudnn)
       throw machine_error("{}; --against reference does without it", error.what());
     fmt::print(stderr, "convolt: going on without cuDNN: {}\n", error.what());
   }
   return fresh;
 }
 
-void Campaign::compile_ahead(bool tunes) {
+void SuiteRun::compile_ahead(bool tunes) {
   const std::span<const Case> cases = session_->left();
-  const PlanOptions& options = rig_->options;
+  const PlanOptions& options = setup_->options;
   // A shortlist has kernels enough for the threads of a process to fill three cores.
   const std::size_t cores = std::max(1U, std::thread::hardware_concurrency());
   compilers_.emplace(cases.size(), tunes ? (cores + 2) / 3 : cores, [&](std::size_t index) {
@@ -58,7 +59,7 @@ void Campaign::compile_ahead(bool tunes) {
   });
 }
 
-void Campaign::each_layer(const std::function<Session::Measure(const Case&)>& prepare) {
+void SuiteRun::each_layer(const std::function<Session::Measure(const Case&)>& prepare) {
   session_->run(
       {.prepare = prepare,
        .await_kernels =
@@ -70,16 +71,16 @@ void Campaign::each_layer(const std::function<Session::Measure(const Case&)>& pr
   compilers_.reset();
 }
 
-void Campaign::whole_network(void (*work)(const Rig&, const Plan&, const Weights&, Row&)) {
+void SuiteRun::whole_network(void (*work)(const BenchSetup&, const Plan&, const Weights&, Row&)) {
   if (!weights_ || results().pending > 0) return;
   const Program& program = job_.model->state().program;
   Row row{network_kind, network_name, batch_of(program), mode_of(program, job_.options)};
-  work(*rig_, *job_.model, *weights_, row);
+  work(*setup_, *job_.model, *weights_, row);
   results().network = std::move(row);
   session_->save();
 }
 
-int Campaign::finish() {
+int SuiteRun::finish() {
   fmt::print("{}", arguments_.json ? to_json(results()) : to_table(results()));
   if (results().pending > 0) {
     fmt::print(stderr, "convolt: the budget is spent with {} cases left{}\n", results().pending,

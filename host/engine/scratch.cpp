@@ -1,4 +1,4 @@
-#include "host/runtime/scratch.hpp"
+#include "host/engine/scratch.hpp"
 
 #include <map>
 #include <mutex>

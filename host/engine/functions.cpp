@@ -1,15 +1,15 @@
 #include "convolt/functions.hpp"
 
 #include <algorithm>
-#include <unordered_map>
 
 #include "host/base/error.hpp"
+#include "host/base/lru_cache.hpp"
+#include "host/engine/scratch.hpp"
 #include "host/graph/single_op.hpp"
 #include "host/plan/arena.hpp"
 #include "host/runtime/buffer.hpp"
-#include "host/runtime/choices.hpp"
 #include "host/runtime/launcher.hpp"
-#include "host/runtime/scratch.hpp"
+#include "host/tune/choices.hpp"
 
 namespace convolt {
 namespace {
@@ -139,15 +139,10 @@ class Prepared {
 template <class MakeGraph>
 void run(const Key& key, Tensors tensors, Stream stream, const ScratchAllocator& scratch,
          const MakeGraph& make_graph) {
-  // Each thread has its own, so a call waits for no other. Starting afresh when it is full keeps memory flat.
-  constexpr std::size_t kept = 512;
-  thread_local std::unordered_map<std::string, Prepared> known;
-  auto found = known.find(key.bytes);
-  if (found == known.end()) {
-    if (known.size() == kept) known.clear();
-    found = known.try_emplace(key.bytes, make_graph(), tensors, key.device).first;
-  }
-  found->second.run(tensors, stream, scratch);
+  // Each thread has its own, so a call waits for no other.
+  thread_local LruCache<std::string, Prepared> known(512);
+  known.get(key.bytes, [&] { return Prepared(make_graph(), tensors, key.device); })
+      .run(tensors, stream, scratch);
 }
 
 TensorSpec output_of(const Graph& graph, const TensorSpec& x) {

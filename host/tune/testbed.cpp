@@ -1,4 +1,4 @@
-#include "host/tune/trial.hpp"
+#include "host/tune/testbed.hpp"
 
 #include <fmt/core.h>
 
@@ -30,7 +30,7 @@ HostTensor filter_of(const Region& region) {
 /// All the memory that an output spans.
 TensorSpec spanned_by(const View& y) { return tensor_spec({y.span()}, dtype_of(y.type)); }
 
-/// A program with a copy of its weights for each turn.
+/// A program with a copy of its weights for each of the rotated buffers.
 class RotatedProgram {
  public:
   RotatedProgram(Engine engine, int copies)
@@ -51,11 +51,11 @@ class RotatedProgram {
   /// The buffers after x and y.
   char*& operand(std::size_t index) { return memory_.buffers[2 + index]; }
 
-  void operator()(const Turn& turn) {
-    memory_.buffers[0] = const_cast<char*>(turn.x);
-    memory_.buffers[1] = turn.y;
-    for (const auto& [id, rotation] : weights_) memory_.buffers[id] = rotation[turn.copy];
-    engine_.state().launcher.enqueue(memory_, turn.stream);
+  void operator()(const RunArgs& run_args) {
+    memory_.buffers[0] = const_cast<char*>(run_args.x);
+    memory_.buffers[1] = run_args.y;
+    for (const auto& [id, rotation] : weights_) memory_.buffers[id] = rotation[run_args.copy];
+    engine_.state().launcher.enqueue(memory_, run_args.stream);
   }
 
  private:
@@ -79,7 +79,7 @@ std::int64_t count_written(const char* bytes, std::int64_t count) {
 
 }  // namespace
 
-TrialData::TrialData(Region of, double products)
+TestbedData::TestbedData(Region of, double products)
     : region(std::move(of)), weights{{"w", filter_of(region)}}, x(region.x, 1, step_of(region)) {
   for (const View& view : region.operands) operands.emplace_back(view, 3 + operands.size(), step_of(region));
   if (region.is_fused()) {
@@ -90,7 +90,7 @@ TrialData::TrialData(Region of, double products)
   }
 }
 
-Trial::Trial(std::shared_ptr<const TrialData> data, const Timer& timer)
+Testbed::Testbed(std::shared_ptr<const TestbedData> data, const Timer& timer)
     : data_(std::move(data)),
       timer_(timer),
       x_(data_->x.upload(timer.device())),
@@ -103,28 +103,28 @@ Trial::Trial(std::shared_ptr<const TrialData> data, const Timer& timer)
   }
 }
 
-Contender Trial::contender(Program program) const {
+Runnable Testbed::runnable(Program program) const {
   RotatedProgram rotated(make_engine(std::move(program), data_->weights, timer_.device()), copies_);
-  return [this, rotated = std::move(rotated)](const Turn& turn) mutable {
+  return [this, rotated = std::move(rotated)](const RunArgs& run_args) mutable {
     for (std::size_t i = 0; i < operand_copies_.size(); ++i)
-      rotated.operand(i) = operand_copies_[i][turn.copy] + data_->operands[i].origin_bytes();
-    rotated(turn);
+      rotated.operand(i) = operand_copies_[i][run_args.copy] + data_->operands[i].origin_bytes();
+    rotated(run_args);
   };
 }
 
-Workload Trial::workload(Contender contender) const {
-  return {[this, contender = std::move(contender)](int copy, Stream stream) {
-            contender({inputs_[copy], outputs_[copy], copy, stream});
+Workload Testbed::workload(Runnable runnable) const {
+  return {[this, runnable = std::move(runnable)](int copy, Stream stream) {
+            runnable({inputs_[copy], outputs_[copy], copy, stream});
           },
           copies_};
 }
 
-StoredTensor Trial::output_of(const Contender& contender) const {
+StoredTensor Testbed::output_of(const Runnable& runnable) const {
   const SetupScope scope(timer_.device());
   const View& view = region().y;
   const GuardedTensor y(spanned_by(view), timer_.device());
   std::shared_ptr<char> bytes = timer_.pinned_memory(y.bytes());
-  contender({static_cast<const char*>(x_.data), static_cast<char*>(y.data), copies_ - 1, timer_.stream()});
+  runnable({static_cast<const char*>(x_.data), static_cast<char*>(y.data), copies_ - 1, timer_.stream()});
   CONVOLT_CUDA(cuMemcpyDtoHAsync, bytes.get(), device_address(y.data), y.bytes(), timer_.stream());
   synchronize(timer_.stream(), timer_.device());
   if (!y.bands_are_intact()) throw Error("it wrote outside its output");
@@ -138,8 +138,8 @@ StoredTensor Trial::output_of(const Contender& contender) const {
   return {{view.shape, y.dtype, view.strides}, std::move(bytes)};
 }
 
-std::string Trial::fault_of(const Contender& contender, const OutputCheck& output_check) const {
-  return output_check(output_of(contender)).complaint();
+std::string Testbed::fault_of(const Runnable& runnable, const OutputCheck& output_check) const {
+  return output_check(output_of(runnable)).complaint();
 }
 
 }  // namespace convolt

@@ -1,8 +1,9 @@
 #include "host/base/error.hpp"
+#include "host/engine/replay.hpp"
 #include "host/plan/arena.hpp"
 #include "host/runtime/buffer.hpp"
 #include "host/runtime/engine.hpp"
-#include "host/runtime/replay.hpp"
+#include "host/runtime/profiler.hpp"
 
 namespace convolt {
 namespace {
@@ -44,8 +45,10 @@ class Context::State {
     std::fill_n(memory_.buffers.begin(), extents_.size(), counters_.data());
     extents_.push_back({"the counters", counters_.data(), counters_.size()});
     extents_.push_back({"the arena", arena, program_.arena.bytes});
-    // Launching a graph costs the host about as much as two kernels.
-    if (program_.launches.size() > 2) replay_.emplace(program_, engine_->launcher, memory_, engine_->device);
+    // Launching a graph costs the host about as much as two kernels. A profiler's ranges name only plain
+    // launches.
+    if (program_.launches.size() > 2 && !is_profiled())
+      replay_.emplace(program_, engine_->launcher, memory_, engine_->device);
   }
 
   void run(std::span<const Binding> inputs, std::span<const Binding> outputs, Stream stream) {

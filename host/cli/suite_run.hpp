@@ -2,33 +2,33 @@
 #pragma once
 
 #include "host/cli/job.hpp"
+#include "host/compare/bench_setup.hpp"
 #include "host/compare/compile_pool.hpp"
-#include "host/compare/rig.hpp"
 #include "host/compare/session.hpp"
 
 namespace convolt::cli {
 
-enum class Rival { none, cudnn, cudnn_if_there };
+enum class BaselineKind { none, cudnn, cudnn_if_there };
 
-class Campaign {
+class SuiteRun {
  public:
   struct Kind {
     std::string command;
-    Rival rival = Rival::none;
+    BaselineKind baseline = BaselineKind::none;
     bool tunes = false;  ///< If not, only the kernels that an engine would take are compiled ahead.
     bool fused = false;  ///< Whether a model's cases are its launches as they run, or its layers alone.
   };
 
-  /// With no `gpu` it has no rig.
-  Campaign(const Arguments& arguments, const Kind& kind, std::optional<int> gpu);
+  /// With no `gpu` it has no set-up.
+  SuiteRun(const Arguments& arguments, const Kind& kind, std::optional<int> gpu);
 
-  const Rig& rig() const { return *rig_; }
+  const BenchSetup& setup() const { return *setup_; }
   Session& session() { return *session_; }
   Results& results() { return session_->results(); }
 
   void each_layer(const std::function<Session::Measure(const Case&)>& prepare);
   /// Only for a model on a GPU, and once all its layers are done.
-  void whole_network(void (*work)(const Rig&, const Plan&, const Weights&, Row&));
+  void whole_network(void (*work)(const BenchSetup&, const Plan&, const Weights&, Row&));
   /// Prints the results, and gives the exit status.
   int finish();
 
@@ -39,7 +39,7 @@ class Campaign {
   const Arguments& arguments_;
   Job job_;
   std::optional<Weights> weights_;
-  std::optional<Rig> rig_;
+  std::optional<BenchSetup> setup_;
   std::optional<Session> session_;
   std::optional<CompilePool> compilers_;
 };
