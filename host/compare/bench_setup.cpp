@@ -27,7 +27,7 @@ BenchSetup::BenchSetup(int device, PlanOptions how) : timer(device, captured), o
 PreparedCase::PreparedCase(const BenchSetup& setup, const Region& region, std::string known)
     : data(std::make_shared<TestbedData>(region, Verifier::usual_budget)), known_plan(std::move(known)) {
   try {
-    if (setup.cudnn) cudnn_plans = setup.cudnn->plans(region.operation, known_plan);
+    if (setup.cudnn) cudnn_plans = setup.cudnn->plans(region.operation(), known_plan);
   } catch (const InputError& error) {
     note = error.what();
   }

@@ -67,9 +67,9 @@ std::vector<Case> cases_of(const Program& program, DType dtype) {
   };
   std::set<std::string> pools_launched;
   for (const Launch& launch : program.launches) {
-    if (!launch.operation) continue;
-    add(launch.layer, *launch.operation);
-    if (launch.operation->pool()) pools_launched.insert(launch.layer);
+    if (!launch.region.is_layer()) continue;
+    add(launch.layer, launch.region.operation());
+    if (launch.region.operation().pool()) pools_launched.insert(launch.layer);
   }
   for (NodeId id = 0; id < program.graph.size(); ++id) {
     const Node& node = program.graph[id];
@@ -83,8 +83,10 @@ std::vector<Case> fused_cases_of(const Program& program) {
   std::vector<Case> cases;
   cases.reserve(program.layers.size());
   for (const auto& [name, region] : program.layers) {
-    cases.push_back(
-        {.kind = kind_of(region.operation), .name = name, .operation = region.operation, .launch = region});
+    cases.push_back({.kind = kind_of(region.operation()),
+                     .name = name,
+                     .operation = region.operation(),
+                     .launch = region});
   }
   return cases;
 }

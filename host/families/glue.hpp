@@ -3,15 +3,14 @@
 
 #include "convolt/device.hpp"
 #include "host/families/call.hpp"
-#include "host/families/view.hpp"
-#include "host/graph/graph.hpp"
+#include "host/families/region.hpp"
 
 namespace convolt {
 
-/// The operands arrive in `Pointers::operands`.
-Call map_call(const op::Map& map, const View& y, std::span<const View> operands, const DeviceFacts& device);
+/// For a Map or Statistics.
+Call map_call(const Region& region, const DeviceFacts& device);
 
-Call resample_call(const op::Resample& resample, const View& y, const View& x);
+Call resample_call(const Region& region);
 
 /// Packs the weights `w`, which arrive in `Pointers::x`.
 Call pack_call(const WeightLayout& packing, const op::Conv& conv, const View& w);

@@ -54,9 +54,14 @@ double bytes_of(const View& view) {
 
 }  // namespace
 
-Problem::Problem(Region region) : Region(std::move(region)) {
-  operation.x_layout = layer_layout(x).value();
-  operation.y_layout = layer_layout(y).value();
+bool Problem::can_express(const Region& region) {
+  return !region.is_fused() || region.operators.back().as<op::Map>() || region.fused_pool().size() > 1;
+}
+
+Problem::Problem(Region of)
+    : region(std::move(of)), operation(region.operation()), pool(region.fused_pool()) {
+  const View& x = region.x();
+  const View& y = region.y();
   const op::Conv* conv = operation.conv();
   const bool adaptive = !conv && operation.pool()->adaptive;
 
@@ -105,10 +110,13 @@ Problem::Problem(Region region) : Region(std::move(region)) {
   layer.x = tensor_config(x, args.x);
   layer.y = tensor_config(y, args.y);
   traffic_bytes = bytes_of(x) * touched + bytes_of(y);
-  if (conv) traffic_bytes += static_cast<double>(element_count(operation.w)) * bytes_of(x.type);
+  if (conv) {
+    const Storage weight_type = region.slots.at(region.find(Role::weights)).view.type;
+    traffic_bytes += static_cast<double>(element_count(operation.w)) * bytes_of(weight_type);
+  }
 
-  layer.epilogue.expression = to_static(epilogue);
-  for (const View& view : operands) {
+  layer.epilogue.expression = to_static(region.epilogue());
+  for (const View& view : region.operands()) {
     const int i = layer.epilogue.operand_count++;
     args.operands[i] = layer_strides(view).value();
     layer.epilogue.operands[i] = tensor_config(view, args.operands[i]);
@@ -119,16 +127,15 @@ Problem::Problem(Region region) : Region(std::move(region)) {
 }
 
 int Problem::input_vector(Offset segment) const {
-  return power_of_two_in(segment | args.x.batch, lesser(x.alignment, chunk_bytes) / bytes_of(layer.x.type));
+  return power_of_two_in(segment | args.x.batch,
+                         lesser(region.x().alignment, chunk_bytes) / bytes_of(layer.x.type));
 }
 
 std::string Problem::key() const {
-  // Taking the region apart makes a new field an error here. The views and the epilogue are all in the config
-  // and the arguments, but for this alignment.
-  const auto& [what, input, output, expression, views, fused] = static_cast<const Region&>(*this);
-  std::string key = to_string(what) + " aligned " + std::to_string(input.alignment);
+  // The slots and the epilogue are all in the config and the arguments, but for this alignment.
+  std::string key = to_string(operation) + " aligned " + std::to_string(region.x().alignment);
   append_config(key, layer);
-  append_config(key, fused);
+  append_config(key, pool);
   return key.append(reinterpret_cast<const char*>(&args), sizeof args);
 }
 

@@ -5,9 +5,15 @@
 
 namespace convolt {
 
-/// A region in the kernels' terms: what a family is asked to run.
-struct Problem : Region {
-  explicit Problem(Region region);
+/// The region of a convolution or pool in the kernels' terms: what a family is asked to run.
+struct Problem {
+  /// Whether a layer, an epilogue and a fused pool cover its operators.
+  static bool can_express(const Region& region);
+  explicit Problem(Region of);
+
+  Region region;
+  Operation operation;
+  FusedPool pool;
 
   /// Ready for a family's config and arguments. A pool has a group for each channel.
   LayerConfig layer{};

@@ -1,31 +1,79 @@
+// What one launch computes, whichever kernel runs it. It is the unit of planning and the key of tuning.
 #pragma once
 
 #include "cuda/core/epilogue_tile.hpp"
+#include "cuda/core/weight_layout.hpp"
 #include "host/families/view.hpp"
 #include "host/graph/operation.hpp"
 
 namespace convolt {
 
-/// What one launch computes: a convolution or pool with its tensors in place, and all that is fused into it.
-struct Region {
-  Operation operation;
-  View x;  ///< It has a layer_layout,
-  View y;  ///< and so does this. With a `pool`, it is what comes out of that.
-  /// Takes the result as operand 0, and then `operands`.
-  Expression epilogue = operand(0);
-  std::vector<View> operands;  ///< They have the operation's output shape, and layer_strides.
-  FusedPool pool = no_pool;
+/// Which of a kernel's `Pointers` a tensor arrives in.
+enum class Role { output, input, weights, operand };
 
-  bool is_fused() const { return epilogue != operand(0) || pool.size() > 1; }
+/// A tensor that a region reads or writes. Packed weights have no strides, since their kernel picks their
+/// layout.
+struct Slot {
+  Role role = Role::operand;
+  View view;
+  bool constant = false;  ///< No launch of a run writes it.
+};
+
+namespace op {
+
+/// Rewrites a convolution's weights in the order and type that its kernel reads.
+struct PackWeights {
+  Conv conv;
+  WeightLayout layout;
+};
+
+/// Several Maps of the same operands and axes, in one pass. The result's first axis counts through them.
+struct Statistics {
+  std::vector<Expression> values;
+  std::vector<int> axes;
+};
+
+}  // namespace op
+
+/// A chain of operators, with f32 values between them. The first reads the input and the weights, each later
+/// one the result before it, and the last writes the output. A Map reads the operands after that result.
+///
+///   input, weights -> Conv -> Map -> Pool -> output          operands -> Map -> output
+///                  operands ---^
+struct Region {
+  struct Operator {
+    std::variant<op::Conv, op::Pool, op::Map, op::Statistics, op::Resample, op::PackWeights> op;
+    Shape shape;                ///< Of its result.
+    DType multiplied_as = f32;  ///< Of a Conv. Its accumulators are f32.
+
+    template <class Kind>
+    const Kind* as() const {
+      return std::get_if<Kind>(&op);
+    }
+  };
+
+  std::vector<Operator> operators;
+  std::vector<Slot> slots;
+
+  /// The first slot with this role, or the number of slots.
+  std::size_t find(Role role) const;
+  const View& x() const { return slots.at(find(Role::input)).view; }
+  const View& y() const { return slots.at(find(Role::output)).view; }
+  std::vector<View> operands() const;
+
+  /// Whether it starts with a convolution or pool. Families serve these, and the rest apply only to them.
+  bool is_layer() const { return operators.at(0).as<op::Conv>() || operators[0].as<op::Pool>(); }
+  bool is_fused() const { return operators.size() > 1; }
+  Operation operation() const;
+  /// The first operator alone, on the same tensors. It has no fused pool.
+  Region unfused() const;
+  Expression epilogue() const;
+  /// The pool at its end, if that is one that an epilogue can take: its windows tile the convolution's output
+  /// with 2, 4 or 8 elements each, and no operand varies within them.
+  FusedPool fused_pool() const;
 };
 
 /// The operation alone, on tensors with no gaps whose addresses are multiples of `alignment`.
-inline Region region_of(const Operation& operation, int alignment = chunk_bytes) {
-  const auto dense = [&](const Shape& shape, Layout layout) {
-    return View{shape, dense_strides(shape, axis_order(static_cast<int>(shape.size()), layout)),
-                stored_as(operation.dtype), lesser(alignment, chunk_bytes)};
-  };
-  return {operation, dense(operation.x, operation.x_layout), dense(operation.y, operation.y_layout)};
-}
+Region region_of(const Operation& operation, int alignment = chunk_bytes);
 
 }  // namespace convolt

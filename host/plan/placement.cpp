@@ -79,7 +79,7 @@ class Placer {
   }
 
   Placement own_buffer(NodeId id) const {
-    const Node& node = graph_[result_.head[id] == no_node ? id : result_.head[id]];
+    const Node& node = graph_[result_.head_or_self(id)];
     const int rank = static_cast<int>(node.shape.size());
     if (result_.constant[id]) return dense(id, axis_order(rank, nchw));
     const View& first = placed_[node.inputs[0]].view;

@@ -31,6 +31,7 @@ struct Placements {
   std::vector<int> readers;
   std::vector<NodeId> head;  ///< The convolution or pool that each node is the epilogue of, or `no_node`.
 
+  NodeId head_or_self(NodeId id) const { return head[id] == no_node ? id : head[id]; }
   /// Where each input of a Concat node belongs.
   static std::vector<Placement> parts_of(const Graph& graph, NodeId concat, const Placement& whole);
 };

@@ -45,10 +45,10 @@ std::vector<Port> ports_of(const std::vector<Graph::Port>& ports, std::span<cons
 
 template <class AnyLaunch, class Visit>
 void for_each_address(AnyLaunch& launch, const Visit& visit) {
-  for (auto* address : {&launch.y, &launch.x, &launch.w, &launch.workspace}) {
+  for (auto& address : launch.slots) visit(address);
+  for (auto* address : {&launch.table, &launch.workspace}) {
     if (address->buffer >= 0) visit(*address);
   }
-  for (auto& address : launch.operands) visit(address);
 }
 
 /// Keeps the inputs, the outputs and the buffers that some launch uses.

@@ -31,29 +31,22 @@ struct Buffer {
 struct Address {
   BufferId buffer = -1;  ///< Negative for none.
   Offset bytes = 0;
-  View view;  ///< Of the tensor that starts there. A table, a packed filter and workspace have none.
 };
 
 struct Launch {
   std::string layer;
+  Region region;
   Call call;
-  Address y;
-  Address x;
-  Address w;
+  std::vector<Address> slots;  ///< One for each of the region's.
+  Address table;               ///< These two hold what the call asks for.
   Address workspace;
-  std::vector<Address> operands;
 
   // For a convolution or pool:
-  std::optional<Operation> operation;
   std::string candidate;                   ///< The name of the one that was chosen.
   std::vector<std::string_view> families;  ///< Those that had one, the chosen first.
-  FusedPool pool = no_pool;
-
-  /// The Map or Resample that it computes, or the Conv whose filter it packs. With an `operation`, the Map of
-  /// its epilogue.
-  Op op;
 
   std::string_view family() const { return families.empty() ? call.kernel.name : families.front(); }
+  const Address& address_of(Role role) const { return slots.at(region.find(role)); }
   std::vector<Address> addresses() const;
 };
 

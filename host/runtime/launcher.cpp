@@ -73,8 +73,15 @@ LaunchParameters::LaunchParameters(const Launch& launch, CUfunction function, co
   const auto at = [&](const Address& address) {
     return address.buffer < 0 ? nullptr : memory.buffers[address.buffer] + address.bytes;
   };
-  pointers_ = {at(launch.y), at(launch.x), at(launch.w), at(launch.workspace), memory.counters};
-  for (std::size_t i = 0; i < launch.operands.size(); ++i) pointers_.operands[i] = at(launch.operands[i]);
+  pointers_ = {.w = at(launch.table), .workspace = at(launch.workspace), .counters = memory.counters};
+  const char** operand = pointers_.operands;
+  for (std::size_t i = 0; i < launch.slots.size(); ++i) {
+    const Role role = launch.region.slots[i].role;
+    if (role == Role::output) pointers_.y = at(launch.slots[i]);
+    if (role == Role::input) pointers_.x = at(launch.slots[i]);
+    if (role == Role::weights) pointers_.w = at(launch.slots[i]);
+    if (role == Role::operand) *operand++ = at(launch.slots[i]);
+  }
   if (call_.maps.empty()) return;
   parameters_[1] = std::memcpy(mapped_args_.data(), call_.args.data(), call_.args.size());
   for (const MapRecipe& recipe : call_.maps)

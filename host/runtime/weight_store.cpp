@@ -70,14 +70,16 @@ class WeightStore::Loading {
 
   Held pack(int index) {
     const Launch& launch = program_.setup[index];
-    const Content filter = constant(program_.buffers[launch.x.buffer].index);
-    const std::string key = fmt::format("{} {} {} {}", digest(filter.key), launch.x.bytes,
+    const Address& from = launch.address_of(Role::input);
+    const Address& to = launch.address_of(Role::output);
+    const Content filter = constant(program_.buffers[from.buffer].index);
+    const std::string key = fmt::format("{} {} {} {}", digest(filter.key), from.bytes,
                                         launch.call.kernel.config, digest(as_bytes(launch.call.args)));
     Held source;
-    return find_or_make(key, program_.buffers[launch.y.buffer].bytes, [&](char* target) {
+    return find_or_make(key, program_.buffers[to.buffer].bytes, [&](char* target) {
       source = upload(filter);
-      memory_.buffers[launch.x.buffer] = source->data();
-      memory_.buffers[launch.y.buffer] = target;
+      memory_.buffers[from.buffer] = source->data();
+      memory_.buffers[to.buffer] = target;
       launcher_.setup(index, memory_).launch(stream_.get(), false);
     });
   }

@@ -57,8 +57,8 @@ Chooser remembered_choices(const PlanOptions& options) {
     if (const Candidate* named = find_candidate(candidates, winner.name);
         named && launch_of(*named) == winner.launch)
       return {named, winner.us};
-    if (!problem.is_fused() || problem.pool.size() > 1) return {};
-    const Problem alone({problem.operation, problem.x, problem.y});
+    if (!problem.region.is_fused() || problem.pool.size() > 1) return {};
+    const Problem alone(problem.region.unfused());
     return {find_candidate(candidates, stored_winner(options, alone).name)};
   };
 }

@@ -12,16 +12,17 @@ namespace {
 
 /// The indices in the operation's output of what each of `outputs` pools, one window after another.
 std::vector<std::int64_t> pooled_into(const Region& region, std::span<const std::int64_t> outputs) {
-  const Shape strides = strides_of(region.operation.y);
-  const int rank = region.y.rank();
+  const Shape strides = strides_of(region.operation().y);
+  const int rank = region.y().rank();
   Shape window(rank, 1);
   Shape apart = strides;
-  for (int axis = 2; axis < rank; ++axis) apart[axis] *= window[axis] = region.pool.window[3 + axis - rank];
-  const Walk starts(region.y.shape, apart);
+  for (int axis = 2; axis < rank; ++axis)
+    apart[axis] *= window[axis] = region.fused_pool().window[3 + axis - rank];
+  const Walk starts(region.y().shape, apart);
   const Walk taps(window, strides);
   std::vector<std::int64_t> indices;
   for (const std::int64_t output : outputs) {
-    for (int tap = 0; tap < region.pool.size(); ++tap)
+    for (int tap = 0; tap < region.fused_pool().size(); ++tap)
       indices.push_back(starts.offset(output) + taps.offset(tap));
   }
   return indices;
@@ -31,14 +32,14 @@ std::vector<std::int64_t> pooled_into(const Region& region, std::span<const std:
 
 OutputCheck fused_check(const Region& region, const HostTensor& x, const HostTensor& w,
                         std::span<const SeededView> operands, double budget) {
-  const int window = region.pool.size();
-  std::vector<std::int64_t> outputs = sampled_outputs(region.operation, region.y.shape, budget / window);
+  const int window = region.fused_pool().size();
+  std::vector<std::int64_t> outputs = sampled_outputs(region.operation(), region.y().shape, budget / window);
   const std::vector<std::int64_t> indices = pooled_into(region, outputs);
 
   std::vector<std::vector<float>> columns(1 + operands.size());
   for (const std::int64_t index : indices) {
     columns[0].push_back(
-        static_cast<float>(exact_element(region.operation, x.values.data(), w.values.data(), index).value));
+        static_cast<float>(exact_element(region.operation(), x.values.data(), w.values.data(), index).value));
     for (std::size_t i = 0; i < operands.size(); ++i) columns[i + 1].push_back(operands[i].at(index));
   }
   const Shape count{std::ssize(indices)};
@@ -46,12 +47,12 @@ OutputCheck fused_check(const Region& region, const HostTensor& x, const HostTen
   sources.reserve(columns.size());
   for (const std::vector<float>& column : columns) sources.push_back({count, column.data()});
   std::vector<float> results(indices.size());
-  reference::compute(op::Map{region.epilogue}, sources, {count, results.data()});
+  reference::compute(op::Map{region.epilogue()}, sources, {count, results.data()});
 
-  const DType dtype = dtype_of(region.y.type);
+  const DType dtype = dtype_of(region.y().type);
   HostTensor expected{{std::ssize(outputs)}};
   for (auto first = results.begin(); first != results.end(); first += window) {
-    const double pooled = region.pool.average
+    const double pooled = region.fused_pool().average
                               ? std::accumulate(first, first + window, 0.0) / window
                               : std::accumulate(first, first + window, double{*first}, reference::max_or_nan);
     expected.values.push_back(round_to(static_cast<float>(pooled), dtype));

@@ -19,10 +19,10 @@ namespace {
 float step_of(const Region& region) { return region.is_fused() ? 1.0F / 16 : 0; }
 
 HostTensor filter_of(const Region& region) {
-  HostTensor w = in_steps(seeded_tensor(region.operation.w, 2), step_of(region));
-  if (!region.is_fused() || !region.operation.conv()) return w;
+  HostTensor w = in_steps(seeded_tensor(region.operation().w, 2), step_of(region));
+  if (!region.is_fused() || !region.operation().conv()) return w;
   // Sums near 1 are where activations bend, and none saturates.
-  const int halvings = static_cast<int>(std::bit_width(w.values.size() / region.operation.y[1])) / 2;
+  const int halvings = static_cast<int>(std::bit_width(w.values.size() / region.operation().y[1])) / 2;
   for (float& value : w.values) value = std::ldexp(value, -halvings);
   return w;
 }
@@ -80,13 +80,14 @@ std::int64_t count_written(const char* bytes, std::int64_t count) {
 }  // namespace
 
 TestbedData::TestbedData(Region of, double products)
-    : region(std::move(of)), weights{{"w", filter_of(region)}}, x(region.x, 1, step_of(region)) {
-  for (const View& view : region.operands) operands.emplace_back(view, 3 + operands.size(), step_of(region));
+    : region(std::move(of)), weights{{"w", filter_of(region)}}, x(region.x(), 1, step_of(region)) {
+  for (const View& view : region.operands())
+    operands.emplace_back(view, 3 + operands.size(), step_of(region));
   if (region.is_fused()) {
     output_check = fused_check(region, x.row_major(), weights["w"], operands, quick_check);
   } else {
     output_check =
-        verifier.emplace(region.operation, x.row_major(), weights["w"], products).thinned(quick_check);
+        verifier.emplace(region.operation(), x.row_major(), weights["w"], products).thinned(quick_check);
   }
 }
 
@@ -96,7 +97,7 @@ Testbed::Testbed(std::shared_ptr<const TestbedData> data, const Timer& timer)
       x_(data_->x.upload(timer.device())),
       copies_(timer.copies_for(demand_of(operation()).bytes)),
       inputs_(x_.data, x_.bytes(), copies_, timer.device()),
-      outputs_(nullptr, spanned_by(region().y).bytes(), copies_, timer.device()) {
+      outputs_(nullptr, spanned_by(region().y()).bytes(), copies_, timer.device()) {
   for (const SeededView& operand : data_->operands) {
     const GuardedTensor memory = operand.upload(timer.device());
     operand_copies_.emplace_back(memory.data, memory.bytes(), copies_, timer.device());
@@ -121,7 +122,7 @@ Workload Testbed::workload(Runnable runnable) const {
 
 StoredTensor Testbed::output_of(const Runnable& runnable) const {
   const SetupScope scope(timer_.device());
-  const View& view = region().y;
+  const View& view = region().y();
   const GuardedTensor y(spanned_by(view), timer_.device());
   std::shared_ptr<char> bytes = timer_.pinned_memory(y.bytes());
   runnable({static_cast<const char*>(x_.data), static_cast<char*>(y.data), copies_ - 1, timer_.stream()});

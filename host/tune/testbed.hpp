@@ -53,7 +53,7 @@ class Testbed {
   std::string fault_of(const Runnable& runnable, const OutputCheck& output_check) const;
 
   const Region& region() const { return data_->region; }
-  const Operation& operation() const { return region().operation; }
+  Operation operation() const { return region().operation(); }
   const HostTensor& filter() const { return data_->weights.at("w"); }
   const OutputCheck& output_check() const { return data_->output_check; }
   const Verifier& verifier() const { return data_->verifier.value(); }

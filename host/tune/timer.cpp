@@ -88,7 +88,8 @@ int Timer::copies_for(std::int64_t bytes) const {
 }
 
 void Timer::sweep(std::int64_t bytes) const {
-  const Launch launch{.call = sweep_call(bytes), .y = {0}, .x = {0}};
+  const Launch launch{
+      .region = {.slots = {{Role::output}, {Role::input}}}, .call = sweep_call(bytes), .slots = {{0}, {0}}};
   LaunchParameters(launch, sweep_, {{zeros_.data()}}).launch(stream(), false);
 }
 

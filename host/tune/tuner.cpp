@@ -61,7 +61,7 @@ std::vector<Measurement> tune(const Testbed& testbed, const PlanOptions& options
   for (const Candidate& each : candidates) {
     algorithms.push_back(
         {each.name(),
-         [&] { return testbed.runnable(make_program(problem, each.build(), device_of(options))); },
+         [&] { return testbed.runnable(make_program(problem.region, each.build(), device_of(options))); },
          each.cost});
   }
   std::vector<Measurement> measurements =

@@ -88,7 +88,7 @@ TEST_F(BesideABaseline, AKnownPlanIsTimedWithNoSearchUnlessItIsWrong) {
 }
 
 TEST_F(BesideABaseline, ADifferenceOutsideTheSampleFailsAndTheWinnerIsForgotten) {
-  const std::vector<std::int64_t> sample = sampled_outputs(region.operation, region.y.shape, 1);
+  const std::vector<std::int64_t> sample = sampled_outputs(region.operation(), region.y().shape, 1);
   // Of channel 3, in row 4.
   int column = 0;
   while (std::ranges::count(sample, (3 * 8 + 4) * 8 + column) > 0) ++column;

@@ -97,7 +97,7 @@ TEST_F(Tuner, ANameThatNowMeansAnotherConfigIsNoChoice) {
 TEST_F(Tuner, AnUntunedRegionTakesTheWinnerOfItsLayerAlone) {
   const Region region = layers_of(biased).at(0).region;
   ASSERT_TRUE(region.is_fused());
-  const std::string alone = remember_last(region_of(region.operation), 1);
+  const std::string alone = remember_last(region_of(region.operation()), 1);
   EXPECT_EQ(launches_of(biased).at(0).candidate, alone);
 }
 
@@ -108,8 +108,8 @@ TEST_F(Tuner, TimesDecideWhetherAPoolIsFused) {
   for (const double fused_us : {19, 21}) {
     std::map<int, std::string> winners;
     for (const auto& [name, region] : layers) {
-      const std::string winner = remember_last(region, region.pool.size() > 1 ? fused_us : 10);
-      if (region.operation.conv()) winners[region.pool.size()] = winner;
+      const std::string winner = remember_last(region, region.fused_pool().size() > 1 ? fused_us : 10);
+      if (region.operation().conv()) winners[region.fused_pool().size()] = winner;
     }
     const std::vector<Launch> launches = launches_of(pooled);
     ASSERT_EQ(launches.size(), fused_us < 20 ? 1U : 2U);
@@ -136,8 +136,8 @@ TEST(FusedTestbed, PassesTheLaunchItselfAndNoneThatFusesLess) {
   for (const auto& [name, region] : program.layers) {
     if (!region.is_fused()) continue;
     SCOPED_TRACE(name);
-    pools += region.pool.size() > 1;
-    slices += region.y.span() > element_count(region.y.shape);
+    pools += region.fused_pool().size() > 1;
+    slices += region.y().span() > element_count(region.y().shape);
     const Testbed testbed(region, timer);
     const auto fault_of = [&](const Region& run) {
       const Problem problem(run);
@@ -147,10 +147,10 @@ TEST(FusedTestbed, PassesTheLaunchItselfAndNoneThatFusesLess) {
     };
     EXPECT_EQ(fault_of(region), "");
     Region wrong = region;
-    if (wrong.pool.size() > 1) {
-      wrong.pool.average = true;
+    if (wrong.fused_pool().size() > 1) {
+      std::get<op::Pool>(wrong.operators.back().op).mode = op::Pool::Mode::average_inside;
     } else {
-      wrong.epilogue = operand(0);
+      wrong.operators.back().op = op::Map{operand(0)};
     }
     EXPECT_PRED_FORMAT2(testing::IsSubstring, "are wrong", fault_of(wrong));
   }
@@ -163,7 +163,7 @@ TEST_F(Tuner, TheOptionTimesTheFusedLaunchOnce) {
   options.tune = true;
   const Plan tuned = plan(parse_layers("Linear(64, 8) ReLU()"), {1, 64}, options);
   const Problem problem(layers_of(tuned).at(0).region);
-  ASSERT_TRUE(problem.is_fused());
+  ASSERT_TRUE(problem.region.is_fused());
   const auto remembered = [&] {
     return remembered_choices(on_device(options))(problem, candidates_for(problem, device_facts())).us;
   };

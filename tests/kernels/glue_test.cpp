@@ -93,7 +93,7 @@ void expect_mixed_types(const Served& each, const op::Map& before, const std::ve
     const PlanOptions options{.dtype = f16, .layout = layout, .family = each.family};
     const Launch launch = make_program(graph, on_device(options)).launches.at(1);
     EXPECT_EQ(launch.family(), each.family);
-    EXPECT_EQ(std::pair(launch.x.view.type, launch.y.view.type), std::pair(from, to));
+    EXPECT_EQ(std::pair(launch.region.x().type, launch.region.y().type), std::pair(from, to));
     EXPECT_TRUE(matches_reference(graph, options));
   }
 }

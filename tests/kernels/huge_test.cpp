@@ -52,16 +52,17 @@ Program with_short_blocks(const Operation& operation, std::string_view family) {
 
 /// Runs a small layer whose three samples lie `apart` in both its input and its output. Gives its launch.
 Launch expect_exact_when_spread(const Operation& operation, const std::string& name, std::int64_t apart) {
-  Region region = region_of(operation);
-  region.x.strides[0] = region.y.strides[0] = apart;
+  View x_view = region_of(operation).x();
+  View y_view = region_of(operation).y();
+  x_view.strides[0] = y_view.strides[0] = apart;
   Dice dice;
   const HostTensor x = dice.integers(operation.x);
   const Weights weights{{"w", dice.integers(operation.w)}};
-  const Program program = make_program(to_graph(operation), {&region.x, 1}, {&region.y, 1},
+  const Program program = make_program(to_graph(operation), {&x_view, 1}, {&y_view, 1},
                                        on_device({.dtype = f16, .family = name}));
 
-  const DeviceBuffer from(2 * region.x.span());
-  const DeviceBuffer to(2 * region.y.span());
+  const DeviceBuffer from(2 * x_view.span());
+  const DeviceBuffer to(2 * y_view.span());
   const auto sample = [&](const DeviceBuffer& buffer, Shape shape, int n) {
     shape[0] = 1;
     return TensorRef{tensor_spec(shape, f16, operation.x_layout), buffer.data() + 2 * apart * n};
@@ -108,7 +109,7 @@ TEST(Huge, EveryFamilyIndexesAsFarAsItServes) {
   // With at most 128 rows, only strides or a filter of gigabytes take an index that far.
   const Launch spread =
       expect_exact_when_spread({op::Conv{}, {3, 64}, {24, 64}, {3, 24}, f16}, "linear", two_to_31 / 2 + 8);
-  reached[spread.family()] = std::min(spread.x.view.span(), spread.y.view.span());
+  reached[spread.family()] = std::min(spread.region.x().span(), spread.region.y().span());
 
   for (const Family& family : families()) {
     if (family.name != "wgmma") {

@@ -162,7 +162,7 @@ TEST(OnnxModels, PretrainedResNet50SeesItWithItsDenseLayersOnWgmma) {
   if (device_facts().arch != 90) return;
   int dense = 0;
   for (const Launch& launch : engine.state().program().launches) {
-    const op::Conv* conv = launch.operation ? launch.operation->conv() : nullptr;
+    const op::Conv* conv = launch.region.operators[0].as<op::Conv>();
     if (!conv || conv->window[2].kernel != 3) continue;
     EXPECT_EQ(launch.family(), "wgmma") << launch.layer;
     ++dense;

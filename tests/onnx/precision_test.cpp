@@ -189,10 +189,10 @@ TEST(Precision, ASumIsScaledBeforeItIsRoundedOnEitherDevice) {
 /// Apart from statistics, which have one value for each channel.
 void expect_only_f16(const Program& program) {
   for (const Launch& launch : program.launches) {
-    const View& y = launch.y.view;
+    const View& y = launch.region.y();
     const bool is_statistic = y.rank() > 2 && element_count(y.shape) == y.shape[0] * y.shape[1];
     EXPECT_TRUE(y.type == Storage::f16 || is_statistic) << launch.layer;
-    EXPECT_TRUE(!launch.operation || launch.operation->dtype == f16) << launch.layer;
+    EXPECT_TRUE(!launch.region.is_layer() || launch.region.operation().dtype == f16) << launch.layer;
   }
 }
 

@@ -19,8 +19,8 @@ TEST(Plan, TheInsideIsChannelsLastAndTheEndsAreTheUsers) {
   const Plan three = plan(sequential(conv, ReLU{}, conv, conv, Sigmoid{}), {2, 3, 12, 12}, {.dtype = f16});
   std::string layouts;
   for (const Launch& launch : launches(three)) {
-    layouts += std::string(to_string(launch.operation->x_layout)) + ">" +
-               std::string(to_string(launch.operation->y_layout)) + " ";
+    layouts += std::string(to_string(launch.region.operation().x_layout)) + ">" +
+               std::string(to_string(launch.region.operation().y_layout)) + " ";
   }
   EXPECT_EQ(layouts, "nchw>nhwc nhwc>nhwc nhwc>nchw ");
   EXPECT_EQ(three.outputs()[0].bytes(), 2 * 16 * 6 * 6 * 2);

@@ -25,6 +25,27 @@ HostTensor computed(const Kind& op, const std::vector<HostTensor>& inputs, const
   return result;
 }
 
+/// A slot of a launch, where it lies.
+struct Bound : Address {
+  View view;
+};
+
+HostTensor computed(const op::PackWeights& /*pack*/, const std::vector<HostTensor>& inputs,
+                    const Shape& /*shape*/) {
+  return inputs.at(0);
+}
+
+HostTensor computed(const op::Statistics& statistics, const std::vector<HostTensor>& inputs,
+                    const Shape& shape) {
+  HostTensor result{shape};
+  for (const Expression& value : statistics.values) {
+    const HostTensor part =
+        computed(op::Map{value, statistics.axes}, inputs, {shape.begin() + 1, shape.end()});
+    result.values.insert(result.values.end(), part.values.begin(), part.values.end());
+  }
+  return result;
+}
+
 class Executor {
  public:
   Executor(const Program& program, const Weights& weights)
@@ -42,7 +63,7 @@ class Executor {
   std::vector<HostTensor> run(std::span<const HostTensor> inputs) {
     BufferId port = 0;
     const auto next = [&](const Port& spec) {
-      return Address{port++, 0, {spec.shape, spec.strides, stored_as(spec.dtype), program_.alignment}};
+      return Bound{{port++}, {spec.shape, spec.strides, stored_as(spec.dtype), program_.alignment}};
     };
     for (std::size_t i = 0; i < inputs.size(); ++i) write(next(program_.inputs.at(i)), inputs[i]);
     for (const Launch& launch : program_.setup) execute(launch);
@@ -63,7 +84,7 @@ class Executor {
 
   /// Calls `visit(i, element)` for each element in row-major order.
   template <class Visit>
-  void each_element(const Address& address, const Visit& visit) {
+  void each_element(const Bound& address, const Visit& visit) {
     const View& view = address.view;
     const Offset count = element_count(view.shape);
     if (count == 0) return;
@@ -80,66 +101,55 @@ class Executor {
     }
   }
 
-  HostTensor read(const Address& from) {
+  HostTensor read(const Bound& from) {
     HostTensor tensor{from.view.shape, std::vector<float>(element_count(from.view.shape))};
     each_element(from,
                  [&](Offset i, char* at) { decode(at, dtype_of(from.view.type), {&tensor.values[i], 1}); });
     return tensor;
   }
 
-  void write(const Address& to, const HostTensor& tensor) {
+  void write(const Bound& to, const HostTensor& tensor) {
     if (tensor.shape != to.view.shape) throw Error("a result does not have the shape of its place");
     each_element(to, [&](Offset i, char* at) { encode({&tensor.values[i], 1}, dtype_of(to.view.type), at); });
   }
 
-  /// A packed filter stands here as a dense one, which takes no more room.
-  static Address as_filter(const Address& address, const Shape& shape, Storage type) {
-    const bool is_packed = address.view.shape.empty();
-    return is_packed ? Address{address.buffer, address.bytes, {shape, strides_of(shape), type}} : address;
-  }
-
-  /// A kernel writes while it reads, so none of what it writes may lie on what it reads.
-  void spoil(const Address& address) {
-    each_element(address, [&](Offset, char* at) { std::memset(at, poison, bytes_of(address.view.type)); });
+  /// Packed weights stand here as dense ones, which take no more room.
+  static Bound bound(const Launch& launch, std::size_t slot) {
+    View view = launch.region.slots.at(slot).view;
+    if (view.strides.empty()) view.strides = strides_of(view.shape);
+    return {launch.slots.at(slot), view};
   }
 
   void execute(const Launch& launch) {
+    const Region& region = launch.region;
+    const Bound y = bound(launch, region.find(Role::output));
+    // A kernel writes while it reads, so none of what it writes may lie on what it reads.
+    each_element(y, [&](Offset, char* at) { std::memset(at, poison, bytes_of(y.view.type)); });
     if (launch.workspace.buffer >= 0) std::ranges::fill(memory(launch.workspace.buffer), poison);
-    if (std::holds_alternative<op::Conv>(launch.op)) {
-      std::ranges::fill(memory(launch.y.buffer), poison);
-      return write(as_filter(launch.y, launch.x.view.shape, packed_type(launch.y.buffer)), read(launch.x));
+    if (region.operators.at(0).as<op::PackWeights>()) std::ranges::fill(memory(y.buffer), poison);
+
+    std::vector<HostTensor> values;
+    const auto read_slots = [&](Role role) {
+      for (std::size_t i = 0; i < region.slots.size(); ++i) {
+        const Slot& slot = region.slots[i];
+        if (slot.role != role) continue;
+        const Buffer::Kind kind = program_.buffers.at(launch.slots.at(i).buffer).kind;
+        if (slot.constant && kind != Buffer::Kind::constant && kind != Buffer::Kind::packed)
+          throw Error("a slot claims to be constant, and is not");
+        if (region.is_layer() && role != Role::operand &&
+            slot.view.type != stored_as(region.operators[0].multiplied_as)) {
+          throw Error("a window reads another type than its own");
+        }
+        values.push_back(read(bound(launch, i)));
+      }
+    };
+    read_slots(Role::input);
+    read_slots(Role::weights);
+    for (const Region::Operator& step : region.operators) {
+      if (step.as<op::Map>() || step.as<op::Statistics>()) read_slots(Role::operand);
+      values = {std::visit([&](const auto& op) { return computed(op, values, step.shape); }, step.op)};
     }
-    spoil(launch.y);
-    write(launch.y, result_of(launch));
-  }
-
-  Storage packed_type(BufferId filter) const {
-    const auto buffer_of = [](const Launch& launch) { return launch.w.buffer; };
-    return std::ranges::find(program_.launches, filter, buffer_of)->call.packing->type;
-  }
-
-  HostTensor result_of(const Launch& launch) {
-    const Shape& shape = launch.y.view.shape;
-    if (const auto* resample = std::get_if<op::Resample>(&launch.op))
-      return computed(*resample, {read(launch.x)}, shape);
-    std::vector<HostTensor> operands;
-    if (launch.operation) operands.push_back(window_sums(launch));
-    for (const Address& address : launch.operands) operands.push_back(read(address));
-    HostTensor result =
-        computed(std::get<op::Map>(launch.op), operands, launch.operation ? launch.operation->y : shape);
-    if (launch.pool.size() == 1) return result;
-    op::Pool pool{.mode = launch.pool.average ? op::Pool::Mode::average_inside : op::Pool::Mode::max};
-    for (int a = 0; a < 3; ++a) pool.window[a] = {launch.pool.window[a], launch.pool.window[a]};
-    return computed(pool, {std::move(result)}, shape);
-  }
-
-  HostTensor window_sums(const Launch& launch) {
-    const Operation& operation = *launch.operation;
-    if (launch.x.view.type != stored_as(operation.dtype))
-      throw Error("a window reads another type than its own");
-    if (operation.pool()) return computed(*operation.pool(), {read(launch.x)}, operation.y);
-    const Address filter = as_filter(launch.w, operation.w, launch.call.packing->type);
-    return computed(*operation.conv(), {read(launch.x), read(filter)}, operation.y);
+    write(y, values.at(0));
   }
 
   const Program& program_;

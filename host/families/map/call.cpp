@@ -25,7 +25,10 @@ Teams teams_for(Offset rows, Offset columns, Offset neighbours, const DeviceFact
 
 }  // namespace
 
-Call map_call(const op::Map& map, const View& y, std::span<const View> operands, const DeviceFacts& device) {
+Call map_call(const Region& region, const DeviceFacts& device) {
+  const auto& map = std::get<op::Map>(region.operators.at(0).op);
+  const View& y = region.y();
+  const std::vector<View> operands = region.operands();
   if (operands.size() > max_operands) {
     throw input_error("an element-wise expression has {} operands, and the GPU kernels take at most {}",
                       operands.size(), max_operands);

@@ -17,7 +17,10 @@ AxisKind kind_of(const AxisMap& map) {
 
 }  // namespace
 
-Call resample_call(const op::Resample& resample, const View& y, const View& x) {
+Call resample_call(const Region& region) {
+  const auto& resample = std::get<op::Resample>(region.operators.at(0).op);
+  const View& x = region.x();
+  const View& y = region.y();
   // An axis that is resampled has a role of its own, one more than its number, so that it never merges.
   std::vector<int> roles(y.rank());
   for (int a = 0; a < y.rank(); ++a) {

@@ -1,0 +1,159 @@
+#include "host/plan/lower_layers.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "host/base/error.hpp"
+#include "host/families/glue.hpp"
+
+namespace convolt {
+
+LayerLowering::LayerLowering(ProgramBuilder& builder, const Placements& placements,
+                             const PlanOptions& options, const Chooser& choose)
+    : builder_(builder),
+      graph_(builder.program.graph),
+      places_(placements),
+      options_(options),
+      choose_(choose),
+      next_(graph_.size(), no_node) {
+  for (NodeId id = 0; id < graph_.size(); ++id) {
+    const Node& node = graph_[id];
+    if (node.as<op::Pool>() && places_.readers[node.inputs[0]] == 1) next_[node.inputs[0]] = id;
+    if (places_.head[id] != no_node) next_[graph_[places_.head[id]].inputs[0]] = no_node;
+  }
+}
+
+NodeId LayerLowering::add(NodeId id) {
+  Launch open = open_region(id);
+  Choice best = choose(open, id);
+  NodeId last = id;
+  if (const NodeId next = next_[id]; next != no_node) {
+    open.region.operators.push_back(operator_of(next));
+    Choice joined = choose(std::move(open), next);
+    if (std::isfinite(joined.cost) && is_better_joined(joined, best, choose(open_region(next), next))) {
+      best = std::move(joined);
+      last = next;
+    }
+  }
+  if (best.launch.call.packing) bind_weights(best.launch, graph_[places_.head_or_self(id)]);
+  builder_.add(std::move(best.launch));
+  return last;
+}
+
+Region::Operator LayerLowering::operator_of(NodeId id) const {
+  const Node& node = graph_[id];
+  if (const auto* conv = node.as<op::Conv>()) return {*conv, node.shape, node.multiplied_as};
+  return {std::get<op::Pool>(node.op), node.shape, graph_[node.inputs[0]].type};
+}
+
+Placement LayerLowering::channels_last_copy(const Placement& from, Storage type) {
+  Placement to = builder_.temporary(from.view.shape, axis_order(from.view.rank(), nhwc), type);
+  builder_.copy(to, from);
+  return to;
+}
+
+/// A layer and its epilogue, with no output yet. Tensors that no family could read in place are copied.
+Launch LayerLowering::open_region(NodeId id) {
+  const NodeId head = places_.head_or_self(id);
+  const std::vector<NodeId>& inputs = graph_[head].inputs;
+  Launch launch = builder_.start(operator_of(head));
+  launch.layer = graph_[head].layer;
+  const Storage type = stored_as(launch.region.operators[0].multiplied_as);
+  const Placement& x = at(inputs[0]);
+  builder_.bind(launch, Role::input,
+                layer_layout(x.view) && x.view.type == type ? x : channels_last_copy(x, type));
+  if (graph_[head].as<op::Conv>()) {
+    const Placement& w = at(inputs[1]);
+    builder_.bind(launch, Role::weights, {w.buffer, w.offset, {w.view.shape, {}, type}});
+  }
+  if (head == id) return launch;
+
+  std::vector<Expression> renumbered;
+  int operands = 0;
+  for (const NodeId input : graph_[id].inputs) {
+    renumbered.push_back(operand(input == head ? 0 : ++operands));
+    if (input == head) continue;
+    Placement place = at(input);
+    place.view = place.view.broadcast_to(graph_[id].shape);
+    builder_.bind(launch, Role::operand,
+                  layer_strides(place.view) ? place : channels_last_copy(place, place.view.type));
+  }
+  const Expression epilogue = graph_[id].as<op::Map>()->expression.substitute(renumbered);
+  if (epilogue != operand(0) || operands > 0)
+    launch.region.operators.push_back({op::Map{epilogue}, graph_[id].shape});
+  return launch;
+}
+
+/// Closes the region with the place of node `last`.
+LayerLowering::Choice LayerLowering::choose(Launch launch, NodeId last) {
+  builder_.bind(launch, Role::output, at(last));
+  if (!Problem::can_express(launch.region)) return {.cost = INFINITY};
+  const Problem problem(launch.region);
+
+  // Networks repeat their layers, and ranking candidates is most of the planner's work.
+  const auto [known, is_new] = choices_.try_emplace(problem.key());
+  if (is_new) known->second = rank(problem);
+  if (is_new && std::isfinite(known->second.cost)) {
+    builder_.program.layers.push_back(
+        {launch.layer + (problem.pool.size() > 1 ? " with its pool" : ""), launch.region});
+  }
+  Choice choice = known->second;
+  choice.launch.layer = std::move(launch.layer);
+  choice.launch.region = std::move(launch.region);
+  choice.launch.slots = std::move(launch.slots);
+  return choice;
+}
+
+LayerLowering::Choice LayerLowering::rank(const Problem& problem) const {
+  const Candidates candidates = candidates_for(problem, builder_.device(), options_.family);
+  // No family need take a pool in.
+  if (candidates.empty() && problem.pool.size() > 1) return {.cost = INFINITY};
+  if (candidates.empty())
+    throw input_error("{} needs more blocks than a launch can have", to_string(problem.operation));
+  const Chosen tuned = choose_ ? choose_(problem, candidates) : Chosen{};
+  const Candidate* chosen = tuned.candidate ? tuned.candidate : &candidates.front();
+  Launch launch{.call = chosen->build(), .candidate = chosen->name(), .families = {chosen->family}};
+  for (const Candidate& candidate : candidates) {
+    if (std::ranges::count(launch.families, candidate.family) == 0)
+      launch.families.push_back(candidate.family);
+  }
+  return {std::move(launch), candidates.front().cost, tuned.us};
+}
+
+bool LayerLowering::is_better_joined(const Choice& joined, const Choice& first, const Choice& second) const {
+  const auto is_preferred = [&](const Choice& choice) { return choice.launch.family() == options_.family; };
+  if (is_preferred(joined) || is_preferred(first) || is_preferred(second)) return is_preferred(joined);
+  const bool all_timed = joined.us > 0 && first.us > 0 && second.us > 0;
+  return all_timed ? joined.us <= first.us + second.us : joined.cost <= first.cost + second.cost;
+}
+
+/// Points the weights' slot at a packed copy, unless they already lie as the kernel reads them.
+void LayerLowering::bind_weights(Launch& launch, const Node& conv) {
+  const op::PackWeights pack{*conv.as<op::Conv>(), launch.call.packing.value()};
+  const Placement& w = at(conv.inputs[1]);
+  const std::size_t slot = launch.region.find(Role::weights);
+  if (is_packed(pack.layout, pack.conv, w.view)) {
+    launch.region.slots[slot].view = w.view;
+    return;
+  }
+  Launch packing = builder_.start({pack, w.view.shape});
+  packing.call = pack_call(pack.layout, pack.conv, w.view);
+  // The steps of a recurrent layer share their weights.
+  const auto [known, is_new] =
+      packed_.try_emplace({conv.inputs[1], packing.call.kernel.config, packing.call.args});
+  Placement& packed = known->second;
+  if (is_new) {
+    Program& program = builder_.program;
+    const bool once = places_.constant[conv.inputs[1]];
+    packed.buffer = builder_.add_buffer(once ? Buffer::Kind::packed : Buffer::Kind::arena,
+                                        packed_bytes(pack.layout), program.setup.size());
+    packed.view = {w.view.shape, {}, pack.layout.type};
+    builder_.bind(packing, Role::output, packed);
+    builder_.bind(packing, Role::input, w);
+    (once ? program.setup : program.launches).push_back(std::move(packing));
+  }
+  launch.region.slots[slot].view = packed.view;
+  launch.slots[slot] = {packed.buffer};
+}
+
+}  // namespace convolt

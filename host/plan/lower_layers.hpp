@@ -1,0 +1,46 @@
+// Makes the region of each convolution or pool, and picks the candidate that runs it.
+#pragma once
+
+#include <map>
+#include <tuple>
+
+#include "host/plan/builder.hpp"
+
+namespace convolt {
+
+class LayerLowering {
+ public:
+  LayerLowering(ProgramBuilder& builder, const Placements& placements, const PlanOptions& options,
+                const Chooser& choose);
+
+  /// `id` is a convolution or pool, or the epilogue of one. Gives the last node that its launch computes.
+  NodeId add(NodeId id);
+
+ private:
+  /// A region's best candidate.
+  struct Choice {
+    Launch launch;
+    double cost = 0;  ///< Infinite if no family serves the region.
+    double us = 0;    ///< If it was tuned.
+  };
+
+  const Placement& at(NodeId id) const { return places_.of_node[id]; }
+  Region::Operator operator_of(NodeId id) const;
+  Placement channels_last_copy(const Placement& from, Storage type);
+  Launch open_region(NodeId id);
+  Choice choose(Launch launch, NodeId last);
+  Choice rank(const Problem& problem) const;
+  bool is_better_joined(const Choice& joined, const Choice& first, const Choice& second) const;
+  void bind_weights(Launch& launch, const Node& conv);
+
+  ProgramBuilder& builder_;
+  const Graph& graph_;
+  const Placements& places_;
+  const PlanOptions& options_;
+  const Chooser& choose_;
+  std::vector<NodeId> next_;  ///< Each node's only reader, if that is a pool with no epilogue.
+  std::map<std::string, Choice> choices_;
+  std::map<std::tuple<NodeId, std::string, std::vector<char>>, Placement> packed_;
+};
+
+}  // namespace convolt
