@@ -37,10 +37,6 @@ Growth joined(std::span<const Growth> parts) {
   return result;
 }
 
-double degree_of_product(double a, double b) {
-  return a * b < 0 ? std::max(a + b, 1.0) : std::clamp(a + b, -unbounded, unbounded);
-}
-
 double degree_of_power(double base, double exponent) {
   const double degree = (base == 0 ? 1 : base) * exponent;
   return std::isnan(degree) ? 1 : std::copysign(std::clamp(std::abs(degree), 1.0, unbounded), degree);
@@ -104,6 +100,10 @@ Growth after_step(const Node& map, const Step& step, const std::vector<Growth>& 
 }
 
 }  // namespace
+
+double degree_of_product(double a, double b) {
+  return a * b < 0 ? std::max(a + b, 1.0) : std::clamp(a + b, -unbounded, unbounded);
+}
 
 bool is_square(const Node& map, const Step& step) {
   if (step.fn != Fn::mul) return false;

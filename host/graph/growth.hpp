@@ -30,6 +30,8 @@ std::vector<Growth> growth_of_steps(const Node& map, const std::vector<Growth>& 
 /// That of a node other than a Conv, whose type decides it.
 Growth growth_of(const Node& node, const std::vector<Growth>& nodes);
 
+double degree_of_product(double a, double b);
+
 /// Whether a step of a Map node multiplies a value by itself.
 bool is_square(const Node& map, const Expression::Step& step);
 

@@ -106,10 +106,20 @@ class Typer {
     const Growth& w = growth_[conv.inputs[1]];
     if (!x.varies && !w.varies) return x;
     const bool asked = std::max(x.upcast, w.upcast) == Growth::Upcast::until_rounded;
-    const bool wide = asked || (x.is_raised() && (uses_[id] & lowered) != 0) || (uses_[id] & cancelled) != 0;
+    // A product of two activations rounds only what is an ordinary activation, and grows as any product does.
+    const bool is_product = x.varies && w.varies && conv.shape.size() == 2;
+    const auto outgrows = [](const Growth& factor) {
+      return factor.is_raised() || factor.degree < 0 || factor.fragile;
+    };
+    const bool sums_powers = (x.varies ? x : w).is_raised() && (uses_[id] & lowered) != 0;
+    const bool wide =
+        asked || sums_powers || (uses_[id] & cancelled) != 0 || (is_product && (outgrows(x) || outgrows(w)));
     conv.multiplied_as = wide ? f32 : dtype_;
-    return {.degree = wide ? std::max(x.degree, 1.0) : 1,
-            .fragile = wide,
+    return {.degree = std::max(is_product ? degree_of_product(x.degree, w.degree)
+                               : wide     ? (x.varies ? x : w).degree
+                                          : 1,
+                               1.0),
+            .fragile = wide || is_product,
             .upcast = asked ? Growth::Upcast::until_rounded : Growth::Upcast::none};
   }
 

@@ -1,4 +1,6 @@
 // Matrix products and LSTM.
+#include "host/graph/products.hpp"
+
 #include <algorithm>
 
 #include "host/base/error.hpp"
@@ -8,59 +10,12 @@
 namespace convolt::onnx {
 namespace {
 
-Traced transpose(Tracer& tracer, const Traced& x) {
-  return emit::move_axis(tracer, x, x.rank() - 1, x.rank() - 2);
-}
-
-/// A matrix, or a batch of them. Its transposition is put off, since the product may want it as it is.
-struct Factor {
-  Traced stored;
-  bool transposed = false;
-  bool varies = false;
-
-  Traced upright(Tracer& tracer) const { return transposed ? transpose(tracer, stored) : stored; }
-  Traced flipped(Tracer& tracer) const { return transposed ? stored : transpose(tracer, stored); }
-  const Size& rows() const { return stored.shape[stored.rank() - (transposed ? 1 : 2)]; }
-  const Size& columns() const { return stored.shape[stored.rank() - (transposed ? 2 : 1)]; }
-  bool is_filter() const { return !varies && stored.rank() == 2; }
-};
-
-/// With a constant side it is a linear layer, which runs on tensor cores.
-Traced multiply(Tracer& tracer, const Factor& a, const Factor& b) {
-  if (!tracer.assume_equal(a.columns(), b.rows())) {
-    throw input_error("{} and {} cannot be multiplied: {} columns meet {} rows", to_string(a.stored.shape),
-                      to_string(b.stored.shape), to_string(a.columns()), to_string(b.rows()));
-  }
-  if (b.is_filter()) {
-    const Traced x = a.upright(tracer);
-    return emit::linear(tracer, x, b.flipped(tracer));
-  }
-  if (a.is_filter()) {
-    const Traced x = b.flipped(tracer);
-    return transpose(tracer, emit::linear(tracer, x, a.upright(tracer)));
-  }
-  const int sum_axis = std::max(a.stored.rank(), b.stored.rank()) - 1;
-  const Traced sums = emit::map(tracer, apply(Fn::sum_over, operand(0) * operand(1)),
-                                {emit::unsqueeze(tracer, a.upright(tracer), a.stored.rank()),
-                                 emit::unsqueeze(tracer, b.upright(tracer), b.stored.rank() - 2)},
-                                {sum_axis});
-  tracer.count_mult_adds(product(sums.shape) * a.columns());
-  return emit::squeeze(tracer, sums, sum_axis);
-}
-
 Traced matmul(const Call& call) {
-  Tracer& tracer = call.tracer;
-  const Traced a = call.tensor(0);
-  const Traced b = call.tensor(1);
-  if (a.rank() == 0 || b.rank() == 0) throw input_error("a scalar is not a matrix");
-  const auto factor = [&](const Traced& x, std::size_t input) {
-    return Factor{x.rank() == 1 ? emit::unsqueeze(tracer, x, 0) : x, x.rank() == 1 && input == 1,
-                  call.inputs[input].varies};
+  const auto factor = [&](std::size_t input) {
+    return emit::Factor{.stored = call.tensor(input), .constant = !call.inputs[input].varies};
   };
-  const Factor left = factor(a, 0);
-  Traced y = multiply(tracer, left, factor(b, 1));
-  if (a.rank() == 1) y = emit::squeeze(tracer, y, y.rank() - 2);
-  return b.rank() == 1 ? emit::squeeze(tracer, y, y.rank() - 1) : y;
+  const emit::Factor a = factor(0);
+  return emit::matmul(call.tracer, a, factor(1));
 }
 
 Traced gemm(const Call& call) {
@@ -68,14 +23,14 @@ Traced gemm(const Call& call) {
   const auto factor = [&](std::size_t input, std::string_view attribute) {
     const Traced x = call.tensor(input);
     if (x.rank() != 2) throw input_error("input {} must be a matrix, not {}", input, to_string(x.shape));
-    return Factor{x, call.node.integer(attribute, 0) != 0, call.inputs[input].varies};
+    return emit::Factor{x, call.node.integer(attribute, 0) != 0, !call.inputs[input].varies};
   };
   const auto scaled = [&](int index, std::string_view attribute) {
     const double scale = call.node.real(attribute, 1);
     return scale == 1 ? operand(index) : operand(index) * scale;
   };
-  const Factor a = factor(0, "transA");
-  Traced y = multiply(tracer, a, factor(1, "transB"));
+  const emit::Factor a = factor(0, "transA");
+  Traced y = emit::matmul(tracer, a, factor(1, "transB"));
   if (!call.has(2) || call.node.real("beta", 1) == 0) {
     return scaled(0, "alpha") == operand(0) ? y : emit::map(tracer, scaled(0, "alpha"), {y});
   }
