@@ -32,6 +32,15 @@ struct Position {
     return Offset{offset} * bytes_of(tensor.type);
   }
 
+  /// Whether it is the first of the positions that share its element of `tensor`.
+  template <const SpaceTensor& tensor>
+  __forceinline__ bool is_first_for() const {
+    bool first = true;
+#pragma unroll
+    for (int axis = 0; axis < space.rank; ++axis) first &= (tensor.axes >> axis & 1) != 0 || at[axis] == 0;
+    return first;
+  }
+
   template <const SpaceTensor& tensor, int count = space.vector>
   __forceinline__ Floats<count> load(const char* base, const SpaceStrides& strides) const {
     return load_floats<tensor.type, count, tensor.vector>(base + byte_offset<tensor>(strides),

@@ -10,6 +10,12 @@ namespace convolt {
 /// For a Map or Statistics.
 Call map_call(const Region& region, const DeviceFacts& device);
 
+/// Whether that call would read a row more than once, or leave multiprocessors idle while it reads long ones.
+bool has_long_rows(const Region& region, const DeviceFacts& device);
+
+/// The elements that one of its blocks can keep in registers.
+constexpr int held_by_block = 16384;
+
 Call resample_call(const Region& region);
 
 /// Packs the weights `w`, which arrive in `Pointers::x`.

@@ -56,6 +56,19 @@ void Space::interleave_transposed() {
   }
 }
 
+void Space::unroll_broadcast() {
+  const auto most = std::ranges::max_element(
+      axes, {}, [](const Axis& axis) { return std::ranges::count(axis.strides, 0); });
+  const Offset size = size_in_vectors(static_cast<int>(most - axes.begin()));
+  const int factor = size % 4 == 0 ? 4 : size % 3 == 0 ? 3 : size % 2 == 0 ? 2 : 1;
+  // The factor is the axis's outermost part, so a warp's accesses stay as close together as they were.
+  if (std::ranges::count(most->strides, 0) == 0 || size < factor * warp_size || factor == 1 ||
+      rank() == max_rank)
+    return;
+  most->size /= factor;
+  axes.push_back({factor, 0, scaled(most->strides, most->size)});
+}
+
 SpaceConfig Space::config() const {
   Offset largest = vectors(0, rank()) * vector_;
   for (const View& view : tensors_) largest = greater(largest, view.span());

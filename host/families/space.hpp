@@ -25,6 +25,10 @@ class Space {
   /// that one, so that both use whole sectors. The vector axis must be the last.
   void interleave_transposed();
 
+  /// Where tensors are broadcast along an axis, takes a small factor out of it as a new last axis. A thread
+  /// that walks that one loads them only once.
+  void unroll_broadcast();
+
   SpaceConfig config() const;
   void write_sizes(SpaceSizes& sizes) const;
   SpaceTensor tensor(int index, SpaceStrides& strides) const;

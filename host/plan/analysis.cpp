@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "host/graph/activations.hpp"
+
 namespace convolt {
 namespace {
 
@@ -24,6 +26,21 @@ NodeId epilogue_head(const Graph& graph, const Node& node, const std::vector<int
   }
   const auto suits = [&](NodeId id) { return suits_epilogue(graph[id].shape, node.shape); };
   return head != no_node && std::ranges::all_of(node.inputs, suits) ? head : no_node;
+}
+
+std::optional<op::Map> as_reduction(const Node& node, const Shape& input) {
+  const auto* pool = node.as<op::Pool>();
+  if (!pool || pool->divisor != 0 || spatial_extents(node.shape) != Extents{1, 1, 1} ||
+      element_count(input) == 0)
+    return std::nullopt;
+  for (int a = 0; a < 3 && !pool->adaptive; ++a) {
+    if (pool->window[a] != Axis{spatial_extents(input)[a], pool->window[a].stride}) return std::nullopt;
+  }
+  const auto pixels = static_cast<double>(element_count({input.begin() + 2, input.end()}));
+  op::Map map{pool->mode == op::Pool::Mode::max ? apply(Fn::max_over, operand(0))
+                                                : activation::mean(operand(0), pixels)};
+  for (int axis = 2; axis < std::ssize(input); ++axis) map.axes.push_back(axis);
+  return map;
 }
 
 std::vector<int> inverse_order(const std::vector<int>& order) {

@@ -1,6 +1,8 @@
 // Facts about a graph that rewrites and placement share.
 #pragma once
 
+#include <optional>
+
 #include "host/graph/graph.hpp"
 
 namespace convolt {
@@ -10,6 +12,11 @@ constexpr NodeId no_node = -1;
 /// The convolution or pool whose epilogue this node can be, or `no_node`.
 NodeId epilogue_head(const Graph& graph, const Node& node, const std::vector<int>& readers,
                      const std::vector<bool>& constant);
+
+inline bool rearranges(const Node& node) { return node.as<op::Permute>() || node.as<op::Reshape>(); }
+
+/// The Map that a node is, if it is a pool whose one window covers its input.
+std::optional<op::Map> as_reduction(const Node& node, const Shape& input);
 
 std::vector<int> inverse_order(const std::vector<int>& order);
 

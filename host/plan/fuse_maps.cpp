@@ -32,9 +32,27 @@ Node with_inlined(const Node& reader, NodeId id, const Node& source) {
 
 class Fuser {
  public:
-  explicit Fuser(Graph& graph)
-      : graph_(graph), readers_(reader_counts(graph)), constant_(constant_nodes(graph)) {}
+  enum class Scope { norms, all };
 
+  Fuser(Graph& graph, Scope scope)
+      : graph_(graph), scope_(scope), readers_(reader_counts(graph)), constant_(constant_nodes(graph)) {
+    for (const Node& node : graph.nodes) {
+      const auto leads_on = [&](NodeId id) { return readers_[id] == 1 && follows_layer_[id]; };
+      follows_layer_.push_back(is_window_op(node) || ((rearranges(node) || as_elementwise(node)) &&
+                                                      std::ranges::any_of(node.inputs, leads_on)));
+    }
+  }
+
+  Graph run() && {
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!graph_[id].as<op::Map>() || constant_[id] || (scope_ == Scope::norms && follows_layer_[id]))
+        continue;
+      while (grow(graph_.nodes[id])) continue;
+    }
+    return prune(std::move(graph_));
+  }
+
+ private:
   /// Inlines one more of a Map's inputs, the latest that can be.
   bool grow(Node& reader) {
     std::vector<NodeId> inputs = reader.inputs;
@@ -53,9 +71,6 @@ class Fuser {
     return false;
   }
 
-  bool is_constant(NodeId id) const { return constant_[id]; }
-
- private:
   NodeId head(const Node& node) const { return epilogue_head(graph_, node, readers_, constant_); }
 
   Shape worked_over(const Node& map) const {
@@ -64,22 +79,34 @@ class Fuser {
     return common_shape(map.shape, shapes);
   }
 
+  /// Nothing is computed more often than it was, and a Map reduces over one set of axes.
+  bool fits(const Node& reader, const Node& source) const {
+    if (as_elementwise(reader))
+      return source.shape == reader.shape || (!as_elementwise(source) && worked_over(source) == reader.shape);
+    if (!as_elementwise(source))
+      return source.as<op::Map>()->axes == reader.as<op::Map>()->axes &&
+             worked_over(source) == worked_over(reader);
+    return std::ranges::all_of(reader.inputs, [&](NodeId other) {
+      return element_count(graph_[other].shape) <= element_count(source.shape);
+    });
+  }
+
   std::optional<Node> fuse(const Node& reader, NodeId id) const {
     const Node& source = graph_[id];
     if (!source.as<op::Map>() || constant_[id] || readers_[id] != 1) return std::nullopt;
-    // Nothing is computed more often than it was, and a Map reduces over one set of axes.
-    const bool covers_reader = std::ranges::all_of(reader.inputs, [&](NodeId other) {
-      return element_count(graph_[other].shape) <= element_count(source.shape);
-    });
-    const bool fits =
-        as_elementwise(reader) ? source.shape == reader.shape : as_elementwise(source) && covers_reader;
-    if (!fits) return std::nullopt;
+    const bool reduces = !as_elementwise(source) || !as_elementwise(reader);
+    if (!fits(reader, source) || (scope_ == Scope::norms && (!reduces || follows_layer_[id])))
+      return std::nullopt;
 
     Node fused = with_inlined(reader, id, source);
-    if (fused.inputs.size() > max_operands || fused.as<op::Map>()->expression.steps().size() > max_steps)
-      return std::nullopt;
+    const std::size_t steps = fused.as<op::Map>()->expression.steps().size();
+    if (fused.inputs.size() > max_operands || steps > max_steps) return std::nullopt;
+    // A reduction that runs in chunks needs room for its statistics.
+    const auto varying = std::ranges::count_if(fused.inputs, [&](NodeId input) { return !constant_[input]; });
+    if (reduces && (varying > max_operands / 2 || steps > max_steps - 6)) return std::nullopt;
     // Only the operands tell how long a reduced axis is, so one that an expansion made would be lost.
-    if (!as_elementwise(reader) && worked_over(fused) != worked_over(reader)) return std::nullopt;
+    if (reduces && worked_over(fused) != worked_over(as_elementwise(reader) ? source : reader))
+      return std::nullopt;
     // Neither may lose its place in an epilogue, where it costs nothing.
     const bool keeps_heads = std::ranges::all_of(std::array{head(source), head(reader)}, [&](NodeId old) {
       return old == no_node || old == head(fused);
@@ -88,19 +115,30 @@ class Fuser {
   }
 
   Graph& graph_;
+  Scope scope_;
   std::vector<int> readers_;
   std::vector<bool> constant_;
+  std::vector<bool> follows_layer_;  ///< It may yet become part of an epilogue.
 };
 
 }  // namespace
 
-Graph fuse_maps(Graph graph) {
-  Fuser fuser(graph);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!graph[id].as<op::Map>() || fuser.is_constant(id)) continue;
-    while (fuser.grow(graph.nodes[id])) continue;
+Graph fuse_norms(Graph graph) {
+  // A global pool whose result is broadcast again is a norm's statistic.
+  std::vector<bool> spreads(graph.size());
+  for (NodeId id = graph.size() - 1; id >= 0; --id) {
+    Node& node = graph.nodes[id];
+    if (spreads[id] && node.as<op::Pool>()) {
+      if (std::optional<op::Map> map = as_reduction(node, graph[node.inputs[0]].shape))
+        node.op = std::move(*map);
+    }
+    for (const NodeId input : node.inputs) {
+      if (as_elementwise(node) && (spreads[id] || graph[input].shape != node.shape)) spreads[input] = true;
+    }
   }
-  return prune(std::move(graph));
+  return Fuser(graph, Fuser::Scope::norms).run();
 }
+
+Graph fuse_maps(Graph graph) { return Fuser(graph, Fuser::Scope::all).run(); }
 
 }  // namespace convolt

@@ -5,6 +5,7 @@
 #include "host/base/error.hpp"
 #include "host/families/glue.hpp"
 #include "host/plan/lower_layers.hpp"
+#include "host/plan/lower_reductions.hpp"
 
 namespace convolt {
 namespace {
@@ -14,6 +15,7 @@ class Lowering {
   Lowering(Program& program, const Placements& placements, const PlanOptions& options, const Chooser& choose)
       : graph_(program.graph),
         places_(placements),
+        prefers_pool_(options.family == "pool"),
         builder_(program, placements),
         layers_(builder_, placements, options, choose),
         done_(graph_.size()) {
@@ -44,11 +46,11 @@ class Lowering {
   void lower_node(NodeId id) {
     const Node& node = graph_[id];
     if (is_window_op(graph_[places_.head_or_self(id)])) {
-      done_[layers_.add(id)] = true;
+      if (!add_long_pool(id)) done_[layers_.add(id)] = true;
     } else if (const auto* map = node.as<op::Map>()) {
       std::vector<Placement> operands(node.inputs.size());
       std::ranges::transform(node.inputs, operands.begin(), [&](NodeId input) { return at(input); });
-      builder_.add_map(builder_.map({*map, node.shape}, at(id), operands));
+      add_any_map(builder_, *map, at(id), operands);
     } else if (const auto* resample = node.as<op::Resample>()) {
       Launch launch = builder_.start({*resample, node.shape});
       builder_.bind(launch, Role::output, at(id));
@@ -63,8 +65,30 @@ class Lowering {
     }
   }
 
+  /// No family spreads one window over blocks, so a global pool of a few large maps runs as a reduction.
+  bool add_long_pool(NodeId id) {
+    constexpr Offset least_pixels = 16384;
+    const NodeId head = places_.head_or_self(id);
+    const NodeId x = graph_[head].inputs[0];
+    std::optional<op::Map> map = as_reduction(graph_[head], graph_[x].shape);
+    if (!map || prefers_pool_ ||
+        element_count(graph_[x].shape) < least_pixels * element_count(graph_[id].shape))
+      return false;
+    std::vector<Placement> operands{at(x)};
+    if (head != id) {
+      std::vector<Expression> arguments;
+      for (const NodeId input : graph_[id].inputs) {
+        arguments.push_back(input == head ? map->expression : operand(static_cast<int>(operands.size())));
+        if (input != head) operands.push_back(at(input));
+      }
+      map->expression = graph_[id].as<op::Map>()->expression.substitute(arguments);
+    }
+    return map->expression.steps().size() <= max_steps && add_in_chunks(builder_, *map, at(id), operands);
+  }
+
   const Graph& graph_;
   const Placements& places_;
+  bool prefers_pool_;
   ProgramBuilder builder_;
   LayerLowering layers_;
   std::vector<bool> done_;  ///< The node is part of another's launch.

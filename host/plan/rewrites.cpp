@@ -148,7 +148,7 @@ Graph flatten_in_place(const Graph& graph, Layout input_layout) {
 }
 
 Graph rewrite(const Graph& graph, Layout input_layout) {
-  Graph result = hoist_maps(graph);
+  Graph result = hoist_maps(fuse_norms(graph));
   result = fold_zero_padding(result);
   result = fold_batch_norm(result);
   result = relu_before_max_pool(std::move(result));

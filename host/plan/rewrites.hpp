@@ -8,8 +8,11 @@ namespace convolt {
 /// Zeros padded around a convolution's input become its own padding.
 Graph fold_zero_padding(const Graph& graph);
 
+/// A norm or a softmax that is spelt out in reductions and arithmetic becomes one Map.
+Graph fuse_norms(Graph graph);
+
 /// Element-wise arithmetic moves ahead of the transposes and reshapes that part it from the node that it can
-/// be fused with. Views that then meet cancel.
+/// be fused with. Views that then meet cancel. A reduction keeps apart the axes that a reshape merged for it.
 Graph hoist_maps(const Graph& graph);
 
 /// A bias followed by a batch norm becomes one scale and one shift. The scale stays out of the filter: in

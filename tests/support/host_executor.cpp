@@ -39,8 +39,10 @@ HostTensor computed(const op::Statistics& statistics, const std::vector<HostTens
                     const Shape& shape) {
   HostTensor result{shape};
   for (const Expression& value : statistics.values) {
+    // The reference takes a Map's axes to be reduced only if it has a reduction.
+    const Expression reducing = value + apply(Fn::sum_over, 0.0);
     const HostTensor part =
-        computed(op::Map{value, statistics.axes}, inputs, {shape.begin() + 1, shape.end()});
+        computed(op::Map{reducing, statistics.axes}, inputs, {shape.begin() + 1, shape.end()});
     result.values.insert(result.values.end(), part.values.begin(), part.values.end());
   }
   return result;

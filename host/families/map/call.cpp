@@ -9,29 +9,78 @@
 namespace convolt {
 namespace {
 
-constexpr int threads = 256;
+constexpr int map_threads = 256;
 constexpr int reduced = 1;
 
-/// More lanes to a row while the GPU has room for them, and at least enough for coalesced loads.
-Teams teams_for(Offset rows, Offset columns, Offset neighbours, const DeviceFacts& device) {
-  const int spacing = next_power_of_two(static_cast<int>(lesser(neighbours, 8)));
+/// The values of a row that a thread can keep in registers. Half as many leave room for twice the warps.
+constexpr int most_held = held_by_block / map_threads;
+
+struct MapLaunch {
+  MapConfig config{};
+  MapArgs args{};
+
+  Offset blocks() const { return ceil_div(args.rows, config.teams.per_block()); }
+};
+
+/// `neighbours` rows lie side by side in memory.
+void choose_teams(MapLaunch& launch, Offset neighbours, const DeviceFacts& device) {
+  MapConfig& config = launch.config;
+  const Offset columns = launch.args.columns;
+  const auto full = std::count_if(config.operands, config.operands + config.operand_count,
+                                  [&](const SpaceTensor& tensor) { return config.is_full(tensor); });
+  // Counting a narrow vector as four values keeps the unrolled code short.
+  const auto values = [&](int lanes) {
+    return ceil_div(columns, lanes) * greater(full * config.space.vector, 4);
+  };
   const Offset room = Offset{device.multiprocessors} * device.threads_per_multiprocessor / 2;
+
+  // More lanes while the GPU has room for them or the row needs them, and enough for coalesced loads.
+  int spacing = next_power_of_two(static_cast<int>(lesser(neighbours, 8)));
   int lanes = 1;
-  while (lanes * spacing < threads && 2 * lanes <= columns &&
-         (lanes * rows < room || (neighbours == 1 && lanes < warp_size)))
+  while (lanes * spacing < map_threads && 2 * lanes <= columns &&
+         (lanes * launch.args.rows < room || values(lanes) > most_held / 2 ||
+          (neighbours == 1 && lanes * config.space.vector < warp_size))) {
     lanes *= 2;
-  return {threads, lanes, lanes == 1 ? 1 : spacing};
+  }
+  config.teams = {map_threads, lanes, lanes == 1 ? 1 : spacing};
+  // Narrower strips, and then a larger block, are worth reading the row only once.
+  while (values(lanes) > most_held && spacing > 2) lanes *= 2, spacing /= 2;
+  if (values(lanes) > most_held) lanes *= 2;
+  if (values(lanes) > most_held || lanes > greater(columns, 1)) return;
+  config.teams = {greater(map_threads, lanes * spacing), lanes, lanes == 1 ? 1 : spacing};
+  config.held = static_cast<int>(ceil_div(columns, lanes));
 }
 
-}  // namespace
+/// One expression that holds every value, and the step at which each is found.
+void set_results(MapConfig& config, const std::vector<Expression>& values) {
+  Expression all = values.at(0);
+  config.results[config.result_count++] = static_cast<int>(all.steps().size()) - 1;
+  for (const Expression& value : std::span(values).subspan(1)) {
+    all = all + value;
+    config.results[config.result_count++] = all.steps().back().b;
+  }
+  config.expression = to_static(all);
+}
 
-Call map_call(const Region& region, const DeviceFacts& device) {
-  const auto& map = std::get<op::Map>(region.operators.at(0).op);
-  const View& y = region.y();
+MapLaunch plan_map(const Region& region, const DeviceFacts& device) {
   const std::vector<View> operands = region.operands();
   if (operands.size() > max_operands) {
     throw input_error("an element-wise expression has {} operands, and the GPU kernels take at most {}",
                       operands.size(), max_operands);
+  }
+  MapLaunch launch;
+  auto& [config, args] = launch;
+  View y = region.y();
+  const auto* map = region.operators.at(0).as<op::Map>();
+  const op::Statistics work =
+      map ? op::Statistics{{map->expression}, map->axes} : std::get<op::Statistics>(region.operators[0].op);
+  set_results(config, work.values);
+  if (!map) {
+    args.result_bytes = y.strides[0] * bytes_of(y.type);
+    y = {{y.shape.begin() + 1, y.shape.end()},
+         {y.strides.begin() + 1, y.strides.end()},
+         y.type,
+         power_of_two_in(args.result_bytes, y.alignment)};
   }
   std::vector<Shape> shapes(operands.size());
   std::ranges::transform(operands, shapes.begin(), &View::shape);
@@ -39,34 +88,58 @@ Call map_call(const Region& region, const DeviceFacts& device) {
   std::vector<View> tensors{y.broadcast_to(shape)};
   for (const View& view : operands) tensors.push_back(view.broadcast_to(shape));
   std::vector<int> roles(shape.size());
-  for (const int axis : map.axes) roles[axis] = shape[axis] == 1 ? 0 : reduced;
+  for (const int axis : work.axes) roles[axis] = shape[axis] == 1 ? 0 : reduced;
 
   // Stores set the order, unless a reduction leaves few of them.
   const auto moving_axes = [](const View& view) { return view.rank() - std::ranges::count(view.strides, 0); };
   const auto lead = static_cast<int>(std::ranges::max_element(tensors, {}, moving_axes) - tensors.begin());
+  const int longest = chunk_elements(tensors[lead].type);
   Space space(std::move(tensors), roles, lead);
-  const bool vector_is_reduced = space.axes.back().role == reduced;
-  int kept = static_cast<int>(
-      std::ranges::stable_partition(space.axes, [](const Space::Axis& axis) { return axis.role != reduced; })
-          .begin() -
-      space.axes.begin());
-  space.set_vector((vector_is_reduced ? space.rank() : kept) - 1, chunk_elements(y.type));
-  if (kept == space.rank()) {
+  const Space::Axis inner = space.axes.back();
+  const auto is_kept = [](const Space::Axis& axis) { return axis.role != reduced; };
+  config.kept =
+      static_cast<int>(std::ranges::stable_partition(space.axes, is_kept).begin() - space.axes.begin());
+  const bool reduces = config.kept < space.rank();
+  space.set_vector((inner.role == reduced ? space.rank() : config.kept) - 1, longest);
+  if (!reduces) {
     space.interleave_transposed();
-    kept = space.rank();
+    config.kept = space.rank();
+    const Offset resident = Offset{device.multiprocessors} * device.threads_per_multiprocessor;
+    if (work.axes.empty() && space.vectors(0, space.rank()) >= 2 * resident) space.unroll_broadcast();
   }
 
-  MapArgs args{.rows = space.vectors(0, kept), .columns = space.vectors(kept, space.rank())};
+  args.rows = space.vectors(0, config.kept);
+  args.columns = space.vectors(config.kept, space.rank());
   space.write_sizes(args.sizes);
-  MapConfig config{.space = space.config(),
-                   .kept = kept,
-                   .teams = teams_for(args.rows, args.columns,
-                                      vector_is_reduced ? 1 : space.vectors(kept - 1, kept), device),
-                   .expression = to_static(map.expression),
-                   .y = space.tensor(0, args.y),
-                   .operand_count = static_cast<int>(operands.size())};
-  for (int i = 0; i < config.operand_count; ++i) config.operands[i] = space.tensor(i + 1, args.operands[i]);
-  return make_call("map", "Map", config, args, ceil_div(args.rows, config.teams.per_block()));
+  config.space = space.config();
+  config.y = space.tensor(0, args.y);
+  for (int& i = config.operand_count; i < std::ssize(operands); ++i)
+    config.operands[i] = space.tensor(i + 1, args.operands[i]);
+  if (reduces) {
+    const bool rows_adjoin = config.kept > 0 && (inner.role != reduced || inner.size == config.space.vector);
+    choose_teams(launch, rows_adjoin ? space.vectors(config.kept - 1, config.kept) : 1, device);
+  } else {
+    config.teams = {map_threads, 1, 1};
+    config.held = static_cast<int>(args.columns);
+  }
+  return launch;
+}
+
+}  // namespace
+
+Call map_call(const Region& region, const DeviceFacts& device) {
+  const MapLaunch launch = plan_map(region, device);
+  return make_call("map", "Map", launch.config, launch.args, launch.blocks());
+}
+
+bool has_long_rows(const Region& region, const DeviceFacts& device) {
+  const MapLaunch launch = plan_map(region, device);
+  const MapConfig& config = launch.config;
+  const auto reductions =
+      std::ranges::count_if(config.expression.steps, is_reduction, &StaticExpression::Step::fn);
+  const bool rereads = reductions > 1 || config.varies_along_row(config.y);
+  return config.held == 0 && launch.args.columns > 0 &&
+         (rereads || launch.blocks() < 2 * device.multiprocessors);
 }
 
 }  // namespace convolt
