@@ -14,9 +14,6 @@ target_link_libraries(convolt_core
   PUBLIC ${convolt_fmt} convolt_cuda_headers Threads::Threads ${CMAKE_DL_LIBS}
   PRIVATE nlohmann_json::nlohmann_json convolt::protozero convolt::stb convolt::xxhash)
 
-file(GLOB layer_sources import/layers/*.cpp)
-set_source_files_properties(${layer_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
 # At -O2, GCC does not vectorise a loop whose length it does not know.
 set_source_files_properties(io/half.cpp io/scalar.cpp io/strided.cpp reference/map.cpp PROPERTIES COMPILE_OPTIONS -O3)
 

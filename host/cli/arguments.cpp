@@ -7,8 +7,8 @@
 #include <cstdio>
 
 #include "host/base/error.hpp"
-#include "host/import/layers/tokens.hpp"
 #include "host/import/onnx/onnx.hpp"
+#include "host/import/source/tokens.hpp"
 
 namespace convolt::cli {
 
@@ -40,7 +40,7 @@ Network Arguments::network() const {
   if (model != "-") return load_network(model, chosen);
   // One byte past the limit is enough for the parser to refuse it.
   std::string text;
-  for (int c = 0; text.size() <= layers::max_text_bytes && (c = getchar_unlocked()) != EOF;)
+  for (int c = 0; text.size() <= source::max_text_bytes && (c = getchar_unlocked()) != EOF;)
     text += static_cast<char>(c);
   return parse_layers(text, chosen);
 }

@@ -71,14 +71,6 @@ Traced Tracer::weight(const std::string& name, const Sizes& shape, bool counted)
   return place->second;
 }
 
-Traced Tracer::buffer(std::string_view name, const Sizes& shape) {
-  return weight(fmt::format("{}.{}", row_.name, name), shape);
-}
-
-Traced Tracer::parameter(std::string_view name, const Sizes& shape) {
-  return weight(fmt::format("{}.{}", row_.name, name), shape, true);
-}
-
 Traced Tracer::shape_only(Sizes shape, std::string_view what) {
   Traced result{.shape = std::move(shape), .lack = static_cast<int>(lacks_.size())};
   result.field.lose();

@@ -91,10 +91,6 @@ class Tracer {
   Traced weight(const std::string& name, const Sizes& shape, bool counted = false);
   bool has_weight(const std::string& name) const { return weights_.contains(name); }
 
-  /// The weight "LAYER.name" of the current layer. A parameter is counted, once; a buffer is not.
-  Traced parameter(std::string_view name, const Sizes& shape);
-  Traced buffer(std::string_view name, const Sizes& shape);
-
   /// A result that no operator computes. A graph that needs its values is Unsupported.
   Traced shape_only(Sizes shape, std::string_view what);
 

@@ -1,13 +1,13 @@
 #include "convolt/network.hpp"
-#include "host/import/layers/tokens.hpp"
 #include "host/import/onnx/onnx.hpp"
+#include "host/import/source/tokens.hpp"
 #include "host/io/file.hpp"
 
 namespace convolt {
 
 Network load_network(const std::filesystem::path& path, std::optional<Dialect> dialect) {
   if (is_onnx_path(path)) return import_onnx(path);
-  const std::string text = read_file(path, layers::max_text_bytes);
+  const std::string text = read_file(path, source::max_text_bytes);
   return naming_file(path, [&] { return parse_layers(text, dialect); });
 }
 

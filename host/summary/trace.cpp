@@ -53,6 +53,18 @@ std::string advice(const Network& network, const Sizes& input) try {
   return "";
 }
 
+/// What the network makes of the input with a batch before it: that it fits or, if `surely_missing`, what
+/// else is wrong.
+std::string batch_advice(const Network& network, Sizes input, bool surely_missing) {
+  input.insert(input.begin(), 1);
+  try {
+    run_for_summary(network, input);
+    return fmt::format("\nWith a batch before its other axes, as in {}, the input fits.", to_string(input));
+  } catch (const InputError& error) {
+    return surely_missing ? fmt::format("\nWith a batch, as in {}: {}", to_string(input), error.what()) : "";
+  }
+}
+
 bool fits_its_layers(const Network& network, const Sizes& input) try {
   run_layers(network, input);
   return true;
@@ -65,9 +77,13 @@ Trace run_with_advice(const Network& network, const std::vector<Sizes>& given, D
   const std::vector<Sizes> shapes = input_shapes(network, given);
   try {
     return network.definition().trace_at(shapes, dtype, goal);
-  } catch (const InputError& error) {
-    if (shapes.size() != 1 || fits_its_layers(network, shapes[0])) throw;
-    throw InputError(error.what() + advice(network, shapes[0]));
+  } catch (InputError& error) {
+    if (shapes.size() != 1 || dynamic_cast<const Unsupported*>(&error) || fits_its_layers(network, shapes[0]))
+      throw;
+    const std::string batch =
+        batch_advice(network, shapes[0], dynamic_cast<const MissingBatch*>(&error) != nullptr);
+    reword(error, error.what() + (batch.empty() ? advice(network, shapes[0]) : batch));
+    throw;
   }
 }
 

@@ -154,7 +154,7 @@ def load(
     tune: bool = False,
     strict: bool = True,
 ) -> Model:
-    """Reads an `.onnx` file, or a layer list with weights: a safetensors file, or a state dict to copy.
+    """Reads an `.onnx` file, or a model's source or layer list with weights: safetensors, or a state dict.
 
     `device` is 'cuda', 'cuda:N' or 'cpu'. With 'auto', tensors on a GPU run there, and host arrays run on the
     first GPU, or with a warning on the CPU.

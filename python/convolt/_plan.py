@@ -42,6 +42,7 @@ class Plan:
         self.params: Size = fields["params"]
         self.mult_adds: Size = fields["mult_adds"]
         self.arena_bytes: int | None = fields["arena_bytes"]
+        self.notes: list[str] = fields["notes"]
         self.svg: str = fields["svg"]
         self._table: str = fields["table"]
 
@@ -89,16 +90,16 @@ def _plan(network: _core.Network, shape: Any, options: _core.Options) -> Plan:
 
 
 def _plan_module(model: nn.Module, shape: Any, options: _core.Options) -> Plan:
-    from convolt.torch._trace import Tracing
+    from convolt.torch._trace import input_names, network_of
 
     if shape is None:
         raise InputError("a module does not say what shape its input has; give one, such as (1, 3, 224, 224)")
-    tracing = Tracing(model)
+    names = input_names(model, shape)
     try:
-        return _plan(tracing.network(trust_linear=True), shape, options)
+        return _plan(network_of(model, names, mend=False), shape, options)
     except InputError as error:
         try:
-            mended = _plan(tracing.network(trust_linear=False), shape, options)
+            mended = _plan(network_of(model, names, mend=True), shape, options)
         except InputError:
             raise error from None
         import warnings
@@ -116,7 +117,7 @@ def plan(
     arch: str | None = None,
     dialect: Dialect | None = None,
 ) -> Plan:
-    """Plans a layer list, a file that holds one, an `.onnx` file, or a PyTorch module, which is never run.
+    """Plans a model's source or layer list, a file that holds one, an `.onnx` file, or a PyTorch module.
 
     `shape` includes the batch, and may have letters: `(1, 3, 224, 224)` or `"N,3,H,W"`. Several inputs take a
     list or a dict of shapes.

@@ -4,9 +4,9 @@
 #include <nanobind/stl/filesystem.h>
 
 #include "convolt/files.hpp"
-#include "host/import/layers/tokens.hpp"
 #include "host/import/onnx/model.hpp"
 #include "host/import/onnx/onnx.hpp"
+#include "host/import/source/tokens.hpp"
 #include "host/plan/plan.hpp"
 #include "python/native/arrays.hpp"
 
@@ -26,7 +26,7 @@ std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.
 /// change on the disk reaches it.
 nb::tuple read_model(const Path& path) {
   nb::dict external;
-  if (!is_onnx_path(path)) return nb::make_tuple(bytes_of(read_file(path, layers::max_text_bytes)), external);
+  if (!is_onnx_path(path)) return nb::make_tuple(bytes_of(read_file(path, source::max_text_bytes)), external);
   const onnx::Model model = onnx::load_model(path);
   for (const auto& [name, tensor] : model.tensors) {
     std::optional<MappedFile> file;
@@ -70,6 +70,9 @@ nb::dict summary_to_python(const Summary& summary) {
   fields["params"] = to_python(summary.params);
   fields["mult_adds"] = to_python(summary.mult_adds);
   fields["arena_bytes"] = summary.arena ? nb::cast(summary.arena->bytes) : nb::none();
+  nb::list notes;
+  for (const std::string& note : summary.notes) notes.append(to_python(std::string_view(note)));
+  fields["notes"] = notes;
   fields["table"] = to_python(to_string(summary));
   fields["svg"] = to_python(to_svg(summary));
   return fields;

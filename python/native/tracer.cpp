@@ -1,27 +1,18 @@
-// Lets Python define a network by calling the shape rules, so that a `forward` can compute with sizes.
+// Lets Python define a network through the typed builder, so that a `forward` can compute with sizes.
 #include <nanobind/stl/pair.h>
-
-#include <algorithm>
 
 #include "host/base/error.hpp"
 #include "host/graph/definition.hpp"
-#include "host/graph/lowerings.hpp"
-#include "host/import/layers/catalog.hpp"
+#include "host/import/layers/builder.hpp"
 #include "python/native/network.hpp"
 
 namespace convolt::python {
 namespace {
 
-/// The planner catches InputError, to name the layer and to try other sizes.
-template <class Result, class... Args>
-Result call_python(const nb::callable& function, Args&&... args) {
-  try {
-    return nb::cast<Result>(function(std::forward<Args>(args)...));
-  } catch (const nb::python_error& error) {
-    if (error.matches(input_error_type())) throw InputError(nb::str(error.value()).c_str());
-    throw;
-  }
-}
+using layers::Argument;
+using layers::Builder;
+using layers::Tensor;
+using layers::Value;
 
 /// Only a Source holds one for long, so it ends under the GIL.
 class PythonDefinition : public Definition {
@@ -35,10 +26,18 @@ class PythonDefinition : public Definition {
 
   std::vector<TracedOutput> trace(Tracer& tracer, const std::vector<Traced>& inputs) const override {
     const nb::gil_scoped_acquire gil;
+    Builder builder(tracer);
+    nb::list tensors;
+    for (const Traced& input : inputs) tensors.append(Tensor{input});
     std::vector<TracedOutput> outputs;
-    for (auto& [name, value] : call_python<std::vector<std::pair<std::string, Traced>>>(
-             forward_, nb::cast(&tracer, nb::rv_policy::reference), nb::cast(inputs, nb::rv_policy::copy))) {
-      outputs.push_back({std::move(name), std::move(value)});
+    try {
+      const nb::object results = forward_(nb::cast(&builder, nb::rv_policy::reference), tensors);
+      for (auto& [name, tensor] : nb::cast<std::vector<std::pair<std::string, Tensor>>>(results))
+        outputs.push_back({std::move(name), builder.traced(std::move(tensor))});
+    } catch (const nb::python_error& error) {
+      // The planner catches InputError, to try other sizes.
+      if (error.matches(input_error_type())) throw InputError(nb::str(error.value()).c_str());
+      throw;
     }
     return outputs;
   }
@@ -52,84 +51,122 @@ nb::object int_or_formula(const Size& size) {
   return size.known() ? nb::cast(size.number()) : nb::cast(size, nb::rv_policy::copy);
 }
 
-void bind_formula(nb::module_& module) {
-  using Ref = const Size&;
-  const nb::is_operator op;
-  nb::class_<Size>(module, "Formula")
-      .def(nb::init_implicit<std::int64_t>())
-      .def("__repr__", [](Ref a) { return to_string(a); })
-      .def(
-          "__eq__", [](Ref a, Ref b) { return a == b; }, op)
-      .def(
-          "__add__", [](Ref a, Ref b) { return int_or_formula(a + b); }, op)
-      .def(
-          "__radd__", [](Ref a, Ref b) { return int_or_formula(b + a); }, op)
-      .def(
-          "__sub__", [](Ref a, Ref b) { return int_or_formula(a - b); }, op)
-      .def(
-          "__rsub__", [](Ref a, Ref b) { return int_or_formula(b - a); }, op)
-      .def(
-          "__mul__", [](Ref a, Ref b) { return int_or_formula(a * b); }, op)
-      .def(
-          "__rmul__", [](Ref a, Ref b) { return int_or_formula(b * a); }, op)
-      .def(
-          "__floordiv__",
-          [](Ref a, Ref b) {
-            if (b.known() && b.number() <= 0) throw input_error("a size is divided by {}", b.number());
-            return int_or_formula(a / b);
-          },
-          op);
+nb::object combine(char sign, const Size& a, const Size& b) {
+  return int_or_formula(sign == '+' ? a + b : sign == '-' ? a - b : sign == '*' ? a * b : a / b);
 }
 
-Traced combine(Tracer& tracer, const std::string& function, const Traced& a, const Traced& b) {
-  static const std::map<std::string, Fn> functions{
-      {"add", Fn::add}, {"sub", Fn::sub}, {"mul", Fn::mul}, {"div", Fn::div}};
-  return emit::map(tracer, apply(functions.at(function), operand(0), operand(1)), {a, b});
+/// What the catalogue has no kind for, such as a dtype, is an object that no rule reads.
+Value typed(nb::handle object) {
+  using Kind = Value::Kind;
+  if (object.is_none()) return {};
+  if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
+  if (nb::isinstance<nb::bool_>(object)) return nb::cast<bool>(object);
+  if (nb::isinstance<Size>(object)) return nb::cast<Size>(object);
+  if (std::int64_t whole = 0; nb::isinstance<nb::int_>(object) && nb::try_cast(object, whole)) return whole;
+  if (nb::isinstance<nb::float_>(object)) return nb::cast<double>(object);
+  if (nb::isinstance<nb::str>(object)) return nb::cast<std::string>(object);
+  if (nb::isinstance<nb::slice>(object))
+    return Value::of({typed(object.attr("start")), typed(object.attr("stop")), typed(object.attr("step"))},
+                     Kind::slice);
+  if (!nb::isinstance<nb::tuple>(object) && !nb::isinstance<nb::list>(object))
+    return {"", object.is(nb::ellipsis()) ? Kind::ellipsis : Kind::object};
+  std::vector<Value> items;
+  for (const nb::handle item : object) items.push_back(typed(item));
+  return Value::of(std::move(items), nb::isinstance<nb::list>(object) ? Kind::list : Kind::tuple);
 }
 
-Traced mean(Tracer& tracer, const Traced& x, const std::vector<int>& axes) {
-  Size count = 1;
-  for (const int axis : axes) count = count * x.shape.at(axis);
-  return emit::map(tracer, activation::mean(operand(0), static_cast<double>(tracer.attribute(count))), {x},
-                   axes);
+std::vector<Argument> typed(nb::handle positional, const nb::dict& keywords) {
+  std::vector<Argument> given;
+  for (const nb::handle value : positional) given.push_back({"", typed(value)});
+  for (const auto& [key, value] : keywords) given.push_back({nb::cast<std::string>(key), typed(value)});
+  return given;
+}
+
+nb::object untyped(const Value& result) {
+  if (!result.is_sequence())
+    return result.is(Value::Kind::tensor) ? nb::cast(result.tensor(), nb::rv_policy::copy) : nb::none();
+  nb::list items;
+  for (const Value& item : result.items()) items.append(untyped(item));
+  return nb::tuple(items);
+}
+
+/// None where convolt lacks what PyTorch has, so that the caller can take PyTorch's own shapes.
+nb::object if_supported(const std::function<Value()>& build) try {
+  return untyped(build());
+} catch (const Unsupported&) {
+  return nb::none();
+}
+
+void bind_layer(nb::module_& module) {
+  using layers::BoundLayer;
+  module.def("layer_parameters", [](const std::string& type) {
+    std::optional<std::vector<std::string>> names;
+    if (const layers::Callable* layer = layers::find_layer(type, Dialect::torch)) {
+      names.emplace();
+      for (const auto& parameter : layer->signature->parameters) names->push_back(parameter.name);
+    }
+    return names;
+  });
+  nb::class_<BoundLayer>(module, "BoundLayer")
+      .def("__init__",
+           [](BoundLayer* self, const std::string& type, const nb::dict& arguments) {
+             new (self) BoundLayer({type}, typed(nb::tuple(), arguments), Dialect::torch);
+           })
+      .def_prop_ro("weights", [](const BoundLayer& self) {
+        std::vector<std::string> names;
+        for (layers::Slot& slot : self.slots()) names.push_back(std::move(slot.name));
+        return names;
+      });
+}
+
+void bind_builder(nb::module_& module) {
+  using Text = const std::string&;
+  nb::class_<Builder>(module, "Builder")
+      .def("name_for",
+           [](Builder& self, Text scope, Text function) { return self.name_for(scope, function); })
+      .def("apply",
+           [](Builder& self, const layers::BoundLayer& layer, Text name, const nb::dict& held,
+              const nb::tuple& inputs, const nb::dict& keywords, bool mend) {
+             const layers::Place place{{name, layer.type()}, name, typed(nb::tuple(), held), mend};
+             return if_supported([&] { return self.apply(layer, place, typed(inputs, keywords)); });
+           })
+      .def("call",
+           [](Builder& self, Text function, Text name, const nb::tuple& inputs, const nb::dict& keywords,
+              const std::vector<Sizes>& expected, bool mend) {
+             const layers::Place place{.label = {name, function}, .mend = mend};
+             return if_supported(
+                 [&] { return self.call(function, place, typed(inputs, keywords), expected); });
+           })
+      .def("call_without_rule",
+           [](Builder& self, Text function, Text name, const nb::tuple& inputs,
+              const std::vector<Sizes>& shapes) {
+             return untyped(self.call_without_rule({{name, function}}, typed(inputs, nb::dict()), shapes));
+           })
+      .def("count_idle", [](Builder& self, const std::vector<Tensor>& weights) {
+        std::vector<layers::Slot> slots;
+        slots.reserve(weights.size());
+        for (const Tensor& each : weights) slots.push_back({each.weight, each.traced.shape, each.trained});
+        self.count_idle(slots);
+      });
 }
 
 }  // namespace
 
 void bind_tracer(nb::module_& module) {
-  bind_formula(module);
-  nb::class_<Traced>(module, "Traced").def_prop_ro("shape", [](const Traced& self) {
-    nb::list sizes;
-    for (const Size& size : self.shape) sizes.append(int_or_formula(size));
-    return nb::tuple(sizes);
-  });
-  nb::class_<Tracer>(module, "Tracer")
-      .def("row",
-           [](Tracer& self, const std::string& name, const std::string& type, const nb::callable& body) {
-             return self.layer({name, type}, [&] { return call_python<Traced>(body); });
-           })
-      .def("layer",
-           [](Tracer& self, const std::string& text, const Traced& x) {
-             return layers::BoundLayer(layers::parse_expression(text), Dialect::torch).trace(self, x);
-           })
-      .def("constant",
-           [](Tracer& self, float value) {
-             return self.constant(std::make_shared<HostTensor>(HostTensor{{}, {value}}));
-           })
-      .def("weight",
-           [](Tracer& self, const std::string& name, const Sizes& shape, bool counted) {
-             if (counted) self.count_params(product(shape));
-             return self.weight(name, shape);
-           })
-      .def("combine", combine)
-      .def("mean", mean)
-      .def("reshape", emit::reshape)
-      .def("expand", emit::expand)
-      .def("permute", emit::permute)
-      .def("slice", emit::slice)
-      .def("concat", emit::concat);
-  module.def("resolve_axis", emit::resolve_axis);
-  module.def("is_layer_name", [](const std::string& name) { return layers::is_layer_name(name); });
+  nb::class_<Size>(module, "Formula")
+      .def(nb::init_implicit<std::int64_t>())
+      .def("__repr__", [](const Size& self) { return to_string(self); });
+  module.def("combine", combine);
+  nb::class_<Tensor>(module, "Tensor")
+      .def("__init__", [](Tensor* self, const std::string& weight, const Sizes& shape,
+                          bool trained) { new (self) Tensor{{.shape = shape}, weight, trained}; })
+      .def_prop_ro("shape", [](const Tensor& self) {
+        nb::list sizes;
+        for (const Size& size : self.traced.shape) sizes.append(int_or_formula(size));
+        return nb::tuple(sizes);
+      });
+  bind_layer(module);
+  bind_builder(module);
   module.def("define_network", [](const std::vector<std::string>& inputs, nb::callable forward) {
     return Source{Network(std::make_shared<PythonDefinition>(inputs, std::move(forward)))};
   });

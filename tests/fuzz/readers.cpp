@@ -1,5 +1,7 @@
 // libFuzzer's entry to the reader that CONVOLT_FUZZ names. Any bytes must give a result or an InputError.
 #include <algorithm>
+#include <array>
+#include <cctype>
 #include <cstdlib>
 
 #include "host/compare/suite.hpp"
@@ -61,13 +63,44 @@ void read_layers(std::string_view text) {
   }
 }
 
+void read_source(std::string_view text) {
+  const Network network = parse_layers(text);
+  std::vector<Shape> shapes;
+  for (const Network::Input& input : network.inputs()) {
+    Shape& shape = shapes.emplace_back();
+    for (const Size& size : input.shape.value_or(Sizes{1, 3, 16, 16}))
+      shape.push_back(size.known() ? size.number() : 8);
+  }
+  trace_and_run(network, shapes);
+}
+
 const std::map<std::string, void (*)(std::string_view)> readers{
-    {"layers", read_layers},
-    {"npy", [](std::string_view bytes) { NpyArray(bytes).read(); }},
-    {"onnx", read_onnx},
-    {"safetensors", [](std::string_view bytes) { parse_safetensors(bytes); }},
-    {"suite", [](std::string_view text) { parse_suite(text); }},
+    {"layers", read_layers}, {"npy", [](std::string_view bytes) { NpyArray(bytes).read(); }},
+    {"onnx", read_onnx},     {"safetensors", [](std::string_view bytes) { parse_safetensors(bytes); }},
+    {"source", read_source}, {"suite", [](std::string_view text) { parse_suite(text); }},
 };
+
+/// Puts a word of the text in place of another, or a line in another place, so that most of it stays Python.
+std::string mutate_source(std::string text, std::mt19937& random) {
+  const bool by_line = random() % 3 == 0;
+  const auto part = [&] {
+    const auto is_inside = [&](unsigned char c) {
+      return by_line ? c != '\n' : std::isalnum(c) != 0 || c == '_';
+    };
+    std::size_t start = random() % text.size();
+    std::size_t end = start;
+    while (start > 0 && is_inside(text[start - 1])) --start;
+    while (end < text.size() && is_inside(text[end])) ++end;
+    return std::pair(start, end - start);
+  };
+  constexpr std::array odd{"0",     "-1",  "None", "[]", "()",     "x",      "self",
+                           "2**40", "0.5", "''",   "{}", "[x, x]", "unknown"};
+  const auto [start, length] = part();
+  const auto [from, count] = part();
+  return text.replace(
+      start, length,
+      !by_line && random() % 2 == 0 ? odd.at(random() % odd.size()) : text.substr(from, count));
+}
 
 std::string chosen_reader() {
   const char* name = std::getenv("CONVOLT_FUZZ");
@@ -79,8 +112,11 @@ std::string chosen_reader() {
 
 extern "C" std::size_t LLVMFuzzerCustomMutator(char* data, std::size_t size, std::size_t max_size,
                                                unsigned seed) {
-  if (convolt::chosen_reader() != "onnx" || seed % 8 == 0) return LLVMFuzzerMutate(data, size, max_size);
+  const std::string reader = convolt::chosen_reader();
+  if ((reader != "onnx" && reader != "source") || size == 0 || seed % 8 == 0)
+    return LLVMFuzzerMutate(data, size, max_size);
   std::mt19937 random(seed);
+  if (reader == "source") return convolt::mutate_source({data, size}, random).copy(data, max_size);
   return convolt::test::mutate_message({data, size}, random).copy(data, max_size);
 }
 

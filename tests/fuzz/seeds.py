@@ -36,6 +36,7 @@ def main() -> None:
         "npy": files("tests/data/onnx/edge/conv-*/*.npy"),
         "onnx": files("tests/data/onnx/*/*/model.onnx") + files("../shared/onnx/backend/*/model.onnx"),
         "safetensors": [safetensors("F32", 4), safetensors("F8_E4M3", 1), safetensors("I64", 8)],
+        "source": files("tests/data/sources/*.txt") + files("tests/data/models/*.txt"),
         "suite": list(suites()),
     }
     for reader, contents in seeds.items():

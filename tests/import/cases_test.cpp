@@ -7,7 +7,7 @@
 #include <random>
 
 #include "convolt/engine.hpp"
-#include "host/import/layers/tokens.hpp"
+#include "host/import/source/tokens.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/summary/trace.hpp"
 #include "tests/support/errors.hpp"
@@ -140,9 +140,9 @@ std::string mistyped(std::string text, std::mt19937& random) {
   constexpr std::array words{"0",    "1",      "2",    "-1", "-7",   "2**31",  "2**62",       "1e300",
                              "0.5",  "k",      "None", "()", "(1,)", "(2, 0)", "((1, 2), 3)", "'same'",
                              "True", "ReLU()", "(",    ")",  ",",    "=",      "*",           ""};
-  const std::vector<layers::Token> tokens = layers::tokenize(text);
-  const layers::Token* token = &tokens[random() % tokens.size()];
-  for (int tries = 0; tries < 8 && token->kind != layers::Token::Kind::number; ++tries)
+  const std::vector<source::Token> tokens = source::tokenize(text);
+  const source::Token* token = &tokens[random() % tokens.size()];
+  for (int tries = 0; tries < 8 && token->kind != source::Token::Kind::number; ++tries)
     token = &tokens[random() % tokens.size()];
   return text.replace(token->source.data() - text.data(), token->source.size(),
                       words[random() % words.size()]);

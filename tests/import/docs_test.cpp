@@ -72,13 +72,14 @@ TEST(Docs, TheTableOfKerasLayers) {
 }
 
 TEST(Docs, EveryLayerIsListed) {
-  using namespace layers;
+  using layers::Entry;
   const std::string text = page("layers.md");
-  for (const auto& group : {torch_window_layers(), torch_element_layers(), torch_tensor_layers(),
-                            keras_window_layers(), keras_other_layers()}) {
-    for (const LayerKind& kind : group) {
-      const std::string name = split(std::string(kind.names), ' ')[0];
-      EXPECT_NE(text.find('`' + name + '`'), std::string::npos) << name;
+  for (const Dialect dialect : {Dialect::torch, Dialect::keras}) {
+    for (const Entry& entry : layers::entries_of(dialect)) {
+      const std::string name = split(std::string(entry.names), ' ')[0];
+      EXPECT_TRUE(name[0] == '_' || name.ends_with("item") ||
+                  text.find('`' + name + '`') != std::string::npos)
+          << name;
     }
   }
 }

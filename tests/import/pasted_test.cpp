@@ -126,27 +126,32 @@ TEST(Pasted, Shapes) {
   }
 }
 
-TEST(Refused, ModelsThatHideTheirOrder) {
-  for (const char* text : {
-           "Net(\n  (fc): Linear(in_features=4, out_features=2)\n  (conv): Conv2d(1, 4, 3)\n)",
-           "(fc): Linear(in_features=4, out_features=2)\n(conv): Conv2d(1, 4, 3)",
-           "self.fc = nn.Linear(in_features=4, out_features=2)\nself.conv = nn.Conv2d(1, 4, 3)",
-           "self.a = Sequential(Linear(in_features=4, out_features=2))\nself.b = Sequential(Conv2d(1, 4, 3))",
-           R"(
-class Net(nn.Module):
-    def __init__(self):
-        self.a = nn.Sequential(nn.Linear(in_features=4,
-                                         out_features=2), nn.Conv2d(1, 4, 3))
-    def forward(self, x):
-        return x[0] @ x)",
-       }) {
-    EXPECT_TRUE(
-        refused(text, {"order", "ONNX", "\n  Linear(in_features=4, out_features=2)\n  Conv2d(1, 4, 3)"}))
+TEST(Refused, PrintoutsSayWhatToPasteInstead) {
+  for (const char* text :
+       {"Net(\n  (fc): Linear(in_features=4, out_features=2)\n  (conv): Conv2d(1, 4, 3)\n)",
+        "(fc): Linear(in_features=4, out_features=2)\n(conv): Conv2d(1, 4, 3)",
+        "Sequential(\n (0): ModuleList(\n  (0-2): 3 x Linear(in_features=4, out_features=2)\n )\n (1): "
+        "Conv2d(1, 4, 3)\n)"}) {
+    EXPECT_TRUE(refused(text, {"print(model)", "class's source",
+                               "\n  Linear(in_features=4, out_features=2)\n  Conv2d(1, 4, 3)"}))
         << text;
   }
-  EXPECT_TRUE(refused("self.conv = nn.Conv2d(1, 4, 3)\nx = F.relu(self.conv(x))", {"order"}));
-  EXPECT_TRUE(refused("self.conv = nn.Conv2d(1, 4, 3)\nself.body = make_layer(4)", {"order"}));
-  EXPECT_TRUE(refused("x = Input((4,))\nx = Dense(2)(x)", {"order", "\n  Input((4,))\n  Dense(2)"}));
+  for (const char* text :
+       {"--------\n Layer (type)    Output Shape    Param #\n========\n Conv2d-1   [-1, 4, 6, 6]   40\n",
+        "Model: \"sequential\"\n\u2503 Layer (type) \u2503 Output Shape \u2503\n\u2502 conv2d (Conv2D) "
+        "\u2502 (None, 6, 6, 4) \u2502"})
+    EXPECT_TRUE(refused(text, {"summary table", "paste the source"})) << text;
+}
+
+TEST(Refused, OnlyACloseNameIsSuggested) {
+  for (const char* text : {"GRN(4)", "Bilinear(1, 2, 3)", "Fold(2, 2)"}) {
+    try {
+      parse_layers(text);
+      ADD_FAILURE() << text;
+    } catch (const InputError& error) {
+      EXPECT_TRUE(std::string_view(error.what()).ends_with("'")) << error.what();
+    }
+  }
 }
 
 TEST(Refused, UnknownNamesGetTheLineAndTheNearest) {
@@ -159,7 +164,7 @@ TEST(Refused, UnknownNamesGetTheLineAndTheNearest) {
   EXPECT_TRUE(refused("Dense(2, activation='rleu')", {"did you mean 'relu'"}));
   EXPECT_TRUE(refused("Dense(2, kernal_initializer='ones')", {"did you mean 'kernel_initializer'"}));
   EXPECT_TRUE(refused("Conv2d(1, 2, 3) MaxPool2d(2) Conv2D(2, 3)", {"Keras layer", "did you mean 'Conv2d'"}));
-  EXPECT_TRUE(refused("os.system('true')", {"unknown layer 'system'"}));
+  EXPECT_TRUE(refused("os.system('true')", {"does not know 'os.system'"}));
 }
 
 TEST(Refused, WrongArguments) {
@@ -184,9 +189,7 @@ TEST(Refused, BrokenText) {
   EXPECT_TRUE(refused("Conv2d(1, 2, 3\nReLU()", {"line 2", "'(' of line 1"}));
   EXPECT_TRUE(refused("GELU('tanh)\nReLU()", {"line 1", "quote"}));
   EXPECT_TRUE(refused("ReLU", {"ReLU()"}));
-  EXPECT_TRUE(refused("ReLU()\n...\nReLU()", {"line 2", "'.'"}));
-  EXPECT_TRUE(refused("for i in range(3): m.add(ReLU())", {"nothing is executed"}));
-  EXPECT_TRUE(refused("m = Sequential(ReLU())\nm = Sequential(Tanh())", {"line 2", "second"}));
+  EXPECT_TRUE(refused("ReLU()\n...\nReLU()", {"line 2", "'...'", "left out"}));
   EXPECT_TRUE(refused(std::string("\xFF\xFER\0e\0", 6), {"UTF-16"}));
   EXPECT_TRUE(refused("Linear(4 \u00D7 2, 1)", {"line 1", "ASCII"}));
 }
@@ -195,7 +198,7 @@ TEST(Refused, PastTheLimits) {
   EXPECT_TRUE(refused(repeated("Sequential(", 100'000), {"64 levels"}));
   EXPECT_TRUE(refused("Linear(" + repeated("-", 100'000), {"64 levels"}));
   EXPECT_TRUE(refused("a = ReLU()\n" + repeated("a = Sequential(a)\n", 1000), {"64 levels"}));
-  EXPECT_TRUE(refused("a = ReLU()\n" + repeated("a = Sequential(a, a)\n", 50), {"expand"}));
+  EXPECT_TRUE(refused("a = ReLU()\n" + repeated("a = Sequential(a, a)\n", 50), {"100000 layers"}));
   EXPECT_TRUE(refused(repeated("ReLU()", 100'001), {"100000 layers"}));
   EXPECT_TRUE(refused(repeated("1,", 600'000), {"1000000 words"}));
   EXPECT_TRUE(refused(std::string(9 << 20, ' '), {"8 MiB"}));
@@ -218,10 +221,11 @@ TEST(Pasted, TenThousandLayers) {
   EXPECT_EQ(to_string(summary.smallest_input.value()), "1x1x5001");
 }
 
-TEST(Pasted, ALayerCannotBeChangedAfterItIsMade) {
-  const std::string pool = "pool = nn.MaxPool2d(3)\nmodel = nn.Sequential(pool)\n";
-  EXPECT_TRUE(refused(pool + "pool.ceil_mode = True", {"line 3", "'pool.ceil_mode' cannot be set"}));
-  EXPECT_NO_THROW(parse_layers(pool + "model.trainable = False"));
+TEST(Pasted, ALayerMayBeChangedIfItsWeightsStayAsTheyAre) {
+  const std::string model = "pool = nn.MaxPool2d(3)\nfc = nn.Linear(2, 4)\nmodel = nn.Sequential(pool, fc)\n";
+  EXPECT_EQ(outline(model + "model.trainable = False"), "0:MaxPool2d:1x1x2x2 1:Linear:1x1x2x4");
+  EXPECT_TRUE(refused(model + "pool.ceil_mode = True", {"write Linear(3, 4)"}));
+  EXPECT_TRUE(refused(model + "fc.out_features = 3", {"line 4", "'out_features' cannot be set"}));
 }
 
 std::string printed(const std::string& layer) { return "Sequential(\n  (0): " + layer + "\n)"; }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/graph/lowerings.hpp"
+#include "host/graph/products.hpp"
 #include "host/import/layers/catalog.hpp"
 
 namespace convolt::layers {
@@ -26,6 +27,20 @@ Traced dropout(const Call& call, std::string_view name);
 
 /// Such as "height, width".
 std::string_view spatial_names(int rank);
+
+/// The axes that the argument `name` lists, of a tensor of that rank.
+std::vector<int> axes_of(const Call& call, std::string_view name, int rank);
+
+inline Traced matmul(Tracer& tracer, const Traced& a, const Traced& b) {
+  return emit::matmul(tracer, {a}, {b});
+}
+
+/// The weights [..., queries, keys] of scaled dot-product attention.
+Traced attention_weights(Tracer& tracer, const Traced& query, const Traced& key,
+                         std::optional<double> scale = {});
+
+/// The rows of `table` that the elements of `indices` number.
+Traced look_up(Tracer& tracer, const Traced& indices, const Traced& table);
 
 /// The layer's parameter `name`, if `wanted`.
 std::optional<Traced> parameter_if(bool wanted, const Call& call, std::string_view name, const Sizes& shape);

@@ -76,6 +76,12 @@ def test_each_layer_of_a_real_model_has_pytorchs_shape(name):
         lambda m, x: x * x.mean([2, 3], keepdim=True).sigmoid().expand_as(x) + torch.ones(10),
         lambda m, x: m.lstm(x[:, 0])[0][:, -1],
         lambda m, x: m.lstm(x[:, 0])[1][0],
+        lambda m, x: (
+            torch.max(x.view(len(x), 4, -1), 2).values
+            + torch.zeros(x.size(0), 4, device="cuda:0" if x.is_cuda else x.device)
+        ),
+        lambda m, x: x[:, : int(torch.arange(3).sum())] if x.size(2) > 4 else x,
+        lambda m, x: functional.unfold(x.to(torch.float64), 3).sort(-1)[0][:, torch.tensor([0, 2])],
     ],
 )
 def test_tensor_functions_give_pytorchs_shape(function):
@@ -93,16 +99,59 @@ def test_one_layer_and_several_inputs():
         assert convolt.plan(Sum(), shapes).outputs == {"output.sum": (2, 3), "output.first": (2, 1)}
 
 
+def test_letters_pass_through_sizes_and_new_tensors():
+    def function(m, x):
+        y = functional.conv2d(x, m.w, stride=2).flatten(2).transpose(1, 2)
+        state = torch.zeros(4, x.size(0), 5)
+        y, _ = m.lstm(functional.pad(y, (0, 4)), (state, state))
+        return torch.max(y, 2)[0].view(x.shape[0], -1)
+
+    batch, length = convolt.plan(Forward(function), "N,4,H,W").output
+    assert (batch, eval(length, {"H": 9, "W": 12})) == ("N", 4 * 5)
+
+
+def test_an_operation_with_no_rule_has_its_shape_and_no_arena():
+    plan = convolt.plan(Forward(lambda m, x: torch.fft.rfft(functional.conv2d(x, m.w)).abs()), (3, 4, 8, 10))
+    assert (plan.output, plan.arena_bytes) == ((3, 6, 6, 5), None)
+    assert any("fft_rfft" in note for note in plan.notes)
+
+
+def test_a_module_that_changes_itself_stays_as_it_was():
+    def function(m, x):
+        m.seen.append(x)
+        m.steps += 1
+        m.late = nn.Linear(x.size(-1), 2)
+        return m.late(m.lazy(x)) * torch.rand(())
+
+    model = Forward(function)
+    model.seen, model.lazy = [], nn.LazyConv2d(2, 1)
+    model.register_buffer("steps", torch.zeros(()))
+    random_state = torch.get_rng_state()
+    assert convolt.plan(model, (3, 4, 8, 10)).output == (3, 2, 8, 2)
+    assert (model.seen, model.steps, hasattr(model, "late")) == ([], 0, False)
+    assert model.lazy.has_uninitialized_params()
+    assert torch.equal(torch.get_rng_state(), random_state)
+
+
 @pytest.mark.parametrize(
-    ("model", "cause"),
+    ("model", "shape", "cause"),
     [
-        (Forward(lambda m, x: x if x.sum() > 0 else -x), "cannot follow Forward.forward.*ONNX"),
-        (Forward(lambda m, x: torch.fft.fft(x)), "does not know the function fft_fft"),
-        (Forward(lambda m, x: x.view(7, -1)), "layer view"),
-        (nn.Sequential(nn.Softmin(1)), r"layer 0 \(Softmin\)"),
-        (nn.Sequential(nn.Conv2d(3, 2, 1)), "expects 3 channels"),
+        (
+            Forward(lambda m, x: x if x.sum() > 0 else x[0]),
+            (3, 4, 8, 10),
+            r"torch_plan_test.py, line \d+: it depends on a tensor's values",
+        ),
+        (Forward(lambda m, x: x if x.size(2) > 4 else x[0]), "3,4,H,W", "give a shape with numbers"),
+        (Forward(lambda m, x: x.cumprod(1)), "3,4,H,W", "no formula for this use of cumprod"),
+        (Forward(lambda m, x: x.view(7, 2, -1)), (3, 4, 8, 10), "layer view"),
+        (nn.Sequential(nn.Conv2d(3, 2, 1)), (3, 4, 8, 10), "expects 3 channels"),
+        (
+            nn.Sequential(nn.Conv2d(4, 2, 1), nn.Flatten(), nn.Linear(160, 2)),
+            (4, 8, 10),
+            "batch seems to be missing",
+        ),
     ],
 )
-def test_what_cannot_be_planned_is_named(model, cause):
+def test_what_cannot_be_planned_is_named(model, shape, cause):
     with pytest.raises(convolt.InputError, match=cause):
-        convolt.plan(model, (3, 4, 8, 10))
+        convolt.plan(model, shape)
