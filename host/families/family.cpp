@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 #include <ranges>
 #include <sstream>
@@ -13,16 +12,21 @@
 
 namespace convolt {
 
-using Proposer = void(const Problem&, const DeviceFacts&, Candidates&);
-Proposer propose_igemm;
-Proposer propose_grouped;
-Proposer propose_stem;
-Proposer propose_patchify;
-Proposer propose_linear;
-Proposer propose_pool;
-Proposer propose_stencil;
-Proposer propose_toeplitz;
-Proposer propose_wgmma;
+using Proposer = Candidates(const Request&);
+Proposer propose_igemm, propose_grouped, propose_stem, propose_patchify, propose_linear, propose_pool,
+    propose_stencil, propose_toeplitz, propose_wgmma;
+
+namespace {
+
+Candidates ask(const Family& family, const Problem& problem, const DeviceFacts& device, bool exhaustive) {
+  if (problem.pool.size() > 1 && !family.fuses_pools) return {};
+  Candidates candidates =
+      family.propose({problem, device, cost_weights(device.arch, family.name), exhaustive});
+  for (Candidate& candidate : candidates) candidate.family = family.name;
+  return candidates;
+}
+
+}  // namespace
 
 std::span<const Family> families() {
   static constexpr Family table[] = {
@@ -66,13 +70,9 @@ Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std
   const auto skipped = skipped_families();
   Candidates candidates;
   for (const Family& family : families()) {
-    if (skipped.contains(family.name)) continue;
-    if (problem.pool.size() > 1 && !family.fuses_pools) continue;
-    const std::size_t first = candidates.size();
-    family.propose(problem, device, candidates);
-    for (Candidate& candidate : std::span(candidates).subspan(first)) candidate.family = family.name;
+    if (!skipped.contains(family.name))
+      std::ranges::move(ask(family, problem, device, false), std::back_inserter(candidates));
   }
-  std::erase_if(candidates, [](const Candidate& candidate) { return std::isinf(candidate.cost); });
   // A convolution and its pool can still run apart.
   if (candidates.empty() && !skipped.empty() && problem.pool.size() == 1) {
     throw input_error("CONVOLT_SKIP_FAMILIES leaves out {}, and no other family serves {}",
@@ -82,6 +82,11 @@ Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std
     return std::pair(candidate.family != preferred, candidate.cost);
   });
   return candidates;
+}
+
+Candidates every_candidate(const Problem& problem, const DeviceFacts& device, std::string_view family) {
+  const auto named = std::ranges::find(families(), family, &Family::name);
+  return named == families().end() ? Candidates{} : ask(*named, problem, device, true);
 }
 
 }  // namespace convolt

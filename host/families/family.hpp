@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <set>
 
 #include "host/cost/cost.hpp"
@@ -16,6 +17,7 @@ struct Candidate {
   double cost = 0;      ///< From `estimate`.
   /// Only the chosen candidate is built. It may refer to the Problem.
   std::function<Call()> build;
+  std::shared_ptr<const Work> work;
   std::string_view family;
 
   std::string name() const { return std::string(family) + " " + variant; }
@@ -26,10 +28,18 @@ using Candidates = std::vector<Candidate>;
 /// Null if none has that name.
 const Candidate* find_candidate(const Candidates& candidates, std::string_view name);
 
+/// What a family is asked for.
+struct Request {
+  const Problem& problem;
+  const DeviceFacts& device;
+  const CostWeights& weights;
+  bool exhaustive = false;  ///< Every config that fits, and not a shortlist.
+};
+
 struct Family {
   std::string_view name;
-  /// Adds its candidates, if it serves the problem.
-  void (*propose)(const Problem& problem, const DeviceFacts& device, Candidates& candidates);
+  /// None, if it does not serve the problem.
+  Candidates (*propose)(const Request& request);
   bool fuses_pools = false;
 };
 
@@ -44,5 +54,9 @@ std::set<std::string, std::less<>> skipped_families();
 /// The candidates that fit the device, the cheapest first; those of `preferred` come before all others.
 /// Skipped families have none, and a problem that only they serve is refused.
 Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std::string_view preferred = {});
+
+/// All of one family's, in no order, whatever the weights: for fitting those, and for tests that name a
+/// config.
+Candidates every_candidate(const Problem& problem, const DeviceFacts& device, std::string_view family);
 
 }  // namespace convolt

@@ -44,11 +44,8 @@ int chunk_plane_bytes(const HaloConfig& halo) {
 }  // namespace
 
 std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& request) {
-  return plan_halo(problem, request, problem.layer.axes);
-}
-
-std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& request,
-                                    const AxisConfig (&axes)[3]) {
+  const AxisConfig axes[] = {problem.layer.phased(0).window(), problem.layer.phased(1).window(),
+                             problem.layer.phased(2).window()};
   const bool chunks = request.order == HaloOrder::chunks;
   HaloConfig halo{.order = request.order,
                   .type = problem.layer.x.type,
@@ -73,45 +70,58 @@ std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& r
   return halo;
 }
 
-void add_halo_loads(Work& work, const Problem& problem, const HaloConfig& halo, double times) {
-  const int bytes = bytes_of(halo.type);
-  const double warp_items = times * halo.iterations() * halo.threads / warp_size;
-  const int accesses = halo.item_elements() / halo.vector;
-  const int transposing =
-      halo.transposes ? (halo.order == HaloOrder::planes ? 2 : 6) * halo.vector + halo.item_registers() : 0;
-  const double passes = times * halo.passes() * ceil_div(halo.pass_items() * halo.lines_at_once(), warp_size);
-  const int per_line = halo.loaded_lines() == halo.shape.size[1] ? 9 : 18;
-  work.instructions += halo.through_registers()
-                           ? warp_items * (14 + 4 * problem.layer.rank + 4 * accesses + transposing)
-                           : passes * (24 + per_line * ceil_div(halo.loaded_lines(), halo.lines_at_once()));
+void count_halo_loads(Counts& counts, const Problem& problem, const HaloConfig& halo, double times) {
+  const double items = times * halo.iterations() * halo.threads / warp_size;
+  if (halo.through_registers()) {
+    const double loads = items * halo.item_elements() / halo.vector;
+    counts.global_loads += loads;
+    counts.cache_lines += loads;
+    counts.coordinates += items * (problem.layer.rank + 2);
+    if (halo.transposes) counts.conversions += items * (halo.item_elements() + halo.item_registers());
+  } else {
+    const double passes =
+        times * halo.passes() * ceil_div(halo.pass_items() * halo.lines_at_once(), warp_size);
+    const double copies = passes * ceil_div(halo.loaded_lines(), halo.lines_at_once());
+    counts.async_copies += copies;
+    counts.coordinates +=
+        passes * (problem.layer.rank + 2) + copies * (halo.loaded_lines() == halo.shape.size[1] ? 1 : 3);
+  }
+  counts.wavefronts += greater(times * halo.bytes() / 128, items);
 
-  // Padding is not fetched, and a segment of the input that ends inside a sector costs all of it.
-  double elements = times * halo.shape.samples * halo.channels;
-  for (int a = 0; a < 3; ++a)
-    elements *= static_cast<double>(lesser(halo.shape.size[a], problem.args.in[a].value));
-  const bool by_pixel = problem.layer.x.channels_last() &&
-                        (halo.order != HaloOrder::pixels || halo.channels < problem.layer.x.strides.pixel);
-  const int segment =
-      bytes *
-      (by_pixel ? halo.channels : halo.shape.size[2] * (halo.order == HaloOrder::pixels ? halo.channels : 1));
-  const bool whole = by_pixel ? halo.channels >= problem.layer.x.strides.pixel || segment % 32 == 0
-                              : halo.shape.size[2] >= problem.args.in[2].value;
-  work.l2_bytes += elements * bytes * (whole ? 1 : 1 + 16.0 / segment);
-  const bool whole_lines = !by_pixel && whole;
-  const bool whole_pixels = by_pixel && halo.channels >= problem.layer.x.strides.pixel;
-  add_segments(work, elements * bytes,
-               segment * (whole_lines    ? halo.shape.size[1]
-                          : whole_pixels ? halo.shape.size[2]
-                                         : 1));
-  const double stored = times * halo.bytes() / 128;
-  work.shared_wavefronts +=
-      greater(stored, warp_items) + (halo.through_registers() ? warp_items * accesses * 2 : 0);
+  // Padding is not fetched. A segment runs on for as long as the tile is whole along the inner axes.
+  const TensorConfig& x = problem.layer.x;
+  double segment = bytes_of(halo.type) * (x.channels_last() ? halo.channels : 1);
+  double segments = times * halo.shape.samples * (x.channels_last() ? 1 : halo.channels);
+  bool whole = !x.channels_last() || halo.channels >= x.strides.pixel;
+  for (int a = 2; a >= 0; --a) {
+    (whole ? segment : segments) *= static_cast<double>(lesser(halo.shape.size[a], problem.args.in[a].value));
+    whole &= halo.shape.size[a] >= problem.args.in[a].value;
+  }
+  counts.segments += segments;
+  counts.loaded_bytes += segments * greater(segment, 1.0 * sector_bytes);
 }
 
-double first_wait(const HaloConfig& halo, int weight_bytes) {
-  constexpr double bytes_in_a_trip = 24 << 10;
-  const int batches = halo.through_registers() ? ceil_div(halo.iterations(), halo.iterations_in_flight()) : 1;
-  return batches + (halo.bytes() + weight_bytes / 2.0) / bytes_in_a_trip;
+void count_halo_pipeline(Work& work, const Problem& problem, const HaloConfig& halo, int weight_bytes,
+                         int k_blocks) {
+  const auto count_loads = [&](Counts& counts, double halos, int weights) {
+    count_halo_loads(counts, problem, halo, halos);
+    counts.async_copies += 1.0 * weights * weight_bytes / chunk_bytes / warp_size;
+    counts.loaded_bytes += 1.0 * weights * weight_bytes;
+  };
+  count_loads(work.prologue, 1, 1);
+  work.prologue.round_trips =
+      halo.through_registers() ? ceil_div(halo.iterations(), halo.iterations_in_flight()) : 1;
+  const double further = work.main_loop.pipelined_trips = k_blocks - 1 / work.tiles_per_block();
+  if (further > 0) count_loads(work.main_loop, further, k_blocks - 1);
+  work.main_loop.k_blocks = k_blocks;
+}
+
+LiveValues halo_loader_values(const HaloConfig& halo, bool prefetches) {
+  // An item in flight has a 64-bit address, one in shared memory and a predicate. A prefetched one also keeps
+  // its place in the tile.
+  if (!prefetches) return {.prologue = halo.iterations_in_flight() * (halo.item_registers() + 4)};
+  return {.prefetched = halo.through_registers() ? halo.iterations() * (halo.item_registers() + 6)
+                                                 : halo_thread_map_words};
 }
 
 }  // namespace convolt

@@ -1,7 +1,6 @@
-// The geometry and cost of the halo tiles that cuda/core/halo.cuh loads.
+// The geometry of the halo tiles that cuda/core/halo.cuh loads, and the counts of that work.
 #pragma once
 
-#include "host/cost/cost.hpp"
 #include "host/families/output_tiles.hpp"
 
 namespace convolt {
@@ -17,17 +16,21 @@ struct HaloRequest {
   int phases = 1;
 };
 
-/// `axes` is the window, if it is not the layer's own. Nothing if the halo tile is far past any shared
-/// memory.
+/// For the window of one phase. Nothing if the halo tile is far past any shared memory.
 std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& request);
-std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& request,
-                                    const AxisConfig (&axes)[3]);
 
-/// Adds the instructions, L2 bytes and wavefronts of loading a halo tile `times` times. `work` has its
-/// blocks.
-void add_halo_loads(Work& work, const Problem& problem, const HaloConfig& halo, double times = 1);
+/// Adds so many loads of a halo tile.
+void count_halo_loads(Counts& counts, const Problem& problem, const HaloConfig& halo, double times);
 
-/// The round trips that a block waits for its first halo tile and so many bytes of weights.
-double first_wait(const HaloConfig& halo, int weight_bytes);
+/// Adds the loads of a block that waits for a halo tile and so many bytes of weights, and then loads each
+/// further K block, or the next output tile's halo, behind its arithmetic. `work` has its blocks.
+void count_halo_pipeline(Work& work, const Problem& problem, const HaloConfig& halo, int weight_bytes,
+                         int k_blocks = 1);
+
+/// What a loader keeps of its place in the halo tile.
+constexpr int halo_thread_map_words = 16;
+
+/// What a loader holds in registers, as it fills the first halo tile and if it prefetches others.
+LiveValues halo_loader_values(const HaloConfig& halo, bool prefetches);
 
 }  // namespace convolt

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "host/families/gemm.hpp"
+
 namespace convolt {
 
 Offset positions_along(const Problem& problem, int axis) {
@@ -38,13 +40,12 @@ Offset count_tiles(const Problem& problem, const TileShape& positions, FastDivis
   return tiles;
 }
 
-double schedule_tiles(Work& work, const DeviceFacts& device, Offset tiles, Offset n_blocks, bool persistent) {
+void schedule_tiles(Work& work, const DeviceFacts& device, Offset tiles, Offset n_blocks, bool persistent) {
   const Offset room = Offset{device.multiprocessors} * occupancy(device, work) / n_blocks;
   const Offset m_blocks =
       persistent && tiles < Offset{1} << 30 ? std::clamp<Offset>(room, 1, ceil_div(tiles, 2)) : tiles;
   work.blocks = m_blocks * n_blocks;
-  return static_cast<double>(ceil_div(tiles * n_blocks, device.multiprocessors)) /
-         static_cast<double>(ceil_div(work.blocks, device.multiprocessors));
+  work.tiles = tiles * n_blocks;
 }
 
 TileSchedule tile_schedule(const Problem& problem, const TileShape& positions, Offset blocks) {
@@ -53,14 +54,6 @@ TileSchedule tile_schedule(const Problem& problem, const TileShape& positions, O
   schedule.tiles_per_block = static_cast<int>(tiles / blocks);
   schedule.remainder = static_cast<int>(tiles % blocks);
   return schedule;
-}
-
-// Each segment takes a request of its own in both caches, and memory serves scattered requests more slowly.
-void add_segments(Work& work, double bytes, double length) {
-  const double segments = bytes / length;
-  work.shared_wavefronts += segments;
-  work.l2_bytes += segments * 16;
-  work.memory_bytes += segments * 8 * static_cast<double>(work.blocks);
 }
 
 bool holds_whole_pools(const Problem& problem, const TileShape& outputs) {
@@ -79,10 +72,6 @@ Offset segment_unit(const Problem& problem, const TileShape& outputs) {
   return inner;
 }
 
-int pixel_vector(const Problem& problem, const TileShape& outputs) {
-  return power_of_two_in(segment_unit(problem, outputs), problem.layer.y.vector);
-}
-
 double stored_segment(const Problem& problem, const TileShape& outputs, int channels) {
   const TensorConfig& y = problem.layer.y;
   const bool whole_lines = outputs.size[2] == problem.args.out[2].value;
@@ -92,15 +81,16 @@ double stored_segment(const Problem& problem, const TileShape& outputs, int chan
   return bytes_of(y.type) * (whole_pixels ? line * channels : y.channels_last() ? channels : line);
 }
 
-double stored_bytes(const Problem& problem, const TileShape& outputs, int channels) {
+void count_tile_stores(Counts& counts, const Problem& problem, const TileShape& outputs, int channels,
+                       int vector) {
   const TensorConfig& y = problem.layer.y;
-  const int bytes = bytes_of(y.type);
-  const double pixels = 1.0 * outputs.pixels() / problem.pool.size();
-  const double segment = stored_segment(problem, outputs, channels);
+  const double stored = 1.0 * outputs.pixels() / problem.pool.size() * channels;
   const Offset unit =
       y.channels_last() ? std::gcd(y.strides.pixel, channels) : segment_unit(problem, outputs);
-  return pixels * channels * bytes *
-         (1 + (sector_bytes - power_of_two_in(unit * bytes, sector_bytes)) / segment);
+  count_stores(counts, problem.layer, stored, vector);
+  counts.segments = stored * bytes_of(y.type) / stored_segment(problem, outputs, channels);
+  counts.unfilled_bytes =
+      counts.segments * (sector_bytes - power_of_two_in(unit * bytes_of(y.type), sector_bytes));
 }
 
 std::string to_string(const TileShape& shape) {

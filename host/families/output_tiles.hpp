@@ -22,14 +22,13 @@ TileShape tile_of_lines(const Problem& problem, int width, int stacks, int stack
 Offset count_tiles(const Problem& problem, const TileShape& positions, FastDivisor (&counts)[3]);
 
 /// Shares the tiles out, where `n_blocks` blocks work on each. If persistent, there are as many blocks as
-/// the device holds at once. Sets `work.blocks` and returns the tiles that a block takes, on the busiest
-/// multiprocessor.
-double schedule_tiles(Work& work, const DeviceFacts& device, Offset tiles, Offset n_blocks, bool persistent);
+/// the device holds at once. Sets `work.blocks` and `work.tiles`.
+void schedule_tiles(Work& work, const DeviceFacts& device, Offset tiles, Offset n_blocks, bool persistent);
+
+/// What a persistent block keeps of the tile at hand and the next.
+constexpr int tile_scheduler_words = 16;
 
 TileSchedule tile_schedule(const Problem& problem, const TileShape& positions, Offset blocks);
-
-/// Adds what it costs a block that `bytes` of its traffic come in contiguous segments of `length` bytes.
-void add_segments(Work& work, double bytes, double length);
 
 /// The bytes in a segment of the output that a tile of so many channels fills.
 double stored_segment(const Problem& problem, const TileShape& outputs, int channels);
@@ -41,11 +40,9 @@ bool holds_whole_pools(const Problem& problem, const TileShape& outputs);
 /// of.
 Offset segment_unit(const Problem& problem, const TileShape& outputs);
 
-/// The successive pixels of a tile that may be stored together in a channels-first output.
-int pixel_vector(const Problem& problem, const TileShape& outputs);
-
-/// What storing a tile of so many channels moves, with the sectors that it fills only in part.
-double stored_bytes(const Problem& problem, const TileShape& outputs, int channels);
+/// Adds the epilogue of a tile of so many channels, which leaves in stores of `vector` elements.
+void count_tile_stores(Counts& counts, const Problem& problem, const TileShape& outputs, int channels,
+                       int vector);
 
 /// As in "1x1x8x56": samples, then the three axes.
 std::string to_string(const TileShape& shape);

@@ -1,57 +1,67 @@
-// For families with far more tilings than are worth naming, compiling or timing.
+// A family has far more configs than are worth naming, compiling or timing.
 #pragma once
 
-#include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "host/families/family.hpp"
 
 namespace convolt {
 
-/// Keeps the cheapest few of the configs that it is offered.
+/// A few of a config's choices, such as the sides of its tile.
+using Trait = std::array<int, 3>;
+
+/// Keeps the cheapest config for each value of each trait, so that the tuner sees every kind at its best.
 template <class Config>
 class Shortlist {
  public:
-  explicit Shortlist(std::size_t length = 16) : length_(length) {}
+  explicit Shortlist(const Request& request) : request_(request) {}
 
-  void offer(const DeviceFacts& device, const Work& work, const Config& config) {
-    // The compiler needs some slack, where it cannot be given more by running fewer blocks.
-    Work roomy = work;
-    roomy.registers += 16;
-    if (roomy.registers > 255 || occupancy(device, roomy) == 0) return;
-    const double cost = estimate(device, work);
-    if (std::isinf(cost) || (entries_.size() == length_ && cost >= entries_.front().cost)) return;
-    if (entries_.size() == length_) {
-      std::ranges::pop_heap(entries_, {}, &Entry::cost);
-      entries_.pop_back();
+  void offer(const Config& config, const Work& work, std::initializer_list<Trait> traits) {
+    // A compiler that is held to an occupancy needs some slack, where running fewer blocks cannot give it
+    // more.
+    if (work.min_blocks == 0 && occupancy(request_.device, work, 16) == 0) return;
+    const double cost = estimate(request_.device, work, request_.weights);
+    if (std::isinf(cost)) return;
+    std::shared_ptr<const Entry> entry;
+    std::size_t place = request_.exhaustive ? best_.size() : 0;
+    for (const Trait& trait : traits) {
+      std::shared_ptr<const Entry>& best = best_[{place++, trait}];
+      if (best && best->cost <= cost) continue;
+      if (!entry) entry = std::make_shared<const Entry>(Entry{config, work, cost});
+      best = entry;
     }
-    entries_.push_back({cost, work, config, occupancy(device, work)});
-    std::ranges::push_heap(entries_, {}, &Entry::cost);
   }
 
-  /// `name(config)` gives a variant and `build(config, work)` a Call, which is then held to the registers
-  /// that its cost assumed.
-  template <class Name, class Build>
-  void propose(Candidates& candidates, const Name& name, const Build& build) const {
-    for (const Entry& entry : entries_) {
-      candidates.push_back({name(entry.config), entry.cost, [entry, build] {
-                              Call call = build(entry.config, entry.work);
-                              call.kernel.min_blocks = entry.resident;
-                              return call;
-                            }});
+  /// `name(config, work)` gives a variant, and `build(problem, config, work)` a Call.
+  Candidates candidates(const auto& name, const auto& build) const {
+    Candidates list;
+    std::set<const Entry*> listed;
+    for (const auto& [trait, entry] : best_) {
+      if (!listed.insert(entry.get()).second) continue;
+      const Work& work = entry->work;
+      const int min_blocks = work.min_blocks > 0 ? work.min_blocks : occupancy(request_.device, work);
+      list.push_back({name(entry->config, work),
+                      entry->cost,
+                      [&problem = request_.problem, entry, build, min_blocks] {
+                        Call call = build(problem, entry->config, entry->work);
+                        call.kernel.min_blocks = min_blocks;
+                        return call;
+                      },
+                      {entry, &work}});
     }
+    return list;
   }
 
  private:
   struct Entry {
-    double cost;
-    Work work;
     Config config;
-    int resident;
+    Work work;
+    double cost;
   };
 
-  std::size_t length_;
-  std::vector<Entry> entries_;
+  const Request& request_;
+  std::map<std::pair<std::size_t, Trait>, std::shared_ptr<const Entry>> best_;
 };
 
 }  // namespace convolt

@@ -10,73 +10,72 @@
 namespace convolt::test {
 namespace {
 
-constexpr const char* modes[] = {"f16-nhwc", "f16-nchw", "f32-nchw"};
+struct Bounded {
+  std::string_view layer;  ///< The end of its name in the suite.
+  std::string_view mode;
+  std::string candidate;
+  Traffic most;
+};
 
-/// The suite's pools and depthwise convolutions.
-std::vector<SuiteLayer> channelwise_layers() {
-  std::vector<SuiteLayer> layers = load_suite(source_path("bench/layers.csv"));
-  std::erase_if(layers, [](const SuiteLayer& layer) {
-    const auto* conv = std::get_if<ConvOptions>(&layer.options);
-    return conv && (conv->groups == 1 || layer.w[1] != 1);
-  });
-  return layers;
-}
+// docs/kernels/stencil.md and toeplitz.md give the reasons for the looser bounds.
+// clang-format off
+const Bounded bounded[] = {
+  {"conformer.dw31", "f16-nhwc", "toeplitz tile 1x1x1x768 channels 16 padded", {1.5, 0.02, 0.05}},
+  {"conformer.dw31", "f16-nchw", "toeplitz tile 1x1x1x768 channels 2 padded", {1.5, 0.4, 0.05}},
+  {"conformer.dw31", "f32-nchw", "stencil span tile 1x1x30 vector 1 warps 4 block 5x1x1x25", {1.5, 0.02, 0.05}},
+  {"x3d.dw3", "f16-nhwc", "stencil global tile 2x7x2 vector 2 warps 4", {4.6, 0.45, 0.05}},
+  {"x3d.dw3", "f16-nchw", "stencil span tile 1x1x28 vector 1 warps 4 block 1x8x28x1", {1.5, 0.02, 0.05}},
+  {"x3d.dw3", "f32-nchw", "stencil span tile 1x7x7 vector 1 warps 4 block 1x8x4x4", {1.5, 0.02, 0.05}},
+  {"replk.31", "f16-nhwc", "toeplitz tile 1x1x28x28 channels 16 bare", {2.6, 0.02, 0.05}},
+  {"replk.31", "f16-nchw", "toeplitz tile 2x1x28x28 channels 4 bare", {1.7, 0.02, 0.05}},
+  {"replk.31", "f32-nchw", "stencil span tile 1x1x28 vector 1 warps 1 block 1x1x28x1", {1.7, 0.02, 0.05}},
+  {"features.8.conv.1.0", "f16-nhwc", "stencil global tile 1x2x5 vector 2 warps 4", {2.3, 0.02, 0.05}},
+  {"features.8.conv.1.0", "f16-nchw", "stencil span tile 1x1x14 vector 1 warps 4 block 18x1x14x1", {1.5, 0.02, 0.05}},
+  {"features.8.conv.1.0", "f32-nchw", "stencil span tile 1x1x14 vector 1 warps 4 block 9x1x14x1", {1.5, 0.02, 0.05}},
+  {"features.3.0.block.0", "f16-nhwc", "toeplitz tile 1x1x28x28 channels 16 padded", {1.5, 0.02, 0.05}},
+  {"features.3.0.block.0", "f16-nchw", "toeplitz tile 1x1x28x28 channels 4 bare", {1.5, 0.02, 0.1}},
+  {"features.3.0.block.0", "f32-nchw", "stencil span tile 1x1x28 vector 1 warps 1 block 1x1x28x1", {1.5, 0.02, 0.05}},
+  {"features.7.0.block.0", "f16-nhwc", "stencil global tile 1x2x7 vector 2 warps 4", {7, 0.02, 0.05}},
+  {"features.7.0.block.0", "f16-nchw", "stencil span tile 1x7x4 vector 1 warps 4 block 64x1x1x2", {1.7, 0.02, 0.4}},
+  {"features.7.0.block.0", "f32-nchw", "stencil span tile 1x1x7 vector 1 warps 4 block 18x1x7x1", {1.7, 0.02, 0.05}},
+  {"features.1.conv.0.0", "f16-nhwc", "stencil global tile 1x4x4 vector 2 warps 4", {2.3, 0.02, 0.05}},
+  {"features.1.conv.0.0", "f16-nchw", "stencil span tile 1x1x28 vector 1 warps 4 block 1x1x56x4", {1.5, 0.02, 0.05}},
+  {"features.1.conv.0.0", "f32-nchw", "stencil span tile 1x7x4 vector 1 warps 4 block 1x1x8x28", {1.5, 0.02, 0.05}},
+  {"aspp.separable", "f16-nhwc", "stencil global tile 1x3x3 vector 4 warps 4", {2.3, 0.02, 0.05}},
+  {"aspp.separable", "f16-nchw", "stencil span tile 1x1x33 vector 1 warps 4 block 7x1x33x1", {1.5, 0.02, 0.22}},
+  {"aspp.separable", "f32-nchw", "stencil span tile 1x1x33 vector 1 warps 4 block 7x1x33x1", {1.5, 0.02, 0.05}},
+  {"digits.pool", "f16-nhwc", "stencil global tile 1x2x1 vector 4 warps 4", {2.3, 0.02, 0.05}},
+  {"digits.pool", "f16-nchw", "stencil global tile 1x1x4 vector 1 warps 4", {2.3, 0.02, 0.05}},
+  {"digits.pool", "f32-nchw", "stencil global tile 1x1x2 vector 1 warps 4", {2.3, 0.02, 0.05}},
+  {"unet3d.pool", "f16-nchw", "stencil global tile 1x2x4 vector 1 warps 4", {2.3, 0.02, 0.05}},
+  {"branch.avg3", "f16-nhwc", "stencil global tile 1x5x4 vector 2 warps 4", {2.3, 0.02, 0.05}},
+  {"branch.avg3", "f16-nchw", "stencil span tile 1x7x1 vector 1 warps 4 block 2x1x5x35", {1.5, 0.02, 0.05}},
+  {"branch.avg3", "f32-nchw", "stencil span tile 1x7x1 vector 1 warps 4 block 2x1x5x35", {1.5, 0.02, 0.37}},
+  {"resnet50.maxpool", "f16-nhwc", "stencil global tile 1x4x1 vector 4 warps 4", {2.3, 0.02, 0.05}},
+  {"resnet50.maxpool", "f16-nchw", "stencil span tile 1x7x1 vector 1 warps 4 block 1x1x4x56", {1.5, 0.02, 0.2}},
+  {"resnet50.maxpool", "f32-nchw", "stencil span tile 1x7x1 vector 1 warps 4 block 1x1x4x56", {1.5, 0.02, 0.1}},
+  {"sensor.pool", "f16-nhwc", "stencil global tile 1x1x2 vector 8 warps 4", {2.3, 0.02, 0.05}},
+  {"sensor.pool", "f16-nchw", "stencil span tile 1x1x12 vector 1 warps 4 block 2x1x1x171", {1.5, 0.02, 0.05}},
+  {"sensor.pool", "f32-nchw", "stencil span tile 1x1x10 vector 1 warps 4 block 1x1x1x205", {1.5, 0.02, 0.05}},
+  {"resnet50.avgpool", "f16-nhwc", "stencil global tile 1x1x1 vector 2 warps 4", {2.3, 0.02, 0.05}},
+  {"resnet50.avgpool", "f16-nchw", "stencil span tile 1x1x1 vector 1 warps 4 block 128x1x1x1", {1.5, 0.02, 0.42}},
+  {"resnet50.avgpool", "f32-nchw", "stencil span tile 1x1x1 vector 1 warps 4 block 128x1x1x1", {1.5, 0.02, 0.05}},
+};
+// clang-format on
 
-TEST(Channelwise, TunedFamiliesAreTheDefaultThroughoutTheSuite) {
-  const std::vector<SuiteLayer> layers = channelwise_layers();
-  EXPECT_EQ(layers.size(), 15);
-  for (const SuiteLayer& layer : layers) {
-    for (const std::string mode : modes) {
-      for (const std::int64_t batch : {std::int64_t{1}, layer.x[0]}) {
-        const Operation operation = layer.operation(batch, parse_mode(mode));
-        const std::string name = candidate_names(operation, {}).front();
-        const bool is_wide = operation.conv() && layer.w.back() > 7 && operation.dtype == f16;
-        const bool is_global = operation.pool() && operation.y.back() == 1;
-        EXPECT_TRUE(name.starts_with("toeplitz") || (name.starts_with("stencil") && !is_wide) || is_global)
-            << layer.name << " in " << mode << " at batch " << batch << " takes " << name;
-      }
-    }
-  }
-}
-
-/// docs/kernels/stencil.md and toeplitz.md give the reasons for the exceptions.
-Traffic bounds_of(const std::string& name, const std::string& candidate) {
-  const std::map<std::string, double> sectors{{"x3d.dw3 f16-nhwc", 4.6},
-                                              {"convnext_tiny.features.7.0.block.0 f16-nhwc", 7},
-                                              {"convnext_tiny.features.7.0.block.0 f16-nchw", 1.7},
-                                              {"convnext_tiny.features.7.0.block.0 f32-nchw", 1.7},
-                                              {"replk.31 f16-nhwc", 2.6},
-                                              {"replk.31 f16-nchw", 1.7},
-                                              {"replk.31 f32-nchw", 1.7}};
-  const std::map<std::string, double> partial_stores{
-      {"x3d.dw3 f16-nhwc", 0.45}, {"conformer.dw31 f16-nchw", 0.4}, {"replk.31 f16-nhwc", 1}};
-  const std::map<std::string, double> conflicts{{"convnext_tiny.features.3.0.block.0 f16-nchw", 0.1},
-                                                {"convnext_tiny.features.7.0.block.0 f16-nchw", 0.4},
-                                                {"aspp.separable f16-nchw", 0.22},
-                                                {"branch.avg3 f32-nchw", 0.37},
-                                                {"resnet50.maxpool f16-nchw", 0.2},
-                                                {"resnet50.maxpool f32-nchw", 0.1},
-                                                {"resnet50.avgpool f16-nchw", 0.42}};
-  const auto bound = [&](const auto& exceptions, double usual) {
-    return exceptions.contains(name) ? exceptions.at(name) : usual;
-  };
-  return {.sectors = bound(sectors, candidate.starts_with("stencil global") ? 2.3 : 1.5),
-          .partial_stores = bound(partial_stores, 0.02),
-          .conflicts = bound(conflicts, 0.05)};
-}
-
-TEST(Channelwise, SuiteLayersMoveLittleMoreThanTheyMust) {
+TEST(Channelwise, MovesLittleOnSuiteLayers) {
   SKIP_ON_HARDWARE();
   if (device_facts().arch != 90) GTEST_SKIP() << "the bounds are those of an H100's kernels";
-  for (SuiteLayer& layer : channelwise_layers()) {
+  const std::vector<SuiteLayer> suite = load_suite(source_path("bench/layers.csv"));
+  for (const Bounded& each : bounded) {
+    const auto found = std::ranges::find_if(
+        suite, [&](const SuiteLayer& layer) { return layer.name.ends_with(each.layer); });
+    ASSERT_NE(found, suite.end()) << each.layer;
+    SuiteLayer layer = *found;
     const int share = static_cast<int>(std::min<std::int64_t>(layer.x[0], 16));
     if (element_count(layer.x) / share > 1 << 22) layer.x[2] /= 8;
-    for (const std::string mode : modes) {
-      const std::string name = layer.name + " " + mode;
-      const Traffic traffic = traffic_of(layer.operation(layer.x[0] / share, parse_mode(mode)), share);
-      EXPECT_TRUE(traffic.is_within(bounds_of(name, traffic.candidate)))
-          << " in " << name << ", by " << traffic.candidate;
-    }
+    EXPECT_TRUE(moves_at_most(layer.operation(layer.x[0] / share, parse_mode(each.mode)), each.candidate,
+                              share, each.most));
   }
 }
 

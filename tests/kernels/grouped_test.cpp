@@ -43,23 +43,30 @@ TEST(Grouped, FusesEpiloguesAndPools) {
 }
 
 // docs/kernels/grouped.md explains each bound that is looser than the first.
-TEST(Grouped, IsTheDefaultForSuiteLayersAndMovesLittle) {
+TEST(Grouped, MovesLittleOnSuiteLayers) {
   SKIP_ON_HARDWARE();
   const ConvOptions doubling{.stride = 2, .padding = 1, .transposed = true};
-  const std::pair<Operation, Traffic> cases[] = {
-      {grouped_3x3({1, 128, 56, 56}, 4, 1, f16, nhwc), {{}, 1.5, 0, 0.05}},
-      {grouped_3x3({1, 128, 56, 56}, 4, 1, f32, nchw), {{}, 1.5, 0, 0.05}},
-      {grouped_3x3({1, 256, 28, 28}, 8, 1, f16, nchw), {{}, 1.5, 0.2, 0.05}},
-      {grouped_3x3({1, 224, 56, 56}, 56, 1, f16, nchw), {{}, 2.6, 0, 0.05}},
-      {grouped_3x3({1, 448, 56, 56}, 56, 2, f16, nhwc), {{}, 2.2, 0.3, 0.08}},
-      {conv_operation({2, 64, 32, 32}, {64, 3, 4, 4}, doubling, f16, nchw), {{}, 2.2, 0, 0.05}},
+  const std::tuple<Operation, std::string, Traffic> cases[] = {
+      {grouped_3x3({1, 128, 56, 56}, 4, 1, f16, nhwc),
+       "grouped 1x1x7x16 stack 7 bundles 8x8x8 warps 4 persistent",
+       {1.5, 0, 0.05}},
+      {grouped_3x3({1, 128, 56, 56}, 4, 1, f32, nchw),
+       "grouped 1x1x4x56 stack 4 bundles 2x8x8 warps 4",
+       {1.5, 0, 0.05}},
+      {grouped_3x3({1, 256, 28, 28}, 8, 1, f16, nchw),
+       "grouped 1x1x14x28 stack 7 bundles 2x8x8 warps 4",
+       {1.5, 0.2, 0.05}},
+      {grouped_3x3({1, 224, 56, 56}, 56, 1, f16, nchw),
+       "grouped 1x1x4x56 stack 4 bundles 1x56x56 warps 4",
+       {2.6, 0, 0.05}},
+      {grouped_3x3({1, 448, 56, 56}, 56, 2, f16, nhwc),
+       "grouped 1x1x4x28 stack 2 bundles 1x56x56 warps 4 persistent",
+       {2.2, 0.3, 0.08}},
+      {conv_operation({2, 64, 32, 32}, {64, 3, 4, 4}, doubling, f16, nchw),
+       "grouped 1x1x8x32 stack 4 bundles 1x16x4 warps 4",
+       {2.2, 0, 0.05}},
   };
-  for (const auto& [operation, most] : cases) {
-    const Traffic traffic = traffic_of(operation, 32);
-    SCOPED_TRACE(to_string(operation) + ", by " + traffic.candidate);
-    EXPECT_TRUE(traffic.candidate.starts_with("grouped"));
-    EXPECT_TRUE(traffic.is_within(most));
-  }
+  for (const auto& [operation, name, most] : cases) EXPECT_TRUE(moves_at_most(operation, name, 32, most));
 }
 
 }  // namespace

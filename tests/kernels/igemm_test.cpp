@@ -49,9 +49,10 @@ TEST(Igemm, EveryTilingIsExact) {
       conv_operation({2, 16, 12, 13}, {5, 16, 3, 3}, {.padding = 1}, f32, nhwc),
   };
   for (const Operation& operation : operations) {
-    for (const std::string& name : candidates_of("igemm", operation)) {
-      if (seen.insert(name.substr(0, name.find(" split-k"))).second) {
-        ASSERT_TRUE(is_exact(operation, name));
+    const Problem problem(region_of(operation));
+    for (const Candidate& each : every_candidate(problem, device_facts(), "igemm")) {
+      if (each.work->splits == 1 && seen.insert(each.variant).second) {
+        ASSERT_TRUE(is_exact(operation, each.name()));
       }
     }
   }
@@ -60,14 +61,8 @@ TEST(Igemm, EveryTilingIsExact) {
 
 TEST(Igemm, SplitsKForASmallOutput) {
   const Operation operation = conv_operation({1, 256, 5, 5}, {40, 256, 3, 3}, {.padding = 1}, f16, nhwc);
-  const std::vector<std::string> names = candidates_of("igemm", operation);
-  EXPECT_FALSE(names.front().ends_with("split-k 1"));
-  const std::string tiling = names.front().substr(0, names.front().find("split-k"));
-  for (const std::string& name : names) {
-    if (name.starts_with(tiling)) {
-      ASSERT_TRUE(is_exact(operation, name));
-    }
-  }
+  for (const int splits : {2, 3, 4, 6, 8, 12})
+    EXPECT_TRUE(is_exact(operation, "igemm 32x32x64 warps 4 stages 4 split-k " + std::to_string(splits)));
 }
 
 TEST(Igemm, SkipsTapsThatFallWhollyInPadding) {
@@ -76,7 +71,7 @@ TEST(Igemm, SkipsTapsThatFallWhollyInPadding) {
                                                {.padding = dilation, .dilation = dilation}, f16, nhwc);
     const std::string name = "igemm 64x32x32 warps 4 stages 4 split-k 1";
     EXPECT_TRUE(is_exact(operation, name));
-    return is_simulated() ? count_run(make_program(operation, on_device(), name)).mma_multiply_adds : 0;
+    return is_simulated() ? count_run(program_of(operation, name)).mma_multiply_adds : 0;
   };
   EXPECT_EQ(multiply_adds(16) * 3, multiply_adds(1) * 2);
 }
@@ -87,7 +82,7 @@ TEST(Igemm, TransposedConvolutionMultipliesNoInsertedZero) {
   const std::string name = "igemm 64x32x32 warps 4 stages 4 split-k 1";
   ASSERT_TRUE(is_exact(operation, name));
   SKIP_ON_HARDWARE();
-  EXPECT_EQ(count_run(make_program(operation, on_device(), name)).mma_multiply_adds, 8 * 8 * 32 * 32 * 4 * 4);
+  EXPECT_EQ(count_run(program_of(operation, name)).mma_multiply_adds, 8 * 8 * 32 * 32 * 4 * 4);
 }
 
 TEST(Igemm, HasNoBankConflicts) {
@@ -96,10 +91,14 @@ TEST(Igemm, HasNoBankConflicts) {
     for (const auto& [layout, kernel] : {std::pair{nhwc, 3}, {nchw, 3}, {nchw, 1}}) {
       const Operation operation =
           conv_operation({1, 64, 16, 16}, {64, 64, kernel, kernel}, {.padding = kernel / 2}, dtype, layout);
-      const std::vector<std::string> names = candidates_of("igemm", operation);
-      const std::string name =
-          *std::ranges::find_if(names, [](const std::string& each) { return each.ends_with("split-k 1"); });
-      const sim::Counters counters = count_run(make_program(operation, on_device(), name));
+      const Problem problem(region_of(operation));
+      const Candidates all = every_candidate(problem, device_facts(), "igemm");
+      const auto whole = std::ranges::find_if(all, [](const Candidate& each) {
+        return each.variant.starts_with("64x32x") && each.work->splits == 1;
+      });
+      ASSERT_NE(whole, all.end());
+      const std::string name = whole->name();
+      const sim::Counters counters = count_run(program_of(operation, name));
       EXPECT_GT(counters.shared_wavefronts, 0);
       EXPECT_EQ(counters.conflict_wavefronts, 0) << to_string(operation);
       EXPECT_EQ(counters.partial_store_sectors, 0) << to_string(operation);

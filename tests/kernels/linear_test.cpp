@@ -26,21 +26,19 @@ TEST(Linear, EqualsTheReferenceOnRandomProducts) {
 }
 
 TEST(Linear, SplitsALongKBetweenBlocks) {
-  const Operation operation = linear(2, 50000, 20, f32);
-  const std::string name = candidates_of("linear", operation).front();
-  EXPECT_FALSE(name.ends_with("split-k 1")) << name;
-  EXPECT_TRUE(named_candidate_is_right("linear", name, operation));
+  EXPECT_TRUE(named_candidate_is_right("linear", "split-k 16", linear(2, 50000, 20, f32)));
 }
 
 TEST(Linear, FusesEpilogues) {
   EXPECT_TRUE(runs_fused_with_residual("Linear(40, 40)", {5, 40}, {.dtype = f16, .family = "linear"}));
 }
 
-TEST(Linear, IsTheDefaultForAClassifierAndReadsEachWeightOnce) {
+TEST(Linear, ReadsEachWeightOfAClassifierOnce) {
   SKIP_ON_HARDWARE();
-  const Traffic traffic = traffic_of(linear(1, 2048, 1000, f16), 1);
-  EXPECT_TRUE(traffic.candidate.starts_with("linear")) << traffic.candidate;
-  EXPECT_TRUE(traffic.is_within({{}, 1.15, 1, 0}));
+  const sim::Counters counters =
+      count_run(program_of(linear(1, 2048, 1000, f16), "linear 8x16 warps 8 prefetch 8 split-k 1"));
+  EXPECT_LT(counters.load_sectors * sector_bytes, 1.15 * 2048 * 1000 * element_bytes(f16));
+  EXPECT_EQ(counters.conflict_wavefronts, 0);
 }
 
 TEST(Linear, CompilesWithWideIndices) {

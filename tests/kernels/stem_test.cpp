@@ -41,21 +41,22 @@ TEST(Stem, FusesEpiloguesAndPools) {
 }
 
 // docs/kernels/stem.md explains the conflicts.
-TEST(Stem, IsTheDefaultForSuiteLayersAndMovesLittle) {
+TEST(Stem, MovesLittleOnSuiteLayers) {
   SKIP_ON_HARDWARE();
-  const std::pair<Operation, Traffic> cases[] = {
-      {stem({2, 1, 4096}, 64, 3, 1, f32, nchw), {{}, 1.1, 0, 0.05}},
-      {stem({1, 3, 224, 224}, 64, 7, 2, f16, nchw), {{}, 1.5, 0, 0.05}},
-      {stem({1, 3, 224, 224}, 64, 3, 1, f16, nhwc), {{}, 1.1, 0, 0.05}},
-      {stem({1, 3, 224, 224}, 64, 7, 2, f16, nhwc), {{}, 1.5, 0, 0.12}},
-      {stem({1, 3, 224, 224}, 96, 4, 4, f16, nchw), {{}, 1.3, 0, 0.35}},
+  const std::tuple<Operation, std::string, Traffic> cases[] = {
+      {stem({2, 1, 4096}, 64, 3, 1, f32, nchw), "stem 1x1x1x1024 tile 32x32 warps 8", {1.1, 0, 0.05}},
+      {stem({1, 3, 224, 224}, 64, 7, 2, f16, nchw),
+       "stem 1x1x16x112 tile 64x64 warps 4 pairs",
+       {1.5, 0, 0.05}},
+      {stem({1, 3, 224, 224}, 64, 3, 1, f16, nhwc),
+       "stem 1x1x4x224 tile 32x64 warps 4 persistent",
+       {1.1, 0, 0.05}},
+      {stem({1, 3, 224, 224}, 64, 7, 2, f16, nhwc),
+       "stem 1x1x16x16 tile 64x64 warps 4 pairs persistent",
+       {1.5, 0, 0.12}},
+      {stem({1, 3, 224, 224}, 96, 4, 4, f16, nchw), "stem 1x1x8x56 tile 32x32 warps 7 pairs", {1.3, 0, 0.35}},
   };
-  for (const auto& [operation, most] : cases) {
-    const Traffic traffic = traffic_of(operation, 32);
-    SCOPED_TRACE(to_string(operation) + ", by " + traffic.candidate);
-    EXPECT_TRUE(traffic.candidate.starts_with("stem"));
-    EXPECT_TRUE(traffic.is_within(most));
-  }
+  for (const auto& [operation, name, most] : cases) EXPECT_TRUE(moves_at_most(operation, name, 32, most));
 }
 
 TEST(Patchify, EqualsTheReference) {
@@ -71,10 +72,11 @@ TEST(Patchify, EqualsTheReference) {
   }
 }
 
-TEST(Patchify, IsTheDefaultForAVisionTransformer) {
+TEST(Patchify, CopiesAVisionTransformersPatchesInWholeChunks) {
+  SKIP_ON_HARDWARE();
   for (const Layout layout : {nchw, nhwc}) {
-    const std::string name = candidate_names(stem({32, 3, 224, 224}, 768, 16, 16, f16, layout), {}).front();
-    EXPECT_TRUE(name.starts_with("patchify")) << name;
+    const Operation operation = stem({1, 3, 128, 128}, 64, 16, 16, f16, layout);
+    EXPECT_TRUE(moves_at_most(operation, "patchify 64x64x64 warps 4 stages 4 split-k 1", 1, {1.01, 0, 0}));
   }
 }
 

@@ -4,14 +4,6 @@
 namespace convolt::test {
 namespace {
 
-/// The cheapest candidate that reads from a source.
-std::string candidate_from(const std::string& source, const Operation& operation) {
-  for (const std::string& name : candidates_of("stencil", operation)) {
-    if (name.starts_with("stencil " + source)) return name;
-  }
-  return "a stencil from a " + source;
-}
-
 Operation depthwise(const Shape& x, Shape kernel, ConvOptions options, DType dtype, Layout layout) {
   options.groups = x[1];
   kernel.insert(kernel.begin(), {x[1], 1});
@@ -57,7 +49,7 @@ TEST(Stencil, EachSourceFusesAnEpilogue) {
       {"halo", depthwise({2, 72, 9, 10}, {3, 3}, {.padding = 1}, f32, nhwc)},
   };
   for (const auto& [source, operation] : cases)
-    EXPECT_TRUE(fuses_an_epilogue(operation, candidate_from(source, operation)));
+    EXPECT_TRUE(fuses_an_epilogue(operation, candidate_with("stencil", source, operation)));
 }
 
 TEST(Stencil, LoopsOverWindowsTooLargeToUnroll) {
@@ -69,7 +61,7 @@ TEST(Stencil, LoopsOverWindowsTooLargeToUnroll) {
   };
   for (const Operation& operation : operations) {
     for (const std::string source : {"global", operation.x_layout == nchw ? "span" : "halo"})
-      EXPECT_TRUE(is_exact(operation, candidate_from(source, operation)));
+      EXPECT_TRUE(is_exact(operation, candidate_with("stencil", source, operation)));
   }
 }
 
@@ -84,8 +76,8 @@ TEST(Stencil, ServesDilationsThatDwarfTheMap) {
 TEST(Stencil, IsAccurateOnRealValues) {
   for (const DType dtype : {f32, tf32, f16}) {
     const Operation operation = depthwise({1, 6, 12, 12}, {5, 5}, {.padding = 2}, dtype, nchw);
-    EXPECT_TRUE(is_accurate(operation, candidate_from("span", operation), seeded_tensor(operation.x, 1),
-                            seeded_tensor(operation.w, 2)));
+    EXPECT_TRUE(is_accurate(operation, candidate_with("stencil", "span", operation),
+                            seeded_tensor(operation.x, 1), seeded_tensor(operation.w, 2)));
   }
 }
 

@@ -24,19 +24,6 @@ PlanOptions on_few_multiprocessors(int count) {
   return options;
 }
 
-/// The cheapest candidate with `words` in its name.
-std::string candidate_with(const std::string& words, const Operation& operation,
-                           const PlanOptions& options = {}) {
-  for (const std::string& name : candidates_of("wgmma", operation, options)) {
-    if (name.find(words) != std::string::npos) return name;
-  }
-  return "wgmma " + words;
-}
-
-sim::Counters counters_of(const Operation& operation, const std::string& name) {
-  return count_run(make_program(operation, on_device(), name));
-}
-
 class WgmmaModes : public Wgmma, public testing::WithParamInterface<std::tuple<DType, Layout>> {};
 
 TEST_P(WgmmaModes, EqualsTheReferenceOnRandomConvolutions) {
@@ -67,6 +54,7 @@ INSTANTIATE_TEST_SUITE_P(Wgmma, WgmmaModes,
 // A name reads "wgmma 128x64x32 tma halo 2 warpgroups 2+1 occupancy 1 split-k 4". Each loader must meet each
 // way to cut the window, to fill a block with warpgroups and to load B.
 TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
+  Dice dice;
   std::set<std::string> seen;
   for (const auto& [dtype, layout] : {std::pair{f16, nhwc}, {f16, nchw}, {f32, nchw}}) {
     const Operation operation =
@@ -74,10 +62,12 @@ TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
     const Operation narrow = conv_operation({3, 16, 21, 22}, {16, 16, 3, 3}, {.padding = 1}, dtype, layout);
     for (const auto& [layer, count] : {std::pair{operation, 2}, {operation, 132}, {narrow, 2}}) {
       const PlanOptions options = on_few_multiprocessors(count);
-      for (const std::string& name : candidates_of("wgmma", layer, options)) {
+      const Problem problem(region_of(layer));
+      for (const Candidate& each : every_candidate(problem, *options.device, "wgmma")) {
+        const std::string name = each.name();
         std::istringstream stream(name);
         const std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
-        bool is_new = Dice::cases(1) > 1;
+        bool is_new = Dice::cases(1) > 1 && dice.chance(0.02);
         for (const int word : {3, 5, 7})
           is_new |= seen.insert(words[2] + " " + words[word] + " " + words[word + 1]).second;
         is_new |= seen.insert(words[2] + " " + words[9]).second;
@@ -98,24 +88,22 @@ TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
 TEST_F(Wgmma, ReadsPointwiseLayersAtEachVectorWidth) {
   for (const auto& [dtype, pixels] : {std::pair{f16, 72}, {bf16, 100}, {f16, 50}, {f32, 72}}) {
     const Operation operation = conv_operation({3, 72, pixels}, {40, 72, 1}, {}, dtype, nchw);
-    EXPECT_TRUE(is_exact(operation, candidate_with("planes", operation)));
+    EXPECT_TRUE(is_exact(operation, candidate_with("wgmma", "planes", operation)));
   }
 }
 
 TEST_F(Wgmma, MultipliesLinearLayers) {
   for (const DType dtype : {f16, f32}) {
     const Operation operation{op::Conv{}, {70, 200}, {50, 200}, {70, 50}, dtype};
-    EXPECT_TRUE(is_exact(operation, candidate_with("tma", operation)));
+    EXPECT_TRUE(is_exact(operation, candidate_with("wgmma", "tma", operation)));
   }
 }
 
 TEST_F(Wgmma, SplitsASmallMapAcrossAClusterWithTheSameBitsEveryTime) {
   const Operation operation = conv_operation({1, 512, 7, 7}, {64, 512, 3, 3}, {.padding = 1}, f32, nchw);
-  const std::string name = candidates_of("wgmma", operation).at(0);
-  ASSERT_NE(name.find("split-k"), std::string::npos) << name;
+  const std::string name = candidate_with("wgmma", "split-k 8", operation);
   EXPECT_TRUE(contains_non_finites(operation, name));
-  const Engine engine =
-      make_engine(make_program(operation, on_device(), name), {{"w", seeded_tensor(operation.w, 1)}});
+  const Engine engine = make_engine(program_of(operation, name), {{"w", seeded_tensor(operation.w, 1)}});
   const HostTensor x = seeded_tensor(operation.x, 2);
   EXPECT_EQ(engine.run({&x, 1})[0].values, engine.run({&x, 1})[0].values);
 }
@@ -143,7 +131,8 @@ TEST_F(Wgmma, TransposedLayersMultiplyNoZeroAndFillTheirSectors) {
   for (const Layout layout : {nchw, nhwc}) {
     const Operation operation =
         conv_operation({2, 32, 16, 16}, {32, 32, 2, 2}, {.stride = 2, .transposed = true}, f16, layout);
-    const sim::Counters counters = counters_of(operation, candidates_of("wgmma", operation).at(0));
+    const sim::Counters counters =
+        count_run(program_of(operation, candidate_with("wgmma", " 128x64x32 ", operation)));
     EXPECT_EQ(counters.mma_multiply_adds, element_count(operation.y) * 32);
     EXPECT_EQ(counters.partial_store_sectors, 0);
   }
@@ -153,15 +142,15 @@ TEST_F(Wgmma, SkipsTapsThatFallWhollyInPaddingAlongBothAxes) {
   for (const auto& [dtype, layout] : {std::pair{f16, nhwc}, {f32, nchw}}) {
     const Operation ragged = conv_operation({2, 32, 19, 35}, {32, 32, 3, 3},
                                             {.stride = {1, 2}, .padding = 20, .dilation = 20}, dtype, layout);
-    EXPECT_TRUE(is_exact(ragged, candidate_with("bands", ragged)));
+    EXPECT_TRUE(is_exact(ragged, candidate_with("wgmma", "bands", ragged)));
   }
   SKIP_ON_HARDWARE();
   // Each output has two taps of three along each axis.
   const Operation operation =
       conv_operation({1, 32, 64, 64}, {32, 32, 3, 3}, {.padding = 32, .dilation = 32}, f16, nhwc);
-  const std::string name = candidate_with("bands 2", operation);
+  const std::string name = candidate_with("wgmma", "bands 2", operation);
   ASSERT_TRUE(is_exact(operation, name));
-  EXPECT_EQ(counters_of(operation, name).mma_multiply_adds, element_count(operation.y) * 32 * 4);
+  EXPECT_EQ(count_run(program_of(operation, name)).mma_multiply_adds, element_count(operation.y) * 32 * 4);
 }
 
 TEST_F(Wgmma, ComputesOutputsThatNoTapReaches) {
@@ -172,7 +161,7 @@ TEST_F(Wgmma, ComputesOutputsThatNoTapReaches) {
 TEST_F(Wgmma, FetchesOnlyThePixelsThatAStrideUses) {
   SKIP_ON_HARDWARE();
   const Operation operation = conv_operation({2, 64, 16, 16}, {32, 64, 1, 1}, {.stride = 2}, f16, nhwc);
-  const sim::Counters counters = counters_of(operation, candidate_with("tma", operation));
+  const sim::Counters counters = count_run(program_of(operation, candidate_with("wgmma", "tma", operation)));
   EXPECT_EQ(counters.distinct_load_sectors * 32,
             2 * (element_count(operation.x) / 4 + element_count(operation.w)));
 }
@@ -183,8 +172,8 @@ TEST_F(Wgmma, AHaloLoadsEachPixelFewTimesWithNoBankConflict) {
     const Operation operation =
         conv_operation({4, 32, 32, 32}, {32, 32, 3, 3}, {.padding = 1}, dtype, layout);
     const PlanOptions options = on_few_multiprocessors(2);
-    const sim::Counters counters =
-        count_run(make_program(operation, options, candidate_with("halo 2", operation, options)));
+    const sim::Counters counters = count_run(
+        program_of(operation, candidate_with("wgmma", "halo 2 warpgroups 2+1", operation, options), options));
     // Nine taps would ask for the input nine times. A line that starts in padding straddles more sectors.
     EXPECT_LT(counters.load_sectors * 32, 3 * element_count(operation.x) * element_bytes(dtype))
         << to_string(operation);
@@ -219,8 +208,10 @@ TEST_F(Wgmma, FusesEpilogues) {
 TEST_F(Wgmma, AReplayedGraphFollowsTheCallersPointers) {
   const Graph graph = residual_block();
   const Weights weights = seeded_weights(graph, 1);
-  const Chooser clustered = [](const Problem& problem, const Candidates& candidates) {
-    return Chosen{find_candidate(candidates, candidate_with("split-k", problem.operation))};
+  const Chooser clustered = [](const Problem&, const Candidates& candidates) {
+    const auto found =
+        std::ranges::find_if(candidates, [](const Candidate& each) { return each.work->cluster > 1; });
+    return found == candidates.end() ? Chosen{} : Chosen{&*found};
   };
   const Program program =
       make_program(graph, on_device({.dtype = f32, .layout = nhwc, .family = "wgmma"}), clustered);

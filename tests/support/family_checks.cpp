@@ -56,10 +56,7 @@ Result random_candidate_is_right(Dice& dice, std::string_view family, Operation 
 
 Result named_candidate_is_right(std::string_view family, std::string_view part, const Operation& operation,
                                 const PlanOptions& options) {
-  for (const std::string& name : candidates_of(family, operation, options)) {
-    if (name.find(part) != std::string::npos) return is_right(operation, name, options);
-  }
-  return testing::AssertionFailure() << family << " has no '" << part << "' for " << to_string(operation);
+  return is_right(operation, candidate_with(family, part, operation, options), options);
 }
 
 Result runs_fused(std::string_view layers, const Shape& input, const PlanOptions& options) {
@@ -74,25 +71,22 @@ Result runs_fused_with_residual(std::string_view layer, const Shape& input, cons
   return is_one_right_launch(graph, options) << " in " << layer << " with a residual";
 }
 
-Result Traffic::is_within(const Traffic& most) const {
-  return Result(sectors <= most.sectors && partial_stores <= most.partial_stores &&
-                conflicts <= most.conflicts)
-         << "sectors " << sectors << ", partial stores " << partial_stores << ", conflicts " << conflicts;
-}
-
-Traffic traffic_of(const Operation& operation, int share) {
-  const Program program = make_program(operation, on_part_of_device(share));
-  const sim::Counters counters = count_run(program);
+Result moves_at_most(const Operation& operation, const std::string& candidate, int share,
+                     const Traffic& most) {
+  const sim::Counters counters = count_run(program_of(operation, candidate, on_part_of_device(share)));
   const auto ratio = [](auto part, auto whole) {
     return part == 0 ? 0 : static_cast<double>(part) / static_cast<double>(whole);
   };
   const std::int64_t elements =
       element_count(operation.x) + element_count(operation.y) + element_count(operation.w) / share;
-  return {.candidate = program.launches.at(0).candidate,
-          .sectors = ratio(counters.load_sectors + counters.store_sectors,
-                           elements * element_bytes(operation.dtype) / sector_bytes),
-          .partial_stores = ratio(counters.partial_store_sectors, counters.store_sectors),
-          .conflicts = ratio(counters.conflict_wavefronts, counters.shared_wavefronts)};
+  const Traffic moved{.sectors = ratio(counters.load_sectors + counters.store_sectors,
+                                       elements * element_bytes(operation.dtype) / sector_bytes),
+                      .partial_stores = ratio(counters.partial_store_sectors, counters.store_sectors),
+                      .conflicts = ratio(counters.conflict_wavefronts, counters.shared_wavefronts)};
+  return Result(moved.sectors <= most.sectors && moved.partial_stores <= most.partial_stores &&
+                moved.conflicts <= most.conflicts)
+         << to_string(operation) << ", by " << candidate << ": sectors " << moved.sectors
+         << ", partial stores " << moved.partial_stores << ", conflicts " << moved.conflicts;
 }
 
 }  // namespace convolt::test

@@ -13,7 +13,7 @@ PlanOptions on_part_of_device(int share, PlanOptions options = {});
 /// exact and keep non-finite values in their place.
 Result random_candidate_is_right(Dice& dice, std::string_view family, Operation operation);
 
-/// The first candidate whose name holds `part` is exact, and keeps non-finite values in their place.
+/// The cheapest config whose name holds `part` is exact, and keeps non-finite values in their place.
 Result named_candidate_is_right(std::string_view family, std::string_view part, const Operation& operation,
                                 const PlanOptions& options = {});
 
@@ -23,17 +23,15 @@ Result runs_fused(std::string_view layers, const Shape& input, const PlanOptions
 /// The same for a layer that keeps its shape, followed by the addition of its input and a ReLU.
 Result runs_fused_with_residual(std::string_view layer, const Shape& input, const PlanOptions& options);
 
-/// The simulator's counters for an operation's default candidate, as ratios.
+/// The simulator's counters for a launch, as ratios.
 struct Traffic {
-  std::string candidate;
-  double sectors = 0;         ///< Requested, over those of the input, the output and a `share` of the filter.
+  double sectors = 0;  ///< Requested, over those of the input, the output and a `share` of the weights.
   double partial_stores = 0;  ///< Of the sectors stored.
   double conflicts = 0;       ///< Of the shared-memory wavefronts.
-
-  Result is_within(const Traffic& most) const;
 };
 
-/// With a batch that has been cut by `share`.
-Traffic traffic_of(const Operation& operation, int share);
+/// Runs a config on one multiprocessor in `share`, with a batch that has been cut by as much.
+Result moves_at_most(const Operation& operation, const std::string& candidate, int share,
+                     const Traffic& most);
 
 }  // namespace convolt::test

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/base/error.hpp"
 #include "host/graph/single_op.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/reference/verifier.hpp"
@@ -21,14 +22,21 @@ Result as_result(const Verifier::Verdict& verdict) {
   return verdict.passed() ? testing::AssertionSuccess() : testing::AssertionFailure() << verdict.complaint();
 }
 
+/// Whether a config makes its family's shortlist depends on the cost model's weights, and a test must not.
+Chooser among_all(const std::string& name, const DeviceFacts& device) {
+  return
+      [name, device, all = std::make_shared<Candidates>()](const Problem& problem, const Candidates& listed) {
+        if (const Candidate* candidate = find_candidate(listed, name)) return Chosen{candidate};
+        *all = every_candidate(problem, device, name.substr(0, name.find(' ')));
+        return Chosen{find_candidate(*all, name)};
+      };
+}
+
 template <class Check>
 Result run_and_check(const Operation& operation, const std::string& candidate, const HostTensor& x,
                      const HostTensor& w, const PlanOptions& options, const Check& check) {
-  const Program program = make_program(operation, on_device(options), candidate);
-  const std::string taken = program.launches.at(0).candidate;
-  const std::string about = to_string(operation) + ", by " + taken + ": ";
-  if (!candidate.empty() && taken != candidate)
-    return testing::AssertionFailure() << about << "it has no " << candidate;
+  const Program program = program_of(operation, candidate, options);
+  const std::string about = to_string(operation) + ", by " + program.launches.at(0).candidate + ": ";
   try {
     const Result result = check(run_guarded(make_engine(program, {{"w", w}}), {&x, 1})[0]);
     return result ? result : testing::AssertionFailure() << about << result.message();
@@ -85,6 +93,24 @@ std::vector<std::string> candidates_of(std::string_view family, const Operation&
   std::vector<std::string> names = candidate_names(operation, preferring);
   std::erase_if(names, [&](const std::string& name) { return !name.starts_with(preferring.family + " "); });
   return names;
+}
+
+std::string candidate_with(std::string_view family, std::string_view words, const Operation& operation,
+                           const PlanOptions& options) {
+  const Problem problem(region_of(operation, options.alignment));
+  Candidates all = every_candidate(problem, *on_device(options).device, family);
+  std::erase_if(all, [&](const Candidate& each) { return each.name().find(words) == std::string::npos; });
+  if (all.empty()) throw input_error("{} has no '{}' for {}", family, words, to_string(operation));
+  return std::ranges::min(all, {}, &Candidate::cost).name();
+}
+
+Program program_of(const Operation& operation, const std::string& candidate, const PlanOptions& options) {
+  if (candidate.empty()) return make_program(operation, on_device(options));
+  Program program =
+      make_program(operation, on_device(options), among_all(candidate, *on_device(options).device));
+  if (program.launches.at(0).candidate != candidate)
+    throw input_error("{} has no candidate '{}'", to_string(operation), candidate);
+  return program;
 }
 
 Result is_accurate(const Operation& operation, const std::string& candidate, const HostTensor& x,
@@ -158,7 +184,7 @@ Result fuses_an_epilogue(const Operation& operation, const std::string& candidat
 
   const PlanOptions options{
       .dtype = operation.dtype, .layout = operation.x_layout, .output_layout = operation.y_layout};
-  const Chooser choose = by_name(candidate);
+  const Chooser choose = among_all(candidate, device_facts());
   const Program program = make_program(graph, on_device(options), choose);
   if (program.launches.size() != 1 || program.launches.front().candidate != candidate)
     return testing::AssertionFailure() << to_string(operation) << " is not one launch of " << candidate;

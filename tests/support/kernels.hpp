@@ -49,6 +49,15 @@ PlanOptions on_device(PlanOptions options = {});
 std::vector<std::string> candidates_of(std::string_view family, const Operation& operation,
                                        const PlanOptions& options = {});
 
+/// The cheapest of all the family's configs, shortlisted or not, with `words` in its name. Throws if there is
+/// none.
+std::string candidate_with(std::string_view family, std::string_view words, const Operation& operation,
+                           const PlanOptions& options = {});
+
+/// The program of a config, shortlisted or not, or of the default if the name is empty. Throws if there is
+/// none.
+Program program_of(const Operation& operation, const std::string& candidate, const PlanOptions& options = {});
+
 /// Runs a candidate (the default if the name is empty) between guard bands, and compares it with float64.
 Result is_accurate(const Operation& operation, const std::string& candidate, const HostTensor& x,
                    const HostTensor& w, const PlanOptions& options = {});

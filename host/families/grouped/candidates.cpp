@@ -8,6 +8,9 @@
 #include "host/families/shortlist.hpp"
 
 namespace convolt {
+
+Work grouped_work(const Request& request, const GroupedConfig& config, Offset tiles);
+
 namespace {
 
 constexpr int widest_merged_bundle = 48;
@@ -109,75 +112,7 @@ int store_vector_of(const Problem& problem, const GroupedConfig& config) {
   const TensorConfig& y = config.layer.y;
   if (y.channels_last())
     return power_of_two_in(std::gcd(config.bundle_out_channels(), config.tile.out_channels), y.vector);
-  return pixel_vector(problem, config.outputs());
-}
-
-/// Lines of the halo tile that a warp reads for one K step of all the window's lines.
-int lines_read(const GroupedConfig& config) {
-  const AxisConfig& height = config.window[1];
-  const int common = std::gcd(height.stride, height.dilation);
-  const int shared = config.unrolled_lines() == 1 ? 0 : greater(height.kernel - height.stride / common, 0);
-  return height.kernel * config.tile.stack -
-         shared * greater(config.tile.stack - height.dilation / common, 0);
-}
-
-/// It errs high, since it caps the compiler.
-int registers_of(const GroupedConfig& config) {
-  const int m = config.tile.stack;
-  const int n = config.warp_n() / 8;
-  const bool tf32x3 = config.layer.math == Math::tf32x3;
-  const int accumulators = 4 * m * n * config.warp_bundles();
-  const int fragments =
-      tf32x3 ? 8 * (m + config.chain()) + 4 * n * config.chain() + 4 * m * n + 8 : 4 * m + 4 * n;
-  const HaloConfig& halo = config.halo;
-  const int loading = halo.iterations_in_flight() * (halo.item_registers() + 4);
-  const int storing = 4 * config.store_vector * (1 + config.layer.epilogue.operand_count);
-  const int base = config.layer.wide ? 56 : 32;
-  if (config.k_blocks() == 1 && !config.tile.persistent)
-    return base + std::max({accumulators + fragments, loading, storing});
-  const int held = halo.through_registers() ? halo.iterations() * (halo.item_registers() + 6) : 16;
-  return base + held + greater(accumulators + fragments, storing) + (config.tile.persistent ? 16 : 0);
-}
-
-Work work_of(const Problem& problem, const DeviceFacts& device, const GroupedConfig& config, Offset tiles) {
-  Work work{.threads = config.threads(),
-            .shared_bytes = config.shared_bytes(),
-            .registers = registers_of(config),
-            .memory_bytes = problem.traffic_bytes};
-  const double tiles_per_block = schedule_tiles(
-      work, device, tiles, Offset{config.bundle_tiles()} * config.n_tiles(), config.tile.persistent);
-  add_halo_loads(work, problem, config.halo, tiles_per_block * config.k_blocks());
-
-  const int m = config.tile.stack;
-  const int n = config.warp_n() / 8;
-  const double warps = tiles_per_block * config.threads() / warp_size;
-  const double accumulators = warps * 4 * m * n * config.warp_bundles();
-  const TileShape outputs = config.outputs();
-  const double stored = tiles_per_block * outputs.pixels() * config.epilogue_n() / config.pool.size();
-  const double output_bytes = stored * bytes_of(config.layer.y.type);
-  const double weight_bytes = 1.0 * config.k_blocks() * config.block_weight_bytes();
-  add_segments(work, output_bytes, stored_segment(problem, outputs, config.epilogue_n()));
-  work.instructions += config.threads() * 4.0 + warps * (90 + 30 * config.k_blocks()) + accumulators * 2.5 +
-                       stored / warp_size / config.store_vector * 35 + weight_bytes / 256;
-  work.l2_bytes += weight_bytes + tiles_per_block * stored_bytes(problem, outputs, config.epilogue_n());
-  // Barriers keep a block's loading and storing from overlapping its own MMAs.
-  const double apart = work.instructions / 4000;
-  work.round_trips = first_wait(config.halo, config.block_weight_bytes()) +
-                     (config.k_blocks() * tiles_per_block - 1) / 2 + apart;
-
-  const bool tf32x3 = config.layer.math == Math::tf32x3;
-  const int line_chunks = config.window[2].kernel * config.chunks();
-  const double lines = warps * config.warp_bundles() * config.k_blocks() * config.window[0].kernel;
-  const double k_steps = lines * ceil_div(line_chunks, 2);
-  const double mmas = k_steps * config.window[1].kernel * m * n;
-  const double fragment_registers = 4.0 * lines_read(config) + 2.0 * n * config.window[1].kernel;
-  work.tensor_clocks =
-      mma_clocks(device, config.layer.math, mmas * 256 * chunk_elements(config.layer.x.type));
-  work.instructions += mmas * (tf32x3 ? 3 + 4.0 / config.chain() : 1) +
-                       k_steps * (4 + fragment_registers * (tf32x3 ? 3.25 : 0.25));
-  work.shared_wavefronts +=
-      2 * accumulators + (weight_bytes + output_bytes) / 128 + lines * line_chunks / 2 * fragment_registers;
-  return work;
+  return power_of_two_in(segment_unit(problem, config.outputs()), y.vector);
 }
 
 /// Fills in what follows from the tile. False if the kernel cannot be built so.
@@ -187,37 +122,44 @@ bool complete(const Problem& problem, GroupedConfig& config) {
   if (shared_out % tile.warps_n != 0 || config.threads() > most_threads) return false;
   const int accumulators = tile.stack * config.warp_bundles() * config.warp_n() / 2;
   if (accumulators > 128) return false;
-  const std::optional<HaloConfig> halo =
-      plan_halo(problem,
-                {.outputs = tile.positions,
-                 .channels = tile.bundles * tile.in_channels,
-                 .channel_multiple = std::gcd(
-                     config.layer.in_channels * std::gcd(tile.merged, config.layer.groups), tile.in_channels),
-                 .threads = config.threads(),
-                 .phases = power_of_two_in(config.window[2].stride, 8)},
-                config.window);
+  const std::optional<HaloConfig> halo = plan_halo(
+      problem, {.outputs = tile.positions,
+                .channels = tile.bundles * tile.in_channels,
+                .channel_multiple = std::gcd(
+                    config.layer.in_channels * std::gcd(tile.merged, config.layer.groups), tile.in_channels),
+                .threads = config.threads(),
+                .phases = power_of_two_in(config.window[2].stride, 8)});
   if (!halo) return false;
   config.halo = *halo;
   config.store_vector = store_vector_of(problem, config);
   return true;
 }
 
-std::string variant_of(const GroupedConfig& config) {
+std::string variant_of(const GroupedConfig& config, const Work& work) {
   const GroupedTile& tile = config.tile;
   return fmt::format("{} stack {} bundles {}x{}x{} warps {}{}", to_string(tile.positions), tile.stack,
-                     tile.bundles, tile.in_channels, tile.out_channels, config.threads() / warp_size,
+                     tile.bundles, tile.in_channels, tile.out_channels, work.threads / warp_size,
                      tile.persistent ? " persistent" : "");
+}
+
+Call build(const Problem& problem, const GroupedConfig& config, const Work& work) {
+  const Offset blocks = work.blocks / config.bundle_tiles() / config.n_tiles();
+  const GroupedArgs args{problem.args, tile_schedule(problem, config.tile.positions, blocks)};
+  Call call = make_call("grouped", "Grouped", config, args, work.blocks);
+  call.packing = config.weight_layout();
+  return call;
 }
 
 }  // namespace
 
-void propose_grouped(const Problem& problem, const DeviceFacts& device, Candidates& candidates) {
-  if (!serves(problem)) return;
+Candidates propose_grouped(const Request& request) {
+  const Problem& problem = request.problem;
+  if (!serves(problem)) return {};
   GroupedConfig config{.layer = problem.layer, .pool = problem.pool};
   for (int a = 0; a < 3; ++a) config.window[a] = problem.layer.phased(a).window();
   const std::vector<GroupedTile> channels = channel_tilings(config);
   FastDivisor counts[3];
-  Shortlist<GroupedConfig> best;
+  Shortlist<GroupedConfig> shortlist(request);
   for (const auto& [positions, stack] : position_tilings(problem)) {
     const Offset tiles = count_tiles(problem, positions, counts);
     for (GroupedTile tile : channels) {
@@ -227,21 +169,20 @@ void propose_grouped(const Problem& problem, const DeviceFacts& device, Candidat
         config.tile = tile;
         config.tile.warps_n = warps_n;
         if (!complete(problem, config)) continue;
-        best.offer(device, work_of(problem, device, config, tiles), config);
-        config.tile.persistent = true;
-        if (config.k_blocks() == 1 &&
-            tiles * config.bundle_tiles() * config.n_tiles() > 2 * device.multiprocessors)
-          best.offer(device, work_of(problem, device, config, tiles), config);
+        const bool can_persist = config.k_blocks() == 1 && tiles * config.bundle_tiles() * config.n_tiles() >
+                                                               2 * request.device.multiprocessors;
+        for (int persistent = 0; persistent <= can_persist; ++persistent) {
+          config.tile.persistent = persistent;
+          shortlist.offer(config, grouped_work(request, config, tiles),
+                          {{stack, persistent},
+                           {warps_n},
+                           {next_power_of_two(positions.pixels())},
+                           {tile.bundles, tile.in_channels, tile.out_channels}});
+        }
       }
     }
   }
-  best.propose(candidates, variant_of, [&problem](const GroupedConfig& chosen, const Work& work) {
-    const Offset blocks = work.blocks / chosen.bundle_tiles() / chosen.n_tiles();
-    const GroupedArgs args{problem.args, tile_schedule(problem, chosen.tile.positions, blocks)};
-    Call call = make_call("grouped", "Grouped", chosen, args, work.blocks);
-    call.packing = chosen.weight_layout();
-    return call;
-  });
+  return shortlist.candidates(variant_of, build);
 }
 
 }  // namespace convolt

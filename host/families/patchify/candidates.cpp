@@ -1,13 +1,11 @@
 // A stem whose windows tile each line, as in a vision transformer, is deep and wide: a GEMM. Seen
 // as the channels of a wider pixel, a window's line is something that the implicit GEMM copies in whole
 // chunks.
-#include <memory>
-
 #include "host/families/family.hpp"
 
 namespace convolt {
 
-void propose_igemm(const Problem& problem, const DeviceFacts& device, Candidates& candidates);
+Candidates propose_igemm(const Request& request);
 
 namespace {
 
@@ -49,13 +47,13 @@ Problem with_wide_pixels(Problem problem) {
 
 }  // namespace
 
-void propose_patchify(const Problem& problem, const DeviceFacts& device, Candidates& candidates) {
-  if (!serves(problem)) return;
-  const auto product = std::make_shared<const Problem>(with_wide_pixels(problem));
-  const std::size_t first = candidates.size();
-  propose_igemm(*product, device, candidates);
-  for (Candidate& candidate : std::span(candidates).subspan(first)) {
-    candidate.build = [&layer = problem.layer, product, build = std::move(candidate.build)] {
+Candidates propose_patchify(const Request& request) {
+  if (!serves(request.problem)) return {};
+  const auto product = std::make_shared<const Problem>(with_wide_pixels(request.problem));
+  Candidates candidates = propose_igemm(
+      {*product, request.device, cost_weights(request.device.arch, "igemm"), request.exhaustive});
+  for (Candidate& candidate : candidates) {
+    candidate.build = [&layer = request.problem.layer, product, build = std::move(candidate.build)] {
       Call call = build();
       // K keeps its order, and only its names change back.
       call.packing->flat_channels = layer.x.channels_last() ? layer.in_channels : 1;
@@ -63,6 +61,7 @@ void propose_patchify(const Problem& problem, const DeviceFacts& device, Candida
       return call;
     };
   }
+  return candidates;
 }
 
 }  // namespace convolt

@@ -7,6 +7,9 @@
 #include "host/families/shortlist.hpp"
 
 namespace convolt {
+
+Work stem_work(const Request& request, const StemConfig& config, Offset tiles);
+
 namespace {
 
 constexpr int most_channels = 4;
@@ -62,68 +65,6 @@ int store_vector_of(const Problem& problem, const StemConfig& config) {
   return vector;
 }
 
-/// It errs high, since it caps the compiler.
-int registers_of(const StemConfig& config) {
-  const int m = config.tile.warp_m / 16;
-  const int n = config.tile.warp_n / 8;
-  const int cells = 2 * m / config.cell().pixels();
-  const int fragments = config.layer.math == Math::tf32x3 ? 8 * m + 8 * n : 2 * m * config.reads() + 2 * n;
-  const int storing = 3 * cells + 4 * config.tile.store_vector * config.layer.epilogue.operand_count;
-  const int loading = config.halo.iterations_in_flight() * (config.halo.item_registers() + 3);
-  const int prefetching =
-      config.tile.persistent ? 8 + config.halo.iterations() * config.halo.item_registers() * 2 : 0;
-  return (config.layer.wide ? 72 : 40) + prefetching +
-         greater(4 * m * n + greater(fragments + cells, storing), loading);
-}
-
-/// Adds the epilogue of so many tiles. One store fills 8 pieces of the output if it is channels-last, and
-/// 4 if not.
-void add_stores(Work& work, const Problem& problem, const StemConfig& config, double warp_tiles) {
-  const StemTile& tile = config.tile;
-  const TensorConfig& y = config.layer.y;
-  const double stores =
-      warp_tiles * tile.warp_m * tile.warp_n / warp_size / config.pool.size() / tile.store_vector;
-  const int pieces = y.channels_last() ? 8 : 4;
-  const int piece = warp_size / pieces * tile.store_vector * bytes_of(y.type);
-  const Offset pitch = y.channels_last() ? y.strides.pixel : segment_unit(problem, tile.outputs);
-  const int ragged = 32 - power_of_two_in(std::gcd(pitch * bytes_of(y.type), piece), 32);
-  work.instructions += stores * 6;
-  work.l2_bytes += stores * pieces * (piece + ragged + 8);
-  work.shared_wavefronts += stores * pieces;
-  add_segments(work, stores * pieces * piece, stored_segment(problem, tile.outputs, tile.n));
-}
-
-Work work_of(const Problem& problem, const DeviceFacts& device, const StemConfig& config, Offset tiles) {
-  const StemTile& tile = config.tile;
-  Work work{.threads = config.threads(),
-            .shared_bytes = config.shared_bytes(),
-            .registers = registers_of(config),
-            .memory_bytes = problem.traffic_bytes};
-  const double tiles_per_block = schedule_tiles(work, device, tiles, config.n_tiles(), tile.persistent);
-  const double warp_tiles =
-      tiles_per_block * round_up(config.warp_tiles_m() * config.warp_tiles_n(), tile.warps);
-  add_halo_loads(work, problem, config.halo, tiles_per_block);
-  add_stores(work, problem, config, warp_tiles);
-
-  const int m = tile.warp_m / 16;
-  const int n = tile.warp_n / 8;
-  const int cells = 2 * m / config.cell().pixels();
-  const double k_steps = warp_tiles * config.k_steps();
-  const double gathers = 2.0 * m * config.reads();
-  // Cells that lie a multiple of 32 bytes apart share banks.
-  const int between_cells = config.halo.pixel_offset(config.cell().size[2] * config.layer.axes[2].stride);
-  const int conflicts = greater(power_of_two_in(between_cells, 4 * banks) / 16, 1);
-  const int multiplying = config.layer.math == Math::tf32x3 ? 7 * m * n + 12 * m + 8 * n : m * n + n / 2;
-  work.tensor_clocks = mma_clocks(device, config.layer.math, k_steps * m * n * 128 * config.mma_k());
-  work.instructions += tile.warps * (80 + 40 * tiles_per_block) + config.weight_bytes() / 128.0 +
-                       warp_tiles * (20 + 22 * cells + 10 * m * n) +
-                       k_steps * (3 + gathers * 1.25 + cells * config.reads() + multiplying);
-  work.l2_bytes += config.weight_bytes();
-  work.shared_wavefronts += config.weight_bytes() / 128.0 + k_steps * (1 + gathers * conflicts + 2 * n);
-  work.round_trips = first_wait(config.halo, config.weight_bytes()) + tiles_per_block / 4;
-  return work;
-}
-
 /// What the reads of a few tiles cost in shared memory.
 int gather_wavefronts(const StemConfig& config) {
   const int cells = config.cells().pixels();
@@ -149,14 +90,16 @@ int gather_wavefronts(const StemConfig& config) {
 }
 
 /// One read spans the ends of lines and planes, so their pitches decide its bank conflicts.
-StemConfig with_best_pitches(const StemConfig& tight, int spare_bytes) {
+StemConfig with_best_pitches(const StemConfig& tight, const DeviceFacts& device, const Work& work) {
   StemConfig best = tight;
   int least = gather_wavefronts(tight);
   const auto try_padding = [&](int line_bytes, int plane_padding) {
     StemConfig config = tight;
     config.halo.line_bytes = line_bytes;
     config.halo.plane_bytes = line_bytes * config.halo.shape.lines() + plane_padding;
-    if (config.shared_bytes() > tight.shared_bytes() + spare_bytes) return;
+    Work padded = work;
+    padded.shared_bytes = config.shared_bytes();
+    if (occupancy(device, padded) < occupancy(device, work)) return;
     if (const int wavefronts = gather_wavefronts(config); wavefronts < least) {
       least = wavefronts;
       best = config;
@@ -170,8 +113,8 @@ StemConfig with_best_pitches(const StemConfig& tight, int spare_bytes) {
 }
 
 /// Offers each shape of a warp's tile, for a config that has its output tile, warps and halo tile.
-void offer_tiles(const Problem& problem, const DeviceFacts& device, StemConfig& config,
-                 Shortlist<StemConfig>& best) {
+void offer_tiles(const Request& request, StemConfig& config, Shortlist<StemConfig>& shortlist) {
+  const Problem& problem = request.problem;
   StemTile& tile = config.tile;
   FastDivisor counts[3];
   const Offset tiles = count_tiles(problem, tile.outputs, counts);
@@ -188,14 +131,18 @@ void offer_tiles(const Problem& problem, const DeviceFacts& device, StemConfig& 
       if (rows / 8 % config.cell().pixels() != 0) continue;
       for (const bool persistent : {false, true}) {
         tile.persistent = persistent;
-        if (!persistent || tiles * config.n_tiles() > 2 * device.multiprocessors)
-          best.offer(device, work_of(problem, device, config, tiles), config);
+        if (persistent && tiles * config.n_tiles() <= 2 * request.device.multiprocessors) continue;
+        shortlist.offer(config, stem_work(request, config, tiles),
+                        {{tile.pairs, persistent},
+                         {rows, columns},
+                         {tile.warps},
+                         {next_power_of_two(tile.outputs.pixels())}});
       }
     }
   }
 }
 
-std::string variant_of(const StemConfig& config) {
+std::string variant_of(const StemConfig& config, const Work&) {
   const StemTile& tile = config.tile;
   return fmt::format("{} tile {}x{} warps {}{}{}", to_string(tile.outputs), tile.warp_m, tile.warp_n,
                      tile.warps, tile.pairs ? " pairs" : "", tile.persistent ? " persistent" : "");
@@ -203,11 +150,12 @@ std::string variant_of(const StemConfig& config) {
 
 }  // namespace
 
-void propose_stem(const Problem& problem, const DeviceFacts& device, Candidates& candidates) {
-  if (!serves(problem)) return;
+Candidates propose_stem(const Request& request) {
+  const Problem& problem = request.problem;
+  if (!serves(problem)) return {};
   const LayerConfig& layer = problem.layer;
   StemConfig config{.layer = layer, .pool = problem.pool};
-  Shortlist<StemConfig> best;
+  Shortlist<StemConfig> shortlist(request);
   for (const TileShape& shape : output_tiles(problem)) {
     for (const int warps : {2, 4, 7, 8}) {
       if (warps == 7 ? shape.pixels() % 7 != 0 : warps == 2 && shape.pixels() > 128) continue;
@@ -220,18 +168,19 @@ void propose_stem(const Problem& problem, const DeviceFacts& device, Candidates&
       config.halo = *halo;
       for (const bool pairs : {false, true}) {
         config.tile = {.outputs = shape, .warps = warps, .pairs = pairs};
-        if (!pairs || reads_pairs(layer)) offer_tiles(problem, device, config, best);
+        if (!pairs || reads_pairs(layer)) offer_tiles(request, config, shortlist);
       }
     }
   }
-  best.propose(candidates, variant_of, [&problem, device](const StemConfig& chosen, const Work& work) {
-    const StemArgs args{problem.args,
-                        tile_schedule(problem, chosen.tile.outputs, work.blocks / chosen.n_tiles())};
-    Call call = make_call("stem", "Stem", with_best_pitches(chosen, spare_shared_bytes(device, work)), args,
-                          work.blocks);
-    call.packing = chosen.weight_layout();
-    return call;
-  });
+  return shortlist.candidates(
+      variant_of,
+      [device = request.device](const Problem& problem, const StemConfig& chosen, const Work& work) {
+        const StemArgs args{problem.args,
+                            tile_schedule(problem, chosen.tile.outputs, work.blocks / chosen.n_tiles())};
+        Call call = make_call("stem", "Stem", with_best_pitches(chosen, device, work), args, work.blocks);
+        call.packing = chosen.weight_layout();
+        return call;
+      });
 }
 
 }  // namespace convolt

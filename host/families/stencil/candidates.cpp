@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "host/families/halo.hpp"
-#include "host/families/output_tiles.hpp"
 #include "host/families/shortlist.hpp"
 #include "host/families/stencil/stencil.hpp"
 
@@ -15,34 +14,18 @@ namespace {
 /// Three blocks fit a multiprocessor of an H100, so that two can load while one computes.
 constexpr int most_shared_bytes = 72 << 10;
 
-/// The cheapest of the blocks that it is offered for one tile, so that a shortlist is not all one kernel.
-class BestBlock {
- public:
-  BestBlock(const Problem& problem, const DeviceFacts& device) : problem_(problem), device_(device) {}
+using Stencils = Shortlist<StencilLaunch>;
 
-  void offer(const StencilLaunch& launch) {
-    if (launch.shared_bytes() > most_shared_bytes) return;
-    const Work work = stencil_work(problem_, launch);
-    const double cost = estimate(device_, work);
-    if (!best_ || cost < best_->cost) best_ = {cost, work, launch};
-  }
-
-  void pass_to(Shortlist<StencilLaunch>& shortlist) {
-    if (best_) shortlist.offer(device_, best_->work, best_->launch);
-    best_.reset();
-  }
-
- private:
-  struct Entry {
-    double cost;
-    Work work;
-    StencilLaunch launch;
-  };
-
-  const Problem& problem_;
-  const DeviceFacts& device_;
-  std::optional<Entry> best_;
-};
+void offer(const Problem& problem, const StencilLaunch& launch, Stencils& shortlist) {
+  if (launch.shared_bytes() > most_shared_bytes) return;
+  const StencilConfig& config = launch.config;
+  const int source = static_cast<int>(config.source);
+  shortlist.offer(launch, stencil_work(problem, launch),
+                  {{source, config.tile[1].outputs},
+                   {source, config.tile[2].outputs},
+                   {source, config.channel_vector},
+                   {source, config.warps}});
+}
 
 /// As few warps as take `count` tiles in as few iterations as `most` warps would.
 int warps_for(Offset count, int most) { return even_share(ceil_div(count, warp_size), most); }
@@ -67,14 +50,14 @@ int channel_block_in_place(const StencilConfig& config) {
   return config.layer.total_out_channels();
 }
 
-void offer_in_place(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+void offer_in_place(const Problem& problem, StencilLaunch launch, Stencils& shortlist) {
   launch.config.channel_block = channel_block_in_place(launch.config);
   launch.channel_blocks = launch.config.channel_blocks();
   const Offset warp_tiles = ceil_div(launch.count() * problem.args.batch, warp_size);
   for (const int warps : {4, warp_tiles > 4096 ? 8 : 2}) {
     launch.config.warps = warps;
     launch.blocks = ceil_div(warp_tiles, warps);
-    best.offer(launch);
+    offer(problem, launch, shortlist);
   }
 }
 
@@ -95,7 +78,7 @@ void measure_span(const Problem& problem, StencilLaunch& launch) {
 }
 
 /// A block takes whole planes, or a band of one plane along its outermost axis.
-void offer_spans(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+void offer_spans(const Problem& problem, StencilLaunch launch, Stencils& shortlist) {
   StencilConfig& config = launch.config;
   if (config.channels_last || config.layer.x.channels_last() ||
       problem.args.x.channel != problem.input_pixels())
@@ -119,7 +102,7 @@ void offer_spans(const Problem& problem, StencilLaunch launch, BestBlock& best) 
     config.warps = warps_for(launch.count(), 4);
     launch.blocks = blocks_of(problem, launch);
     measure_span(problem, launch);
-    best.offer(launch);
+    offer(problem, launch, shortlist);
   }
 }
 
@@ -136,7 +119,7 @@ int axis_to_halve(const StencilLaunch& launch) {
   return best;
 }
 
-void offer_halo(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+void offer_halo(const Problem& problem, StencilLaunch launch, Stencils& shortlist) {
   StencilConfig& config = launch.config;
   config.outputs.samples = 1;
   for (int a = 0; a < 3; ++a)
@@ -145,22 +128,20 @@ void offer_halo(const Problem& problem, StencilLaunch launch, BestBlock& best) {
   const int tile_bytes = config.outputs.pixels() * channels * bytes_of(config.layer.x.type);
   config.warps = warps_for(launch.count(), tile_bytes > (24 << 10) ? 8 : 4);
   const std::optional<HaloConfig> halo =
-      plan_halo(problem,
-                {.order = HaloOrder::pixels,
-                 .outputs = config.outputs,
-                 .channels = channels,
-                 .channel_multiple = std::gcd(channels, config.layer.groups),
-                 .threads = config.threads()},
-                config.layer.axes);
+      plan_halo(problem, {.order = HaloOrder::pixels,
+                          .outputs = config.outputs,
+                          .channels = channels,
+                          .channel_multiple = std::gcd(channels, config.layer.groups),
+                          .threads = config.threads()});
   if (!halo) return;
   config.halo = *halo;
   config.halo.fill = config.padding_word();
   launch.blocks = blocks_of(problem, launch);
-  best.offer(launch);
+  offer(problem, launch, shortlist);
 }
 
 /// Halves a block's output tile from the whole plane down, and offers each of a sensible size.
-void offer_halos(const Problem& problem, StencilLaunch launch, BestBlock& best) {
+void offer_halos(const Problem& problem, StencilLaunch launch, Stencils& shortlist) {
   StencilConfig& config = launch.config;
   const bool overlaps = std::ranges::any_of(
       config.layer.axes, [](const AxisConfig& axis) { return axis.extent() > axis.stride; });
@@ -173,7 +154,7 @@ void offer_halos(const Problem& problem, StencilLaunch launch, BestBlock& best) 
     config.channel_block = channels * config.layer.out_channels;
     for (int a = 0; a < 3; ++a) launch.block_tiles[a] = round_up(launch.tiles[a], config.tile[a].pitch);
     for (;;) {
-      if (launch.count() <= 768) offer_halo(problem, launch, best);
+      if (launch.count() <= 768) offer_halo(problem, launch, shortlist);
       const int a = axis_to_halve(launch);
       if (a < 0 || launch.count() <= 64) break;
       const int pitch = config.tile[a].pitch;
@@ -185,7 +166,7 @@ void offer_halos(const Problem& problem, StencilLaunch launch, BestBlock& best) 
   }
 }
 
-Call build(const Problem& problem, const StencilLaunch& launch) {
+Call build(const Problem& problem, const StencilLaunch& launch, const Work& work) {
   const StencilConfig& config = launch.config;
   StencilArgs args{
       .layer = problem.args,
@@ -198,13 +179,13 @@ Call build(const Problem& problem, const StencilLaunch& launch) {
   }
   args.tiles.channel_blocks = launch.channel_blocks;
   args.blocks.channel_blocks = ceil_div(config.channel_blocks(), launch.channel_blocks);
-  Call call = make_call("stencil", "Stencil", config, args, launch.blocks);
-  call.kernel.shared_bytes = static_cast<int>(launch.shared_bytes());
+  Call call = make_call("stencil", "Stencil", config, args, work.blocks);
+  call.kernel.shared_bytes = work.shared_bytes;
   if (!config.pools) call.packing = config.weight_layout();
   return call;
 }
 
-std::string variant_of(const StencilLaunch& launch) {
+std::string variant_of(const StencilLaunch& launch, const Work&) {
   const StencilConfig& config = launch.config;
   std::string text =
       fmt::format("tile {}x{}x{} vector {} warps {}", config.tile[0].outputs, config.tile[1].outputs,
@@ -217,23 +198,14 @@ std::string variant_of(const StencilLaunch& launch) {
 
 }  // namespace
 
-void propose_stencil(const Problem& problem, const DeviceFacts& device, Candidates& candidates) {
-  // The model is least sure of how the sources compare, so the tuner gets some of each.
-  Shortlist<StencilLaunch> in_place(5);
-  Shortlist<StencilLaunch> staged(7);
-  BestBlock best(problem, device);
-  for_stencil_tiles(problem, [&](const StencilLaunch& launch) {
-    offer_in_place(problem, launch, best);
-    best.pass_to(in_place);
-    offer_spans(problem, launch, best);
-    offer_halos(problem, launch, best);
-    best.pass_to(staged);
+Candidates propose_stencil(const Request& request) {
+  Stencils shortlist(request);
+  for_stencil_tiles(request.problem, [&](const StencilLaunch& launch) {
+    offer_in_place(request.problem, launch, shortlist);
+    offer_spans(request.problem, launch, shortlist);
+    offer_halos(request.problem, launch, shortlist);
   });
-  for (const auto* shortlist : {&in_place, &staged}) {
-    shortlist->propose(candidates, variant_of, [&problem](const StencilLaunch& launch, const Work&) {
-      return build(problem, launch);
-    });
-  }
+  return shortlist.candidates(variant_of, build);
 }
 
 }  // namespace convolt

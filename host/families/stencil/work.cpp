@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "host/families/gemm.hpp"
 #include "host/families/halo.hpp"
 #include "host/families/stencil/stencil.hpp"
 
@@ -166,85 +167,99 @@ int stencil_registers(const StencilConfig& config) {
   const int weights = config.pools ? 0 : lines * taps * config.channel_vector;
   const int words =
       pass.loads * ceil_div(config.in_vector * config.in_channel_vector() * bytes_of(config.layer.x.type), 4);
-  const int in_flight =
-      config.source == StencilSource::global ? lesser(words, config.pools ? 64 : 40) : lesser(words, 20);
+  // The compiler hoists the most loads where weights do not compete with them for registers.
+  const int hoisted = config.source != StencilSource::global  ? 20
+                      : config.pools || !config.channels_last ? 64
+                                                              : 40;
   // A span's bounds stay live from one tile to the next. A pool has no weights to address, and so has room.
   const int bounds = config.source == StencilSource::span && !config.pools ? 6 : 0;
-  return (config.layer.wide ? 64 : 36) + bounds + outputs_of(config) + weights + row + in_flight;
+  return registers_for(scalar_registers::stencil, config.layer.wide,
+                       {.accumulators = outputs_of(config) + row,
+                        .operands = weights,
+                        .indices = bounds,
+                        .prefetched = lesser(words, hoisted)});
 }
 
 Work stencil_work(const Problem& problem, const StencilLaunch& launch) {
   const StencilConfig& config = launch.config;
+  const LayerConfig& layer = config.layer;
   const bool in_place = config.source == StencilSource::global;
-  const int in_bytes = bytes_of(config.layer.x.type);
-  const int out_bytes = bytes_of(config.layer.y.type);
-  const Pass pass = pass_of(config);
-  const double passes = config.weight_rows();
-  const double outputs = outputs_of(config);
-  const double stores = outputs / config.channel_vector / config.out_vector;
-  const double weights = config.pools ? 0 : config.row_taps() * config.channel_vector;
-  const double weight_loads =
-      weights / (config.channel_block == 1 ? chunk_elements(config.layer.x.type) : config.channel_vector);
-  // A tile that overhangs the output, or a warp with idle lanes, costs as much as a full one.
-  const double warp_tiles =
-      in_place ? config.warps : static_cast<double>(ceil_div(launch.count(), warp_size));
-
-  // A maximum issues at half the rate of a sum. A load that may be padding needs a predicate and a default.
-  const double operations = pass.operations * (config.padding_word() != 0 ? 2 : 1);
-  const double conversions = in_bytes == 2 || config.layer.math == Math::tf32 ? pass.inputs + weights : 0;
-  const double per_load = config.source == StencilSource::halo ? 1 : in_place ? 3 : 2;
-  const double per_output = config.rule.average && config.rule.divisor == 0 ? 4 : 1;
-  const double instructions = 40 + 15 * config.layer.rank + stores * (config.stages_output ? 3 : 6) +
-                              outputs * (per_output + config.layer.epilogue.expression.length) +
-                              passes * (12 + operations + conversions + pass.loads * per_load + weight_loads);
-
-  const LaneBytes reads = lane_offsets(launch, true, input_steps(problem, config));
-  const LaneBytes writes =
-      lane_offsets(launch, false, steps_of(problem.args.out, problem.args.y, config.layer.y.type));
-  const int load_bytes = config.in_vector * config.in_channel_vector() * in_bytes;
-  const int store_bytes = config.channel_vector * config.out_vector * out_bytes;
-  const double per_read = in_place ? pieces<line_bytes>(reads) : wavefronts(reads, load_bytes);
-  const double per_write =
-      config.stages_output ? wavefronts(writes, store_bytes) : pieces<line_bytes>(writes);
-  const double per_weight = config.channel_block == 1 ? 2 : greater(config.channel_vector * in_bytes / 4, 1);
-
-  const auto lost = [](double taken, int bytes) { return taken - greater(bytes / 4, 1); };
-  const double conflicts = (in_place ? 0 : passes * pass.loads * lost(per_read, load_bytes)) +
-                           (config.stages_output ? stores * lost(per_write, store_bytes) : 0);
-
+  const int in_bytes = bytes_of(layer.x.type);
   Work work{.blocks = launch.blocks,
             .threads = config.threads(),
             .shared_bytes = static_cast<int>(launch.shared_bytes()),
             .registers = stencil_registers(config),
-            .memory_bytes = problem.traffic_bytes,
-            // A warp sits out its conflicts, and so does every access that queues behind it.
-            .instructions = warp_tiles * (instructions + 8 * conflicts),
-            .shared_wavefronts = warp_tiles * (passes * (pass.loads * per_read + weight_loads * per_weight) +
-                                               stores * per_write),
-            .round_trips = memory_round_trips(problem.traffic_bytes) + (in_place ? 0 : 0.2),
-            .loads_first = true};
+            .memory_bytes = problem.traffic_bytes};
+  // A tile that overhangs the output, or a warp with idle lanes, costs as much as a full one.
+  const double warp_tiles =
+      in_place ? config.warps
+               : static_cast<double>(round_up(ceil_div(launch.count(), warp_size), config.warps));
+  // Adds so many accesses of `bytes` a lane.
+  const auto count_shared = [&](const LaneBytes& offsets, double accesses, int bytes) {
+    work.main_loop.wavefronts += accesses * ceil_div(bytes, 4);
+    work.main_loop.conflicts += accesses * greater(wavefronts(offsets, bytes) - ceil_div(bytes, 4), 0.0);
+  };
 
-  const auto blocks = static_cast<double>(launch.blocks);
-  const double written = static_cast<double>(element_count(problem.operation.y)) * out_bytes / blocks;
-  const double spread = pieces<sector_bytes>(writes) * sector_bytes / warp_size / store_bytes;
-  work.l2_bytes = config.stages_output ? written : store_cost(written, written * spread);
+  Counts& loop = work.main_loop;
+  const Pass pass = pass_of(config);
+  const double passes = loop.iterations = warp_tiles * config.weight_rows();
+  const double weights = config.pools ? 0 : config.row_taps() * config.channel_vector;
+  const double loads = passes * pass.loads;
+  const int load_bytes = config.in_vector * config.in_channel_vector() * in_bytes;
+  const LaneBytes reads = lane_offsets(launch, true, input_steps(problem, config));
+  // A maximum issues at half the rate of a sum.
+  loop.arithmetic = passes * pass.operations * (config.padding_word() != 0 ? 2 : 1);
+  loop.conversions = in_bytes == 2 || layer.math == Math::tf32 ? passes * (pass.inputs + weights) : 0;
+  loop.coordinates = warp_tiles * 3 * (layer.rank + 1);
+  (in_place ? loop.global_loads : loop.shared_loads) =
+      loads +
+      passes * weights / (config.channel_block == 1 ? chunk_elements(layer.x.type) : config.channel_vector);
+  loop.wavefronts = passes * weights * in_bytes / (config.channel_block == 1 ? 8 : 4);
   if (in_place) {
-    // Of the sectors that a block asks for again, the L1 cache is taken to have lost a third.
-    const double fetched =
-        static_cast<double>(element_count(problem.operation.x)) * in_bytes / blocks * refetches(launch);
-    const double asked = warp_tiles * passes * pass.loads * pieces<sector_bytes>(reads) * sector_bytes;
-    work.l2_bytes += fetched + greater(asked - fetched, 0.0) / 3;
-    work.round_trips += passes * std::ceil(pass.loads * ceil_div(load_bytes, 4) / 64.0) - 1;
-  } else if (config.source == StencilSource::span) {
-    const auto moved =
-        static_cast<double>(launch.input_bytes + (config.stages_output ? launch.output_bytes : 0));
-    work.instructions += config.warps * 120 + moved / 512 * 6;
-    work.l2_bytes += static_cast<double>(launch.input_bytes + launch.input_at());
-    work.shared_wavefronts += 2 * moved / line_bytes;
+    loop.cache_lines = loads * pieces<line_bytes>(reads);
+    loop.loaded_bytes = static_cast<double>(element_count(problem.operation.x)) * in_bytes *
+                        refetches(launch) / static_cast<double>(launch.blocks);
+    loop.reloaded_bytes =
+        greater(loads * pieces<sector_bytes>(reads) * sector_bytes - loop.loaded_bytes, 0.0);
+    // A thread has at most 64 words in flight.
+    loop.pipelined_trips = config.weight_rows() * ceil_div(pass.loads * ceil_div(load_bytes, 4), 64) - 1;
+    work.prologue.round_trips = 1;
   } else {
-    work.instructions += config.warps * 60;
-    work.l2_bytes += config.weight_bytes();
-    add_halo_loads(work, problem, config.halo);
+    count_shared(reads, loads, load_bytes);
+  }
+  if (config.source == StencilSource::halo)
+    count_halo_pipeline(work, problem, config.halo, config.weight_bytes());
+  if (config.source == StencilSource::span) {
+    const auto bytes = static_cast<double>(launch.input_bytes + launch.input_at());
+    work.prologue = {.async_copies = bytes / chunk_bytes / warp_size,
+                     .coordinates = work.warps() * 8,
+                     .wavefronts = bytes / line_bytes,
+                     .loaded_bytes = bytes,
+                     .barriers = 1,
+                     .round_trips = 1};
+    // A load that may be padding needs a predicate and a default.
+    loop.arithmetic += loads;
+  }
+
+  const int store_vector = config.channel_vector * config.out_vector;
+  const int store_bytes = store_vector * bytes_of(layer.y.type);
+  const LaneBytes writes =
+      lane_offsets(launch, false, steps_of(problem.args.out, problem.args.y, layer.y.type));
+  const double outputs = loop.accumulators = warp_tiles * outputs_of(config);
+  if (config.rule.average && config.rule.divisor == 0) loop.coordinates += outputs / config.channel_vector;
+  const double stored =
+      static_cast<double>(element_count(problem.operation.y)) / static_cast<double>(launch.blocks);
+  count_stores(work.epilogue, layer, stored,
+               config.stages_output ? chunk_elements(layer.y.type) : store_vector);
+  if (config.stages_output) {
+    count_shared(writes, outputs / store_vector, store_bytes);
+    work.epilogue.staged = outputs / store_vector;
+    work.epilogue.barriers = 1;
+  } else {
+    work.epilogue.cache_lines = work.epilogue.stores * pieces<line_bytes>(writes);
+    work.epilogue.unfilled_bytes =
+        work.epilogue.stores *
+        greater(pieces<sector_bytes>(writes) * sector_bytes - warp_size * store_bytes, 0.0);
   }
   return work;
 }

@@ -7,6 +7,9 @@
 #include "host/families/shortlist.hpp"
 
 namespace convolt {
+
+Work toeplitz_work(const Problem& problem, const ToeplitzConfig& config);
+
 namespace {
 
 /// A narrower filter fills too little of the band to beat plain multiply-adds.
@@ -51,81 +54,9 @@ bool add_halo(const Problem& problem, ToeplitzConfig& config, int channels) {
   return config.chunks <= most_chunks;
 }
 
-/// The instructions that multiply one line of the filter into 16 rows.
-struct Mmas {
-  int whole = 0;
-  int halves = 0;
-};
-
-Mmas mmas_of(const ToeplitzConfig& config) {
-  Mmas mmas;
-  for (int j = 0; j < config.n; ++j) {
-    const int moved = j * config.layer.axes[2].stride;
-    const int first = greater(config.first_chunk() + moved, 0);
-    const int end = lesser(config.last_chunk() + moved + 1, config.chunks);
-    if (first >= end) continue;
-    mmas.whole += end / 2 - ceil_div(first, 2);
-    mmas.halves += first % 2 + end % 2;
-  }
-  return mmas;
-}
-
-/// Adds the loads, and gives the registers that they hold in flight.
-int add_loads(Work& work, const Problem& problem, const ToeplitzConfig& config) {
-  const bool together = config.halo.transposes || config.layer.out_channels > 1;
-  const HaloConfig halo = together ? config.halo : config.own_plane();
-  const int times = together ? 1 : config.halo.channels * config.outputs.samples;
-  add_halo_loads(work, problem, halo, times);
-  // The L1 cache looks up one line a clock, and channels-last has each pixel in a line of its own.
-  if (halo.transposes)
-    work.shared_wavefronts +=
-        static_cast<double>(lesser(halo.shape.pixels(), config.outputs.samples * problem.input_pixels()));
-  if (!halo.through_registers()) return 0;
-  work.round_trips *=
-      ceil_div(halo.iterations(), halo.iterations_in_flight()) * (together ? 1 : config.outputs.samples);
-  return halo.iterations_in_flight() * halo.item_registers();
-}
-
-Work work_of(const Problem& problem, const DeviceFacts& device, const ToeplitzConfig& config) {
-  const LayerConfig& layer = config.layer;
-  const bool channels_last = layer.y.channels_last();
-  const double warps = config.planes();
-  const double lines = warps * config.window_lines();
-  const int band = config.last_chunk() - config.first_chunk() + 1;
-  const Mmas mmas = mmas_of(config);
-  const int accumulators = 4 * config.m * config.n;
-  const double stores =
-      warps * config.outputs.samples *
-      ceil_div(config.outputs.pixels() / config.outputs.samples, config.store_vector * warp_size);
-  const int per_store = (config.is_contiguous ? 16 : 40) + (channels_last ? config.store_vector : 1);
-  const int row_conflicts =
-      power_of_two_in(config.segments > 1 ? config.n * layer.axes[2].stride : layer.axes[1].stride, 8);
-  const double written = warps * config.outputs.pixels() * bytes_of(layer.y.type);
-  FastDivisor counts[3];
-  Work work{
-      .blocks = count_tiles(problem, config.outputs, counts) * ceil_div(layer.groups, config.halo.channels),
-      .threads = config.threads(),
-      .shared_bytes = config.shared_bytes(),
-      .memory_bytes = problem.traffic_bytes,
-      // Half the K takes two thirds of the time.
-      .tensor_clocks =
-          mma_clocks(device, Math::native, lines * config.m * (mmas.whole + mmas.halves / 1.5) * 16 * 8 * 16),
-      .instructions =
-          warps * (130 + 12 * config.m + 2 * accumulators) +
-          lines * (4 + 4 * band + config.m * (1 + ceil_div(config.chunks, 2) + mmas.whole + mmas.halves)) +
-          stores * (per_store + config.store_vector * layer.epilogue.expression.length),
-      .l2_bytes = warps * config.weight_bytes() +
-                  store_cost(written, stored_bytes(problem, config.outputs, config.planes())),
-      .shared_wavefronts = lines * (2 * band + 2 * config.m * config.chunks * row_conflicts) +
-                           warps * accumulators + stores * config.store_vector * 1.5 +
-                           (channels_last ? config.outputs.pixels() : 0),
-      .round_trips = memory_round_trips(problem.traffic_bytes),
-      .loads_first = true};
-  const int in_flight = add_loads(work, problem, config);
-  work.round_trips += 0.4;
-  work.registers =
-      (layer.wide ? 64 : 28) + greater(accumulators + 2 * band + 2 * config.m - 4, in_flight + 12);
-  return work;
+std::string variant_of(const ToeplitzConfig& config, const Work&) {
+  return fmt::format("tile {} channels {} {}", to_string(config.outputs), config.halo.channels,
+                     config.whole_rows ? "bare" : "padded");
 }
 
 Call build(const Problem& problem, const ToeplitzConfig& config, const Work& work) {
@@ -171,10 +102,11 @@ std::vector<ToeplitzConfig> tiles_of(const Problem& problem) {
 
 }  // namespace
 
-void propose_toeplitz(const Problem& problem, const DeviceFacts& device, Candidates& candidates) {
-  if (!serves(problem)) return;
+Candidates propose_toeplitz(const Request& request) {
+  const Problem& problem = request.problem;
+  if (!serves(problem)) return {};
   const LayerConfig& layer = problem.layer;
-  Shortlist<ToeplitzConfig> shortlist(10);
+  Shortlist<ToeplitzConfig> shortlist(request);
   for (ToeplitzConfig config : tiles_of(problem)) {
     config.is_contiguous =
         problem.args.out[1].value == 1 || config.outputs.size[2] == problem.args.out[2].value;
@@ -189,17 +121,12 @@ void propose_toeplitz(const Problem& problem, const DeviceFacts& device, Candida
                                   ? power_of_two_in(config.planes(), layer.y.vector)
                                   : power_of_two_in(config.outputs.size[2] | problem.args.out[2].value,
                                                     lesser(layer.y.vector, 4));
-        shortlist.offer(device, work_of(problem, device, config), config);
+        shortlist.offer(config, toeplitz_work(problem, config),
+                        {{config.m, config.n, whole_rows}, {channels}});
       }
     }
   }
-  shortlist.propose(
-      candidates,
-      [](const ToeplitzConfig& config) {
-        return fmt::format("tile {} channels {} {}", to_string(config.outputs), config.halo.channels,
-                           config.whole_rows ? "bare" : "padded");
-      },
-      [&problem](const ToeplitzConfig& config, const Work& work) { return build(problem, config, work); });
+  return shortlist.candidates(variant_of, build);
 }
 
 }  // namespace convolt

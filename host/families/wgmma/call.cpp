@@ -71,10 +71,9 @@ std::optional<MapRecipe> input_map(const WgmmaLaunch& launch) {
   return map;
 }
 
-Call wgmma_call(const WgmmaLaunch& launch) {
+Call wgmma_call(const Problem&, const WgmmaLaunch& launch, const Work& work) {
   const WgmmaConfig& config = launch.config;
-  Call call = make_call("wgmma", "Wgmma", config, launch.args, Offset{launch.clusters} * config.cluster());
-  call.kernel.min_blocks = config.budget.occupancy;
+  Call call = make_call("wgmma", "Wgmma", config, launch.args, work.blocks);
   call.kernel.cluster = config.cluster();
   if (config.moves_registers()) call.kernel.registers = config.launch_registers();
   call.packing = config.weight_layout();

@@ -1,9 +1,6 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-#include <map>
-
-#include "host/families/family.hpp"
+#include "host/families/shortlist.hpp"
 #include "host/families/wgmma/wgmma.hpp"
 
 namespace convolt {
@@ -37,8 +34,9 @@ std::vector<int> widths_of(const WgmmaConfig& config) {
   return widths;
 }
 
-std::string variant_of(const WgmmaConfig& config) {
+std::string variant_of(const WgmmaLaunch& launch, const Work&) {
   constexpr const char* loads[] = {"tma", "gather", "planes"};
+  const WgmmaConfig& config = launch.config;
   const WgmmaTile& tile = config.tile;
   return fmt::format("{}x{}x{} {} {} warpgroups {}+{} occupancy {} {}", tile.m(), tile.n, config.block_k(),
                      loads[static_cast<int>(config.a_stage.load)],
@@ -51,39 +49,34 @@ std::string variant_of(const WgmmaConfig& config) {
                                                 : "streamed");
 }
 
-/// A layer has thousands of configs, and tuning compiles each candidate. So only the cheapest of each kind
-/// becomes one.
-class Shortlist {
- public:
-  void offer(const WgmmaLaunch& launch, double cost) {
-    const WgmmaConfig& config = launch.config;
-    const int cluster = config.multicast > 1 ? 0 : config.budget.resident_b ? -1 : config.split_k;
-    for (const Kind& kind :
-         {Kind{0, config.bands > 1 ? -1 : config.a_stage.halo_axes, lesser(cluster, 2)},
-          Kind{1, config.tile.m(), config.budget.occupancy}, Kind{2, config.tile.n, config.tile.k_bytes}}) {
-      const auto [entry, is_new] = best_.try_emplace(kind, cost, launch);
-      if (!is_new && cost < entry->second.first) entry->second = {cost, launch};
+/// The share of the last axis's taps that an average band needs, counting what the last band overhangs.
+double band_share(const WgmmaLaunch& launch) {
+  const WgmmaConfig& config = launch.config;
+  const GemmArgs& gemm = launch.args.gemm;
+  const AxisConfig axis = config.axis(2);
+  if (config.bands == 1 || config.layer.transposed || config.layer.rank < 2 || axis.kernel > 16) return 1;
+  const Offset width = gemm.grid[2].value;
+  int visits = 0;
+  for (int band = 0; band < config.bands; ++band) {
+    for (int tap = 0; tap < axis.kernel; ++tap) {
+      const Offset first = band * width * axis.stride + Offset{tap} * axis.dilation - axis.pad;
+      visits += first + (width - 1) * axis.stride >= 0 && first < gemm.layer.in[2].value;
     }
   }
+  return static_cast<double>(visits * width) / static_cast<double>(axis.kernel * gemm.layer.out[2].value);
+}
 
-  void add_to(Candidates& candidates) const {
-    const auto first = std::ssize(candidates);
-    for (const auto& [kind, entry] : best_) {
-      std::string variant = variant_of(entry.second.config);
-      if (std::ranges::count(candidates.begin() + first, candidates.end(), variant, &Candidate::variant) == 0)
-        candidates.push_back(
-            {std::move(variant), entry.first, [launch = entry.second] { return wgmma_call(launch); }});
-    }
-  }
-
- private:
-  using Kind = std::array<int, 3>;
-  std::map<Kind, std::pair<double, WgmmaLaunch>> best_;
-};
+double visited_share(const Problem& problem, const WgmmaLaunch& launch) {
+  const WgmmaConfig& config = launch.config;
+  if (config.layer.transposed) return 1.0 / config.phases();
+  // The more of a sample a tile spans, the likelier it runs into a tap's inputs.
+  const double samples = static_cast<double>(problem.args.batch) * config.multicast * config.tile.m() /
+                         static_cast<double>(launch.args.gemm.m);
+  return band_share(launch) * lesser(1.0, share_inside(problem) + samples * 2 / 3);
+}
 
 /// Offers each way to run a tile and its A stages on the device.
-void offer_launches(const Problem& problem, const DeviceFacts& device, WgmmaLaunch& launch,
-                    Shortlist& shortlist) {
+void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<WgmmaLaunch>& shortlist) {
   WgmmaConfig& config = launch.config;
   for (const auto& [occupancy, producers] : block_shapes) {
     config.budget = {.occupancy = occupancy, .producers = producers};
@@ -92,15 +85,22 @@ void offer_launches(const Problem& problem, const DeviceFacts& device, WgmmaLaun
       config.multicast = multicast;
       config.split_k = split_k;
       if (config.tile.n % (8 * config.cluster()) != 0) continue;
-      config.skips_taps = config.phases() > 1 || config.layer.transposed || visited_share(launch) < 0.95;
-      if (choose_stores(launch) && (fit_stages(launch, device, true) || fit_stages(launch, device, false)))
-        shortlist.offer(launch, estimate(device, wgmma_work(problem, device, launch)));
+      launch.visited_share = visited_share(request.problem, launch);
+      config.skips_taps = config.phases() > 1 || config.layer.transposed || launch.visited_share < 0.95;
+      if (!choose_stores(launch) ||
+          !(fit_stages(launch, request.device, true) || fit_stages(launch, request.device, false)))
+        continue;
+      const int b_load = multicast > 1 ? 0 : config.budget.resident_b ? -1 : lesser(split_k, 2);
+      shortlist.offer(launch, wgmma_work(request.problem, launch),
+                      {{config.bands > 1 ? -1 : config.a_stage.halo_axes, b_load},
+                       {config.tile.m(), occupancy},
+                       {config.tile.n, config.tile.k_bytes}});
     }
   }
 }
 
-void offer_tiles(const Problem& problem, const DeviceFacts& device, WgmmaLaunch launch,
-                 Shortlist& shortlist) {
+void offer_tiles(const Request& request, WgmmaLaunch launch, Shortlist<WgmmaLaunch>& shortlist) {
+  const Problem& problem = request.problem;
   const std::vector<int> widths = widths_of(launch.config);
   const int most_halo_axes = launch.config.bands > 1 ? 0 : problem.layer.rank;
   for (const auto& [consumers, mmas] : m_shapes) {
@@ -112,7 +112,7 @@ void offer_tiles(const Problem& problem, const DeviceFacts& device, WgmmaLaunch 
         if (!choose_a_stage(launch, halo_axes)) continue;
         for (const int width : widths) {
           launch.config.tile.n = width;
-          offer_launches(problem, device, launch, shortlist);
+          offer_launches(request, launch, shortlist);
         }
       }
     }
@@ -121,15 +121,15 @@ void offer_tiles(const Problem& problem, const DeviceFacts& device, WgmmaLaunch 
 
 }  // namespace
 
-void propose_wgmma(const Problem& problem, const DeviceFacts& device, Candidates& candidates) {
-  if (!serves(problem, device)) return;
-  Shortlist shortlist;
+Candidates propose_wgmma(const Request& request) {
+  if (!serves(request.problem, request.device)) return {};
+  Shortlist<WgmmaLaunch> shortlist(request);
   for (int bands = 1; bands <= max_bands; ++bands) {
-    const WgmmaLaunch launch = wgmma_gemm(problem, bands);
+    const WgmmaLaunch launch = wgmma_gemm(request.problem, bands);
     if (!needs_wide_index(launch.args.gemm.m) && (bands == 1 || band_share(launch) < 0.85))
-      offer_tiles(problem, device, launch, shortlist);
+      offer_tiles(request, launch, shortlist);
   }
-  shortlist.add_to(candidates);
+  return shortlist.candidates(variant_of, wgmma_call);
 }
 
 }  // namespace convolt

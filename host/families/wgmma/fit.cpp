@@ -113,8 +113,11 @@ bool fit_registers(WgmmaConfig& config) {
   const WgmmaTile& tile = config.tile;
   WgmmaBudget& budget = config.budget;
   const int k_steps = tile.k_bytes / 32;
-  const int mmas = config.layer.math == Math::tf32x3 ? tile.n / 2 + 8 * k_steps : 4 * k_steps * tile.mmas;
-  const int needed = tile.mmas * (tile.n / 2 + 4) + greater(mmas, 32) + 32;
+  // 3xTF32 keeps the sums of a chain and two terms of each A fragment. The epilogue needs 32 in any case.
+  const int operands = config.layer.math == Math::tf32x3 ? tile.n / 2 + 8 * k_steps : 4 * k_steps * tile.mmas;
+  const int needed = registers_for(
+      scalar_registers::wgmma, false,
+      {.accumulators = tile.mmas * tile.n / 2, .operands = greater(operands, 32), .indices = 4 * tile.mmas});
   budget.producer_registers = config.a_stage.load == ALoad::gather   ? 104
                               : config.a_stage.load == ALoad::planes ? 56
                                                                      : 40;

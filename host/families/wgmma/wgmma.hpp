@@ -2,9 +2,7 @@
 #pragma once
 
 #include "cuda/kernels/wgmma/config.hpp"
-#include "host/cost/cost.hpp"
-#include "host/families/call.hpp"
-#include "host/families/problem.hpp"
+#include "host/families/gemm.hpp"
 
 namespace convolt {
 
@@ -12,6 +10,7 @@ struct WgmmaLaunch {
   WgmmaConfig config;
   WgmmaArgs args;
   int clusters;
+  double visited_share;  ///< Of all taps, by an average tile that skips what it can.
 };
 
 // fit.cpp fills in a launch, in this order. False means that the choices so far lead to none.
@@ -31,16 +30,12 @@ std::pair<int, int> taps_and_a_blocks(const WgmmaConfig& config);
 
 // work.cpp
 
-/// The share of the last axis's taps that an average band needs, counting what the last band overhangs.
-double band_share(const WgmmaLaunch& launch);
-/// The share of all taps that an average tile visits if it skips what it can.
-double visited_share(const WgmmaLaunch& launch);
-Work wgmma_work(const Problem& problem, const DeviceFacts& device, const WgmmaLaunch& launch);
+Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch);
 
 // call.cpp
 
 /// The im2col map that loads A, if TMA can.
 std::optional<MapRecipe> input_map(const WgmmaLaunch& launch);
-Call wgmma_call(const WgmmaLaunch& launch);
+Call wgmma_call(const Problem& problem, const WgmmaLaunch& launch, const Work& work);
 
 }  // namespace convolt
