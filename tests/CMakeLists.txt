@@ -43,6 +43,7 @@ add_executable(dump_kernels machine_code/dump_kernels.cpp)
 target_link_libraries(dump_kernels PRIVATE convolt_test_support)
 add_library(profiler_tool MODULE profiler/tool.cpp)
 target_link_libraries(profiler_tool PRIVATE convolt_cuda_headers)
+target_link_libraries(test_fit_costs PRIVATE convolt_fit)
 add_dependencies(test_cli convolt_cli profiler_tool)
 add_dependencies(test_compare convolt_cli convolt_bench)
 
