@@ -10,20 +10,15 @@
 namespace convolt {
 namespace {
 
-NodeId below_views(const Rewriter& graph, NodeId id) {
-  while (rearranges(graph[id])) id = graph[id].inputs[0];
-  return id;
-}
-
 /// The full-sized operand that is computed last, if it is a view of something that a Map can be fused with.
 NodeId view_to_pass(const Rewriter& graph, const Node& map) {
   NodeId latest = no_node;
   for (const NodeId id : map.inputs) {
     if (graph.is_constant(id) || graph[id].shape != map.shape) continue;
-    if (latest == no_node || below_views(graph, id) > below_views(graph, latest)) latest = id;
+    if (latest == no_node || graph.below_views(id) > graph.below_views(latest)) latest = id;
   }
   if (latest == no_node || !rearranges(graph[latest]) || element_count(map.shape) == 0) return no_node;
-  const Node& source = graph[below_views(graph, latest)];
+  const Node& source = graph[graph.below_views(latest)];
   return is_window_op(source) || source.as<op::Map>() ? latest : no_node;
 }
 

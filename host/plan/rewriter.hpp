@@ -16,6 +16,10 @@ class Rewriter {
   /// Valid until the next node is added.
   const Node& operator[](NodeId id) const { return graph_[id]; }
   bool is_constant(NodeId id) const { return constant_[id]; }
+  /// The node whose elements `id` only rearranges.
+  NodeId below_views(NodeId id) const {
+    return rearranges(graph_[id]) ? below_views(graph_[id].inputs[0]) : id;
+  }
 
   NodeId add(Node node);
 

@@ -147,6 +147,35 @@ Graph flatten_in_place(const Graph& graph, Layout input_layout) {
   });
 }
 
+Graph pad_products(const Graph& graph) {
+  return Rewriter::run(graph, [](Rewriter& out, Node node) {
+    if (!node.as<op::Conv>() || node.shape.size() != 2 || out.is_constant(node.inputs[1]))
+      return out.add(std::move(node));
+    const std::int64_t groups = node.as<op::Conv>()->groups;
+    const std::int64_t k = out[node.inputs[1]].shape[1];
+    const std::int64_t padded = round_up(k, chunk_elements(stored_as(node.multiplied_as)));
+    // A Map writes straight into the padded tensor. Anything else would need a copy.
+    const NodeId source = out.below_views(node.inputs[0]);
+    if (padded == k || !out[source].as<op::Map>() || out.is_constant(source)) return out.add(std::move(node));
+    const auto with_zeros = [&](NodeId id, Shape shape) {
+      const NodeId matrices = out.reshape(id, shape);
+      const auto zero = std::make_shared<HostTensor>(HostTensor{{}, {0}});
+      shape.back() = padded - k;
+      const NodeId zeros = out.add({op::Map{operand(0)}, {out.add({op::Constant{zero}})}, shape, node.layer});
+      shape.back() = padded;
+      return out.add({op::Concat{static_cast<int>(shape.size()) - 1},
+                      {matrices, zeros},
+                      shape,
+                      node.layer,
+                      out[id].type});
+    };
+    const std::int64_t m = node.shape[0];
+    node.inputs = {out.reshape(with_zeros(node.inputs[0], {m, groups, k}), {m, groups * padded}),
+                   with_zeros(node.inputs[1], {node.shape[1], k})};
+    return out.add(std::move(node));
+  });
+}
+
 Graph rewrite(const Graph& graph, Layout input_layout) {
   Graph result = hoist_maps(fuse_norms(graph));
   result = fold_zero_padding(result);
@@ -154,6 +183,7 @@ Graph rewrite(const Graph& graph, Layout input_layout) {
   result = relu_before_max_pool(std::move(result));
   result = fuse_maps(std::move(result));
   result = nest_concats(result);
+  result = pad_products(result);
   return flatten_in_place(result, input_layout);
 }
 

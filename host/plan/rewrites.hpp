@@ -33,6 +33,10 @@ Graph nest_concats(const Graph& graph);
 /// A linear layer after a flattened channels-last tensor has its weight reordered in place of that tensor.
 Graph flatten_in_place(const Graph& graph, Layout input_layout);
 
+/// In a product of two activations, zeros lengthen K to whole 16-byte accesses, as for 197 tokens of
+/// attention.
+Graph pad_products(const Graph& graph);
+
 /// All of them.
 Graph rewrite(const Graph& graph, Layout input_layout);
 

@@ -4,9 +4,10 @@ So shapes need no formulas. A node is turned down if onnxruntime refuses it, or 
 each value is also computed from a few slightly disturbed copies of the inputs.
 """
 
+import contextlib
 import functools
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -116,9 +117,19 @@ class Builder:
         self.inputs: list[Value] = []
         self.live: list[Value] = []  # What later steps may read.
         self.count = 0
+        self.most_elements = MOST_ELEMENTS
 
     def chance(self, probability: float) -> bool:
         return self.dice.random() < probability
+
+    @contextlib.contextmanager
+    def allowing(self, elements: int) -> Iterator[None]:
+        """For a step whose inner values are large."""
+        self.most_elements = elements
+        try:
+            yield
+        finally:
+            self.most_elements = MOST_ELEMENTS
 
     def normal(self, shape: Sequence[int], scale: float = 1) -> Array:
         return np.asarray(self.rng.standard_normal(shape) * scale, np.float32)
@@ -189,7 +200,7 @@ class Builder:
         exact = rounds or (kind in EXACT and all(value.exact for value in inputs.values()))
         results = []
         for i, array in enumerate(arrays):
-            if array.size > MOST_ELEMENTS or array.ndim > MOST_AXES:
+            if array.size > self.most_elements or array.ndim > MOST_AXES:
                 raise UnfitError
             disturbed = [copy[i] for copy in copies]
             if array.dtype == np.float32 and array.size > 0 and (rounds or copies[0] is not arrays):
@@ -230,7 +241,7 @@ class Builder:
         return f"v{self.count}"
 
     def _leaf(self, array: Array, varies: bool) -> Value:
-        if array.size > 4 * MOST_ELEMENTS:
+        if array.size > 4 * self.most_elements:
             raise UnfitError
         disturbed = [self._disturb(array) if varies else array for _ in range(COPIES)]
         return Value(self._name(), array, disturbed, varies, exact=True)

@@ -48,6 +48,12 @@ def fresh(g: Builder, shape: Sequence[int], scale: float = 1) -> Value:
     return g.input(shape) if len(g.inputs) < 3 and g.chance(0.15) else g.weight(shape, scale)
 
 
+def stretched(g: Builder, x: Value, shape: Sequence[int]) -> Value:
+    """Elements of `x` in any shape, each moved by a little of its own."""
+    picks = g.rng.integers(x.array.size, size=shape)
+    return g.add("Add", g.add("Gather", g.add("Reshape", x, shape=[-1]), indices=picks), g.weight(shape, 0.5))
+
+
 def partner(g: Builder, x: Value) -> Value:
     def fits(other: Value) -> bool:
         return all(a == b or 1 in (a, b) for a, b in zip(x.shape[::-1], other.shape[::-1], strict=False))

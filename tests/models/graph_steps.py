@@ -15,6 +15,7 @@ from graph_draws import (
     partner,
     positive,
     some_axes,
+    stretched,
     with_rank,
 )
 from onnx import TensorProto, helper, numpy_helper
@@ -133,6 +134,36 @@ def normalisation(g: Builder, x: Value) -> Value:
     groups = g.dice.choice(divisors(x.shape[1])) if kind == "GroupNormalization" else None
     affine = [fresh(g, [x.shape[1]]) for _ in range(2)]
     return g.add(kind, x, *affine, num_groups=groups, epsilon=maybe(g, 0.1))
+
+
+@step(2)
+def spelt_out_norm(g: Builder, x: Value) -> Value:
+    """As exporters write a layer, RMS or group norm."""
+    rows = g.add("Reshape", x, shape=factors(g, x.array.size, 3)) if g.chance(0.4) else x
+    axes = g.dice.choice([list(range(2, rows.rank)) or [0], some_axes(g, rows.rank)])
+    if g.chance(0.6):
+        rows = g.add("Sub", rows, g.add("ReduceMean", rows, axes=axes))
+    variance = g.add("ReduceMean", g.add("Mul", rows, rows), axes=axes)
+    y = g.add("Div", rows, g.add("Sqrt", g.add("Add", variance, g.constant(0.1))))
+    return g.add("Mul", g.add("Reshape", y, shape=list(x.shape)), fresh(g, broadcastable(g, x.shape)))
+
+
+@step(1)
+def long_rows(g: Builder, x: Value) -> Value:
+    """Too long for one block, at sizes that allow only narrow vectors. A sample of the result goes on."""
+    channels, sides = g.dice.choice([1, 2, 3]), [g.dice.choice([129, 131]) for _ in range(2)]
+    with g.allowing(60_000):
+        if g.chance(0.5):
+            large = g.add("Transpose", stretched(g, x, [1, *sides, channels]), perm=[0, 3, 1, 2])
+        else:
+            large = stretched(g, x, [1, channels, *sides])
+        y = g.dice.choice([normalisation, spelt_out_norm, reduction, long_softmax])(g, large)
+        flat = g.add("Reshape", activation(g, y) if g.chance(0.5) else y, shape=[-1])
+    return g.add("Gather", flat, indices=g.rng.integers(flat.array.size, size=[2, 4, 6]))
+
+
+def long_softmax(g: Builder, x: Value) -> Value:
+    return g.add("LogSoftmax", g.add("Flatten", x, axis=2), axis=1)
 
 
 # Views and copies.
@@ -391,6 +422,17 @@ def product(g: Builder, x: Value) -> Value:
     if x.rank > 1 and g.chance(0.3):
         return g.add("MatMul", fresh(g, [*g.dice.choice([[*batch, size], []]), x.shape[-2]], 0.5), x)
     return g.add("MatMul", x, fresh(g, g.dice.choice([[*batch, x.shape[-1], size], [x.shape[-1]]]), 0.5))
+
+
+@step(2)
+def product_of_activations(g: Builder, x: Value) -> Value:
+    """Large enough for tensor cores."""
+    m, k, n = (g.dice.randint(8, 12) for _ in range(3))
+    batch = [g.dice.randint(1, 3) for _ in range(g.dice.randint(0, 2))]
+    a = stretched(g, x, [*g.dice.choice([batch, broadcastable(g, batch)]), m, k])
+    b = stretched(g, x, [*g.dice.choice([batch, broadcastable(g, batch)]), n, k])
+    b = g.add("Transpose", b, perm=[*range(b.rank - 2), b.rank - 1, b.rank - 2])
+    return g.add("MatMul", g.add("Softmax", a, axis=a.rank - 1) if g.chance(0.5) else a, b)
 
 
 @step(1)

@@ -124,6 +124,17 @@ def test_the_graphs_draw_from_every_operator(runner):
     assert drawn == runner.operators
 
 
+def test_the_graphs_reach_chunked_reductions_and_batched_products(runner):
+    run = {"on": "launches", "dtype": "f32", "layout": "nchw", "output_layout": "nchw", "alignment": 16}
+    graphs = np.zeros(2)
+    for seed in range(1000):
+        runner.start(random_case(seed), [run])
+        graphs += runner.finish()[0][0] > 0
+        if graphs.min() >= 3:
+            break
+    assert graphs.min() >= 3
+
+
 def test_plans_agree_with_onnxruntime(runner):
     def devices(case):
         return [("plan", "f32"), *([("reference", "f16"), ("plan", "f16")] if case.runs_in_f16 else [])]

@@ -18,6 +18,18 @@ namespace {
 
 using nlohmann::json;
 
+/// How many launches take statistics of chunks, and how many multiply batches of two activations.
+HostTensor rare_launches(const Program& program) {
+  HostTensor counts{{2}, {0, 0}};
+  for (const Launch& launch : program.launches) {
+    const Region::Operator& head = launch.region.operators[0];
+    const auto* conv = head.as<op::Conv>();
+    if (head.as<op::Statistics>()) ++counts.values[0];
+    if (conv && conv->groups > 1 && head.shape.size() == 2) ++counts.values[1];
+  }
+  return counts;
+}
+
 struct Loaded {
   std::vector<HostTensor> inputs;
   Graph graph;
@@ -45,6 +57,7 @@ struct Loaded {
                               .device = text("on") == "kernels" ? device_facts() : typical_device("sm_90")};
     if (text("on") == "reference") return evaluate(graph, inputs, weights, options.dtype);
     const Program program = make_program(graph, options);
+    if (text("on") == "launches") return {rare_launches(program)};
     return text("on") == "kernels" ? run_guarded(make_engine(program, weights), inputs)
                                    : test::run_on_host(program, weights, inputs);
   }

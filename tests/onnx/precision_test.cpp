@@ -71,6 +71,8 @@ const std::string image = input({"1", "8", "4", "4"}) + constants;
 const std::string square = let("s", "Mul", {"x", "x"});
 const std::string over_root = let("r", "Sqrt", {"m"}) + let("y", "Div", {"x", "r"});
 const std::string two_by_two = list("kernel_shape", {2, 2});
+const std::string scores = image + integers("tokens", {8, 16}) + let("t", "Reshape", {"x", "tokens"}) +
+                           let("k", "Transpose", {"t"}) + let("s", "MatMul", {"t", "k"});
 
 struct Hazard {
   std::string name;
@@ -146,6 +148,9 @@ const std::vector<Hazard> hazards{
      30000},
     {"MaskOfAHugeNumber",
      image + filled("far", {}, -1e9) + let("m", "Add", {"x", "far"}) + let("y", "Softmax", {"m"}), 1},
+    {"AttentionScores", scores + let("p", "Softmax", {"s"}) + let("y", "MatMul", {"p", "t"}), 3000},
+    {"AttentionWithNoSoftmax",
+     scores + filled("n", {}, 1e4) + let("m", "MatMul", {"s", "t"}) + let("y", "Div", {"m", "n"}), 300},
     {"LocalResponseNorm", image + let("y", "LRN", {"x"}, integer("size", 3)), 60000},
     {"CastFromHalfCoversConvolutions",
      input({"1", "8", "4", "4"}, float16) + filled("up", {8, 8, 1, 1}, 300) +
