@@ -1,8 +1,8 @@
 #include "host/plan/lower_reductions.hpp"
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
+#include <utility>
 
 #include "host/families/glue.hpp"
 #include "host/plan/split_expression.hpp"
@@ -45,8 +45,9 @@ std::optional<Chunks> chunks_of(const View& x, const std::vector<int>& reduced, 
   // A block takes a chunk of each of the rows that share a cache line. Small tensors get small chunks, and so
   // enough blocks.
   const Offset share = element_count(x.shape) / (4 * device.multiprocessors);
-  const Offset in_block =
-      std::bit_floor<std::uint64_t>(std::clamp<Offset>(share, held_by_block / 4, held_by_block));
+  const int in_block =
+      next_power_of_two(static_cast<int>(std::clamp<Offset>(share, held_by_block / 4, held_by_block)) + 1) /
+      2;
   Offset room = in_block / next_power_of_two(static_cast<int>(lesser(elements(order.begin(), start), line)));
   for (; start != order.end(); ++start) {
     if (!is_reduced(*start)) continue;
@@ -143,6 +144,7 @@ class ChunkedMap {
 
     // The join works over [chunk, row_shape...].
     std::vector<Placement> of_chunks;
+    of_chunks.reserve(count_ + 1 + split->of_chunk.size());
     for (const Placement& place : operands_)
       of_chunks.push_back(with_first_axis(place.part(0, row_shape_, place.view.strides), 1, 0));
     of_chunks.emplace_back();
@@ -286,8 +288,8 @@ bool add_in_chunks(ProgramBuilder& builder, const op::Map& map, const Placement&
       !has_long_rows(builder.map({map, y.view.shape}, y, operands).region, builder.device())) {
     return false;
   }
-  std::vector<Shape> shapes;
-  for (const Placement& place : operands) shapes.push_back(place.view.shape);
+  std::vector<Shape> shapes(operands.size());
+  std::ranges::transform(operands, shapes.begin(), [](const Placement& place) { return place.view.shape; });
   const Shape shape = common_shape(y.view.shape, shapes);
   for (Placement& place : operands) place.view = place.view.broadcast_to(shape);
   const Placement lead =

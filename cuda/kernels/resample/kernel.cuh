@@ -54,6 +54,7 @@ template <const ResampleConfig& config>
 __forceinline__ void resample(const Pointers& pointers, const ResampleArgs& args) {
   using Index = IndexType<config.space.wide>;
   constexpr const SpaceConfig& space = config.space;
+  static_assert(space.vector_axis == space.rank - 1, "neighbouring threads follow the innermost axis");
   const Index number = Index{block_index()} * config.threads() + thread_index();
   pdl_wait();
   if (number >= static_cast<Index>(args.vectors)) return;
