@@ -1,50 +1,67 @@
-// The way out for every family: bias, residual and activation, rounding, and the store.
+// Every family's epilogue: bias, residual and activation, a fused pool, rounding, and the store.
 #pragma once
 
+#include "cuda/core/epilogue_tile.hpp"
 #include "cuda/core/expression.cuh"
 #include "cuda/core/tensor.cuh"
 
 namespace convolt {
 
-/// `count` outputs in a row. Making one loads its operands, so make several before finishing the first:
+/// The output pixel that a row of a tile stands for. Tiles overhang the output, so there may be none.
+template <class Index>
+struct PixelCoord {
+  bool valid;
+  Index sample;
+  Index pixel;
+};
+
+/// The output that a row and a column stand for.
+template <class Index>
+struct OutputCoord {
+  PixelCoord<Index> row;
+  Index channel;
+  bool has_channel;
+
+  __forceinline__ bool valid() const { return row.valid && has_channel; }
+  __forceinline__ Coord<Index> coord() const { return {row.sample, channel, row.pixel}; }
+  /// The same if it is valid, and otherwise one that is, so that operands can be loaded with no branch.
+  __forceinline__ Coord<Index> clamped() const {
+    return {row.valid ? row.sample : 0, has_channel ? channel : 0, row.valid ? row.pixel : 0};
+  }
+};
+
+/// A vector of `width` outputs. Making one loads its operands, so make several before storing the first:
 /// the compiler cannot move a load above a store by itself.
-template <const LayerConfig& layer, Along along, int count>
+template <const LayerConfig& layer, Along along, int width>
 class OutputVector {
  public:
   using Index = IndexType<layer.wide>;
 
   OutputVector() = default;
 
-  /// The whole run lies in the output, and starts at a multiple of `count` along its axis.
-  __forceinline__ OutputVector(const Pointers& pointers, const LayerArgs& args, const Coord<Index>& place)
-      : offset_(Output(pointers.y, args.y).offset(place)) {
+  /// The whole vector lies in the output, and starts at a multiple of `width` along its axis.
+  __forceinline__ OutputVector(const Pointers& pointers, const LayerArgs& args, const Coord<Index>& at)
+      : offset_(Output(pointers.y, args.y).offset(at)) {
     repeat<layer.epilogue.operand_count>([&](auto i) {
       const TensorView<layer.epilogue.operands[i], Index> tensor(pointers.operands[i], args.operands[i]);
-      operands_[i] = tensor.template load<along, count>(tensor.offset(place));
+      operands_[i] = tensor.template load<along, width>(tensor.offset(at));
     });
   }
 
-  __forceinline__ Floats<count> activate(Floats<count> acc) const {
-#pragma unroll
-    for (int element = 0; element < count; ++element) {
-      acc.at[element] = evaluate<layer.epilogue.expression>([&](auto i) {
-        if constexpr (i == 0) {
-          return acc.at[element];
-        } else {
-          return operands_[i - 1].at[element];
-        }
-      });
-    }
-    return acc;
+  __forceinline__ Floats<width> activate(const Floats<width>& acc) const {
+    return generate_floats<width>([&](int e) {
+      return evaluate<layer.epilogue.expression>(
+          [&](int i) { return i == 0 ? acc.at[e] : operands_[greater(i - 1, 0)].at[e]; });
+    });
   }
 
   __forceinline__ void store(const Pointers& pointers, const LayerArgs& args,
-                             const Floats<count>& values) const {
+                             const Floats<width>& values) const {
     Output(pointers.y, args.y).template store<along>(offset_, values);
   }
 
   __forceinline__ void finish(const Pointers& pointers, const LayerArgs& args,
-                              const Floats<count>& acc) const {
+                              const Floats<width>& acc) const {
     store(pointers, args, activate(acc));
   }
 
@@ -52,7 +69,48 @@ class OutputVector {
   using Output = TensorView<layer.y, Index>;
 
   Index offset_;
-  Floats<count> operands_[greater(layer.epilogue.operand_count, 1)];
+  Floats<width> operands_[greater(layer.epilogue.operand_count, 1)];
 };
+
+/// A thread's share of a tile's stores.
+struct StoreLoop {
+  int vector;          ///< Outputs in a store. They are contiguous, and all inside the output or all outside.
+  int count;           ///< Of stores, which is rounded up to a multiple of `in_flight`.
+  int in_flight;       ///< So many load their operands at once, which takes registers.
+  int unroll = count;  ///< Accumulators that are still in registers need all of it.
+  FusedPool pool = no_pool;
+};
+
+/// `locate(i)` gives the OutputCoord of store `i`, and `read(i, tap)` its accumulators at a tap of the pool.
+template <const LayerConfig& layer, StoreLoop loop, Along along = contiguous_axis(layer.y), class Locate,
+          class Read>
+__forceinline__ void store_outputs(const Pointers& pointers, const LayerArgs& args, const Locate& locate,
+                                   const Read& read) {
+  constexpr int taps = loop.pool.size();
+  constexpr int unroll = loop.unroll;
+#pragma unroll unroll
+  for (int first = 0; first < loop.count; first += loop.in_flight) {
+    OutputVector<layer, along, loop.vector> outputs[loop.in_flight];
+    bool valid[loop.in_flight];
+#pragma unroll
+    for (int i = 0; i < loop.in_flight; ++i) {
+      const auto output = locate(first + i);
+      valid[i] = output.valid();
+      outputs[i] = {pointers, args, layer.epilogue.operand_count == 0 ? output.coord() : output.clamped()};
+    }
+#pragma unroll
+    for (int i = 0; i < loop.in_flight; ++i) {
+      if (!valid[i]) continue;
+      Floats<loop.vector> values = outputs[i].activate(read(first + i, 0));
+#pragma unroll
+      for (int tap = 1; tap < taps; ++tap)
+        reduce_into<loop.pool.average ? Fn::sum_over : Fn::max_over>(
+            values, outputs[i].activate(read(first + i, tap)));
+      if constexpr (loop.pool.average)
+        values = generate_floats<loop.vector>([&](int e) { return values.at[e] / taps; });
+      outputs[i].store(pointers, args, values);
+    }
+  }
+}
 
 }  // namespace convolt

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "cuda/core/expression.hpp"
-#include "cuda/core/index.cuh"
-#include "cuda/ptx/convert.cuh"
+#include "cuda/core/vector.cuh"
 #include "cuda/ptx/math.cuh"
 
 namespace convolt {
@@ -24,7 +23,7 @@ __forceinline__ float round_to_8_bits(float value) {
   return __uint_as_float(__float_as_uint(rounded) | (__float_as_uint(value) & 0x80000000U));
 }
 
-/// A reduction gives its way of joining two values.
+/// A reduction gives its way of combining two values.
 template <Fn fn>
 __forceinline__ float compute(float a, float b = 0, float c = 0) {
   if constexpr (fn == Fn::add || fn == Fn::sum_over)
@@ -77,6 +76,11 @@ __forceinline__ float compute(float a, float b = 0, float c = 0) {
 template <Fn fn>
 __forceinline__ float identity_of() {
   return fn == Fn::sum_over ? 0.0F : fn == Fn::max_over ? -infinity() : infinity();
+}
+
+template <Fn fn, int count>
+__forceinline__ void reduce_into(Floats<count>& result, const Floats<count>& values) {
+  result = generate_floats<count>([&](int i) { return compute<fn>(result.at[i], values.at[i]); });
 }
 
 /// The value of step `last`. `operand(i)` gives an operand, and `reduced(i)` the result of the reduction in

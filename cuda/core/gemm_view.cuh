@@ -1,17 +1,11 @@
-// A convolution seen as a matrix product: which pixel a row is, and which tap and channel a depth is.
-//
-// A transposed convolution is one product for each phase, the outputs that agree modulo the stride. Only
-// every so-many-th tap reaches a phase, and it walks the input backwards, so no inserted zero is ever
-// multiplied.
+// The im2col view of a tile: which pixel an index along M is, and which tap and channel an index along K is.
+// A transposed convolution is one GEMM for each phase: see PhasedAxis.
 #pragma once
 
-#include "cuda/core/epilogue_tile.cuh"
+#include "cuda/core/epilogue.cuh"
 #include "cuda/core/gemm.hpp"
 
 namespace convolt {
-
-template <const auto& config>
-constexpr GemmConfig gemm_of = config.gemm();
 
 template <const GemmConfig& config>
 class GemmView {
@@ -19,26 +13,20 @@ class GemmView {
   static constexpr int rank = config.layer.rank;
   using Index = IndexType<config.layer.wide>;
 
-  /// Where a row's window starts.
-  struct Row {
-    Point<Index> corner;
-    Index offset;  ///< In the input, with the group's first channel.
+  /// Along M, where a window starts in the input. Along K, where an element lies from there. A's element is
+  /// at the sum of the two.
+  struct Term {
+    Point<Index> point;
+    Index offset;
     bool valid;
-  };
-
-  /// Where a depth lies from the start of a window.
-  struct KCoord {
-    Point<Index> reach;
-    Index offset;       ///< In the input.
-    int weight_offset;  ///< In a packed filter.
-    bool valid;
+    int packed_k;  ///< Along K, where the element lies in B.
   };
 
   __forceinline__ GemmView(const Pointers& pointers, const GemmArgs& args, int group, int phase,
-                           Index first_row)
+                           Index first_m)
       : x(pointers.x, args.layer.x),
         args_(args),
-        first_row_(first_row),
+        first_m_(first_m),
         first_channel_(Index{group} * config.layer.in_channels) {
     repeat<3>([&](auto i) {
       constexpr int a = 2 - i;
@@ -52,64 +40,62 @@ class GemmView {
     if constexpr (config.skips_taps && !config.layer.transposed) drop_taps_in_padding();
   }
 
-  __forceinline__ int gemm_k() const { return taps_[0] * taps_[1] * taps_[2] * config.k_per_tap; }
-
-  /// How many taps the tile visits along an axis.
+  /// How many taps the tile visits along an axis, and the K that they make.
   __forceinline__ int taps(int a) const { return taps_[a]; }
-  /// Where the `nth` of them lies in the filter, and which input it reads for output 0.
+  __forceinline__ int gemm_k() const { return taps_[0] * taps_[1] * taps_[2] * config.k_per_tap; }
+  /// What the `nth` of them adds to a tap's number in the weights, and which input it reads at position 0.
   template <int a>
   __forceinline__ int tap(int nth) const {
-    return first_tap_[a] + nth * Constant<tap_step(a)>{};
+    constexpr int later_taps =
+        (a < 1 ? config.layer.axes[1].kernel : 1) * (a < 2 ? config.layer.axes[2].kernel : 1);
+    return (first_tap_[a] + nth * Constant<config.layer.phased(a).tap_step()>{}) * later_taps;
   }
   template <int a>
   __forceinline__ int input(int nth) const {
-    return origin_[a] + nth * Constant<input_step(a)>{};
+    return origin_[a] + nth * Constant<config.layer.phased(a).input_step()>{};
   }
 
-  __forceinline__ Row row(int in_tile) const {
-    Index rest = first_row_ + in_tile;
-    Row row{.valid = rest < static_cast<Index>(args_.m)};
-    const Point<Index> point = divmod_output(rest);
-    repeat<3>([&](auto a) { row.corner.at[a] = point.at[a] * input_stride(a) + origin_[a]; });
-    row.offset = x.offset({rest, first_channel_, pixel_of<rank>(row.corner, args_.layer.in)});
-    return row;
+  __forceinline__ Term at_m(int row) const {
+    Index rest = first_m_ + row;
+    Term m{.valid = rest < static_cast<Index>(args_.m)};
+    const Point<Index> point = divmod_position(rest);
+    repeat<3>(
+        [&](auto a) { m.point.at[a] = point.at[a] * config.layer.phased(a).input_stride() + origin_[a]; });
+    m.offset = x.offset({rest, first_channel_, pixel_of<rank>(m.point, args_.layer.in)});
+    return m;
   }
 
-  __forceinline__ KCoord at_k(int k) const {
-    KCoord depth{.valid = k < this->gemm_k()};
-    int rest = k;
+  __forceinline__ Term at_k(int index) const {
+    Term k{.valid = index < gemm_k()};
+    int rest = index;
     const int channel = divmod(rest, config.k_per_tap);
-    int tap[3] = {};
+    int packed_tap = 0;
     repeat<rank>([&](auto i) {
       constexpr int a = 2 - i;
-      constexpr bool single = config.layer.axes[a].kernel <= tap_step(a);
+      constexpr bool single = config.layer.axes[a].kernel <= config.layer.phased(a).tap_step();
       const int nth = single ? 0 : i == rank - 1 ? rest : divmod(rest, taps_[a]);
-      depth.reach.at[a] = Index{nth} * input_step(a);
-      tap[a] = first_tap_[a] + nth * tap_step(a);
+      k.point.at[a] = Index{nth} * Constant<config.layer.phased(a).input_step()>{};
+      packed_tap += tap<a>(nth);
     });
-    if constexpr (config.k_per_tap != config.layer.in_channels)
-      depth.valid &= channel < config.layer.in_channels;
-    depth.offset = x.offset({0, channel, pixel_of<rank>(depth.reach, args_.layer.in)});
-    const int flat_tap =
-        (tap[0] * config.layer.axes[1].kernel + tap[1]) * config.layer.axes[2].kernel + tap[2];
-    depth.weight_offset = config.skips_taps ? flat_tap * config.k_per_tap + channel : k;
-    return depth;
+    if constexpr (config.k_per_tap != config.layer.in_channels) k.valid &= channel < config.layer.in_channels;
+    k.offset = x.offset({0, channel, pixel_of<rank>(k.point, args_.layer.in)});
+    k.packed_k = config.skips_taps ? packed_tap * config.k_per_tap + channel : index;
+    return k;
   }
 
   /// Whether the element exists, rather than being padding.
-  __forceinline__ bool holds(const Row& row, const KCoord& depth) const {
-    bool inside = row.valid & depth.valid;
+  __forceinline__ bool holds(const Term& m, const Term& k) const {
+    bool inside = m.valid & k.valid;
     repeat<3>([&](auto a) {
-      if constexpr (config.layer.axes[a].clipped) {
-        inside &= within(row.corner.at[a] + depth.reach.at[a], args_.layer.in[a].value);
-      }
+      if constexpr (config.layer.axes[a].clipped)
+        inside &= within(m.point.at[a] + k.point.at[a], args_.layer.in[a].value);
     });
     return inside;
   }
 
   /// Where a row, or with a fused pool a window of rows, is stored.
-  __forceinline__ PixelCoord<Index> output(int in_tile) const {
-    Index rest = first_row_ / config.pool.size() + in_tile;
+  __forceinline__ PixelCoord<Index> stored_coord(int row) const {
+    Index rest = first_m_ / config.pool.size() + row;
     bool valid = rest < static_cast<Index>(args_.m / config.pool.size());
     Point<Index> point = divmod_point<rank>(rest, args_.grid);
     if constexpr (config.layer.transposed) {
@@ -126,11 +112,11 @@ class GemmView {
   }
 
   /// The convolution's own output for a row, before any pool.
-  __forceinline__ PixelCoord<Index> unpooled_coord(int in_tile) const {
-    if constexpr (config.pool.size() == 1) return output(in_tile);
-    Index rest = first_row_ + in_tile;
+  __forceinline__ PixelCoord<Index> coord(int row) const {
+    if constexpr (config.pool.size() == 1) return stored_coord(row);
+    Index rest = first_m_ + row;
     const bool valid = rest < static_cast<Index>(args_.m);
-    const Point<Index> point = divmod_output(rest);
+    const Point<Index> point = divmod_position(rest);
     return {valid, rest, pixel_of<rank>(point, args_.layer.out)};
   }
 
@@ -140,20 +126,8 @@ class GemmView {
   static constexpr bool banded = config.bands > 1;
   __forceinline__ int band_width() const { return static_cast<int>(args_.grid[2].value); }
 
-  static constexpr int tap_step(int a) {
-    const AxisConfig axis = config.layer.axes[a];
-    return config.layer.transposed ? axis.stride / gcd(axis.stride, axis.dilation) : 1;
-  }
-  static constexpr int input_step(int a) {
-    const AxisConfig axis = config.layer.axes[a];
-    return config.layer.transposed ? -axis.dilation / gcd(axis.stride, axis.dilation) : axis.dilation;
-  }
-  static constexpr int input_stride(int a) {
-    return config.layer.transposed ? 1 : config.layer.axes[a].stride;
-  }
-
-  /// Leaves the sample in `rest`.
-  __forceinline__ Point<Index> divmod_output(Index& rest) const {
+  /// M counts through [sample][window of the pool][position in it]. Leaves the sample in `rest`.
+  __forceinline__ Point<Index> divmod_position(Index& rest) const {
     const Point<Index> in_window =
         divmod_point<rank>(rest, {config.pool.window[0], config.pool.window[1], config.pool.window[2]});
     Point<Index> point = divmod_point<rank>(rest, args_.grid);
@@ -164,22 +138,23 @@ class GemmView {
   template <int a>
   __forceinline__ void keep_taps_of_phase() {
     constexpr AxisConfig axis = config.layer.axes[a];
-    constexpr int candidates = lesser(tap_step(a), axis.kernel);
+    constexpr int step = config.layer.phased(a).tap_step();
+    constexpr int candidates = lesser(step, axis.kernel);
     const auto distance = [&](int tap) { return phase_[a] + axis.pad - tap * axis.dilation; };
     int tap = 0;
     while (tap < candidates && distance(tap) % axis.stride != 0) ++tap;
     first_tap_[a] = tap;
-    taps_[a] = tap == candidates ? 0 : ceil_div(axis.kernel - tap, tap_step(a));
+    taps_[a] = tap == candidates ? 0 : ceil_div(axis.kernel - tap, step);
     origin_[a] = distance(tap) / axis.stride;
   }
 
   // The tile's rows span a range on the outermost axis along which they differ, and on the axes inside that
   // one they may be anywhere.
   __forceinline__ void drop_taps_in_padding() {
-    Index low_sample = first_row_;
-    Index high_sample = lesser(first_row_ + config.tile_m, static_cast<Index>(args_.m)) - 1;
-    const Point<Index> low = divmod_output(low_sample);
-    const Point<Index> high = divmod_output(high_sample);
+    Index low_sample = first_m_;
+    Index high_sample = lesser(first_m_ + config.tile_m, static_cast<Index>(args_.m)) - 1;
+    const Point<Index> low = divmod_position(low_sample);
+    const Point<Index> high = divmod_position(high_sample);
     bool ordered = low_sample == high_sample;
     repeat<3>([&](auto a) {
       constexpr AxisConfig axis = config.layer.axes[a];
@@ -198,12 +173,12 @@ class GemmView {
   }
 
   const GemmArgs& args_;
-  Index first_row_;
+  Index first_m_;
   Index first_channel_;
   int phase_[3];
   int first_tap_[3];
   int taps_[3];
-  int origin_[3];  ///< The input that the first tap of output 0 reads.
+  int origin_[3];  ///< The input that the first tap reads at position 0.
 };
 
 }  // namespace convolt

@@ -1,4 +1,4 @@
-// Brings a patch into shared memory, from either layout. See cuda/core/halo.hpp for where things land.
+// Brings a halo tile into shared memory, from either layout. See cuda/core/halo.hpp for where things land.
 #pragma once
 
 #include "cuda/core/halo.hpp"
@@ -6,14 +6,7 @@
 
 namespace convolt {
 
-/// A sample, and a position in it.
-template <class Index>
-struct Corner {
-  Index sample;
-  Point<Index> point;
-};
-
-/// The first output of box number `number`, where boxes tile each axis `counts` times.
+/// The first output of tile `number`, of `counts` along each axis.
 template <int rank, const TileShape& shape, class Index>
 __forceinline__ Corner<Index> tile_corner(Index number, const FastDivisor (&counts)[3]) {
   Point<Index> point = divmod_point<rank>(number, counts);
@@ -22,15 +15,13 @@ __forceinline__ Corner<Index> tile_corner(Index number, const FastDivisor (&coun
 }
 
 /// Where the window of an output starts in the input.
-template <class Index>
-__forceinline__ Corner<Index> window_corner(Corner<Index> output, const AxisConfig (&axes)[3]) {
-#pragma unroll
-  for (int a = 0; a < 3; ++a) output.point.at[a] = output.point.at[a] * axes[a].stride - axes[a].pad;
+template <const AxisConfig (&axes)[3], class Index>
+__forceinline__ Corner<Index> window_corner(Corner<Index> output) {
+  repeat<3>([&](auto a) { output.point.at[a] = output.point.at[a] * axes[a].stride - axes[a].pad; });
   return output;
 }
 
-/// What a patch is filled from. Channels from `channel_count` on, and all that lies outside the input, are
-/// padding.
+/// Channels from `channel_count` on, and all that lies outside the input, are padding.
 template <class Index>
 struct HaloSource {
   Corner<Index> corner;  ///< Of the first window.
@@ -65,7 +56,7 @@ class HaloLoader {
     }
   }
 
-  /// The two halves of `load`, for run_pipeline. Between them a thread holds `rounds() * item_registers()`.
+  /// The two halves of `load`, for a Pipeline. Between them, what goes through registers is all held.
   __forceinline__ void start_load(const Source& source, unsigned target) {
     if constexpr (halo.through_registers()) {
 #pragma unroll
@@ -94,7 +85,7 @@ class HaloLoader {
     Access at[accesses];
   };
 
-  /// An element of the patch.
+  /// An element of the halo tile.
   struct Element {
     unsigned channel;
     unsigned line;
@@ -134,26 +125,26 @@ class HaloLoader {
     return halo.items() % (halo.threads * halo.iterations_in_flight()) == 0 || item < halo.items();
   }
 
-  __forceinline__ static bool has_channel(const Source& source, const Element& spot) {
-    return source.channel_count >= halo.channels || static_cast<int>(spot.channel) < source.channel_count;
+  __forceinline__ static bool has_channel(const Source& source, const Element& where) {
+    return source.channel_count >= halo.channels || static_cast<int>(where.channel) < source.channel_count;
   }
 
-  /// Where a spot lies in the input, and whether its pixel does.
-  __forceinline__ const char* find(const Source& source, const Element& spot, bool& inside) const {
+  /// Where an element lies in the input, and whether its pixel does.
+  __forceinline__ const char* find(const Source& source, const Element& where, bool& inside) const {
     Corner<Index> at = source.corner;
-    int rest = static_cast<int>(spot.line);
+    int rest = static_cast<int>(where.line);
     repeat<2>([&](auto i) {
       constexpr int a = 1 - i;
       constexpr bool last = halo.shape.samples == 1 && (a == 0 || halo.shape.size[0] == 1);
       if constexpr (halo.shape.size[a] > 1) at.point.at[a] += last ? rest : divmod(rest, halo.shape.size[a]);
     });
-    at.point.at[2] += static_cast<int>(spot.x) - halo.lead;
+    at.point.at[2] += static_cast<int>(where.x) - halo.lead;
     if constexpr (halo.shape.samples > 1) {
       at.sample += rest;
       inside &= within(at.sample, args_.batch);
     }
-    repeat<3, 3 - layer.rank>([&](auto a) { inside &= within(at.point.at[a], args_.in[a].value); });
-    return x_.at(x_.offset({at.sample, source.first_channel + static_cast<int>(spot.channel),
+    inside &= is_inside<layer.rank>(at.point, args_.in);
+    return x_.at(x_.offset({at.sample, source.first_channel + static_cast<int>(where.channel),
                             pixel_of<layer.rank>(at.point, args_.in)}));
   }
 
@@ -168,13 +159,13 @@ class HaloLoader {
 #pragma unroll 8
       for (int line = 0; line < halo.loaded_lines(); line += at_once) {
         if (line + at_once > halo.loaded_lines() && line + first_line >= halo.loaded_lines()) break;
-        const Element spot = element_of(line + first_line, item, 0);
-        bool inside = has_channel(source, spot);
-        const char* from = find(source, spot, inside);
+        const Element where = element_of(line + first_line, item, 0);
+        bool inside = has_channel(source, where);
+        const char* from = find(source, where, inside);
         if (halo.fill == 0 || inside) {
-          ptx::copy_async<access_bytes>(target + spot.offset(), from, inside);
+          ptx::copy_async<access_bytes>(target + where.offset(), from, inside);
         } else {
-          ptx::store_shared(target + spot.offset(), padding());
+          ptx::store_shared(target + where.offset(), padding());
         }
       }
     }
@@ -184,10 +175,10 @@ class HaloLoader {
     const unsigned item = iteration * halo.threads + thread_;
 #pragma unroll
     for (int nth = 0; nth < accesses; ++nth) {
-      const Element spot = element_of(item, nth);
-      bool inside = exists(item) & has_channel(source, spot);
+      const Element where = element_of(item, nth);
+      bool inside = exists(item) & has_channel(source, where);
       constexpr bool across_planes = halo.transposes && halo.loads_planes();
-      const char* from = find(source, across_planes ? element_of(item, 0) : spot, inside);
+      const char* from = find(source, across_planes ? element_of(item, 0) : where, inside);
       if constexpr (across_planes) from += Offset{x_.channel_stride()} * (nth * bytes);
       held.at[nth] = padding();
       if (inside) held.at[nth] = load_global<access_bytes>(from);
@@ -203,23 +194,23 @@ class HaloLoader {
       store_transposed(target, element_of(item, 0), held);
     } else {
       ptx::store_shared<1>(target + element_of(item, 0).offset(),
-                           {__byte_perm(held.at[0].at[0], held.at[1].at[0], 0x5410)});
+                           {pair_of(held.at[0].at[0], held.at[1].at[0])});
     }
   }
 
-  // Planes `run` apart share banks, so every other thread starts with its second channel.
-  __forceinline__ void store_pairs(unsigned target, const Element& spot, const Held& held) const {
-    const unsigned twist = halo.vector == 1 ? 0 : spot.channel / halo.vector % 2;
+  // Planes `vector` apart share banks, so every other thread starts with its second channel.
+  __forceinline__ void store_pairs(unsigned target, const Element& where, const Held& held) const {
+    const unsigned twist = halo.vector == 1 ? 0 : where.channel / halo.vector % 2;
 #pragma unroll
     for (unsigned channel = 0; channel < halo.vector; ++channel) {
-      const unsigned halves = (channel ^ twist) % 2 == 0 ? 0x5410 : 0x7632;
-      ptx::store_shared<1>(target + spot.offset() + (channel ^ twist) * halo.plane_bytes,
-                           {__byte_perm(held.at[0].at[channel / 2], held.at[1].at[channel / 2], halves)});
+      const bool high = (channel ^ twist) % 2 != 0;
+      ptx::store_shared<1>(target + where.offset() + (channel ^ twist) * halo.plane_bytes,
+                           {pair_of(held.at[0].at[channel / 2], held.at[1].at[channel / 2], high)});
     }
   }
 
-  // Threads hold pixels `run` apart, whose chunks share banks. So each stores its pixels in another order.
-  __forceinline__ void store_transposed(unsigned target, const Element& spot, Held held) const {
+  // Threads hold pixels `vector` apart, whose chunks share banks. So each stores its pixels in another order.
+  __forceinline__ void store_transposed(unsigned target, const Element& where, Held held) const {
     constexpr int in_word = 4 / bytes;
     constexpr int words = words_in(access_bytes);
     const unsigned twist = thread_ / (8 / halo.vector) % halo.vector;
@@ -227,36 +218,26 @@ class HaloLoader {
     for (int bit = 1; bit < words; bit *= 2) {
 #pragma unroll
       for (Access& access : held.at) {
-        const Access before = access;
-#pragma unroll
-        for (int i = 0; i < words; ++i)
-          access.at[i] = (twist & bit * in_word) != 0 ? before.at[i ^ bit] : before.at[i];
+        access = generate_words<words>(
+            [&](int i) { return (twist & bit * in_word) != 0 ? access.at[i ^ bit] : access.at[i]; });
       }
     }
 #pragma unroll
     for (unsigned pixel = 0; pixel < halo.vector; ++pixel) {
-      const unsigned halves = (pixel ^ twist) % 2 == 0 ? 0x5410 : 0x7632;
-      Words<4> chunk;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        if constexpr (bytes == 4) {
-          chunk.at[i] = held.at[i].at[pixel];
-        } else {
-          chunk.at[i] = __byte_perm(held.at[2 * i].at[pixel / 2], held.at[2 * i + 1].at[pixel / 2], halves);
-        }
-      }
+      const Words<4> chunk = generate_words<4>([&](int i) {
+        if (bytes == 4) return held.at[i].at[pixel];
+        return pair_of(held.at[2 * i].at[pixel / 2], held.at[2 * i + 1].at[pixel / 2],
+                       (pixel ^ twist) % 2 != 0);
+      });
       constexpr bool adds_up = halo.vector % halo.phases == 0;
-      ptx::store_shared(
-          target + (adds_up ? spot.offset() + halo.pixel_offset(pixel ^ twist) : spot.offset(pixel ^ twist)),
-          chunk);
+      ptx::store_shared(target + (adds_up ? where.offset() + halo.pixel_offset(pixel ^ twist)
+                                          : where.offset(pixel ^ twist)),
+                        chunk);
     }
   }
 
   __forceinline__ static Access padding() {
-    Access words;
-#pragma unroll
-    for (unsigned& word : words.at) word = halo.fill;
-    return words;
+    return generate_words<words_in(access_bytes)>([](int) { return halo.fill; });
   }
 
   TensorView<layer.x, Index> x_;

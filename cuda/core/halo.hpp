@@ -21,6 +21,8 @@ struct TileSchedule {
   int blocks;             ///< That share an N tile.
   int tiles_per_block;
   int remainder;  ///< The first so many blocks take one more.
+
+  constexpr int tiles_of(int block) const { return tiles_per_block + (block < remainder ? 1 : 0); }
 };
 
 CONVOLT_ENUM(HaloOrder,

@@ -79,8 +79,9 @@ __forceinline__ int block_index() { return static_cast<int>(blockIdx.x); }
 __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % warp_size); }
 __forceinline__ int warp_index() { return static_cast<int>(threadIdx.x / warp_size); }
 
-/// Every thread calls this before it touches global memory: from sm_90 on, a launch may start while the one
-/// before it still runs. Releasing the next only after the wait keeps it from overlapping two.
+/// Programmatic dependent launch (PDL): from sm_90 on, a launch may start while the one before still runs, so
+/// every thread calls this before it touches global memory. Releasing the next launch only after the wait
+/// keeps it from overlapping two.
 __forceinline__ void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   ptx::wait_for_earlier_grid();

@@ -1,3 +1,4 @@
+// Pipelines between producer and consumer warps. Each stage has a full and an empty mbarrier.
 #pragma once
 
 #include "cuda/core/index.cuh"
@@ -14,11 +15,10 @@ struct PipelineShape {
   int producers;    ///< Arrivals that make a stage full.
   int consumers;    ///< Warps of a block that read each stage.
   int multicast;    ///< Blocks of the cluster that fill each other's stages.
-  int timeout;      ///< How long a wait may take, as ptx::wait counts.
+  int timeout;      ///< As ptx::wait counts.
 };
 
-/// One thread's place in a ring of buffers, each with a barrier that says it is full and one that says it is
-/// free.
+/// One thread's stage and phase.
 template <PipelineShape shape>
 class MbarrierPipeline {
  public:
@@ -32,7 +32,7 @@ class MbarrierPipeline {
     ptx::fence_mbarrier_init();
   }
 
-  __forceinline__ unsigned buffer() const {
+  __forceinline__ unsigned stage() const {
     return ptx::shared_base() + shape.stages_at + stage_ * shape.stage_bytes;
   }
   __forceinline__ unsigned full() const { return ptx::shared_base() + shape.barriers_at + 16 * stage_; }
@@ -40,7 +40,7 @@ class MbarrierPipeline {
   __forceinline__ void producer_acquire() const { ptx::wait<shape.timeout>(empty(), phase_ ^ 1); }
   __forceinline__ void consumer_wait() const { ptx::wait<shape.timeout>(full(), phase_); }
 
-  /// A warp says that it has read the stage.
+  /// By a whole warp, and with no branch.
   __forceinline__ void consumer_release(bool due = true) const {
     due &= lane_index() < shape.multicast;
     if constexpr (shape.multicast == 1) {

@@ -1,3 +1,4 @@
+// Multistage pipelines on cp.async, in which every thread both loads and computes.
 #pragma once
 
 #include "cuda/core/index.cuh"
@@ -9,9 +10,9 @@ namespace convolt {
 template <int bytes, int threads, int piece = bytes, int pitch = piece>
 __forceinline__ void copy_chunks(unsigned target, const char* source) {
 #pragma unroll 16
-  for (int round = 0; round < bytes; round += threads * chunk_bytes) {
-    const unsigned at = round + thread_index() * chunk_bytes;
-    if (round + threads * chunk_bytes <= bytes || at < bytes)
+  for (int first = 0; first < bytes; first += threads * chunk_bytes) {
+    const unsigned at = first + thread_index() * chunk_bytes;
+    if (first + threads * chunk_bytes <= bytes || at < bytes)
       ptx::copy_async<chunk_bytes>(target + at, source + (at + at / piece * (pitch - piece)), true);
   }
 }
@@ -23,32 +24,31 @@ __forceinline__ void await_copies() {
   ptx::sync_block();
 }
 
-/// Runs steps `first` to `end` through `stages` buffers, loading `stages - 1` steps ahead.
-///
-/// `fetch(step, stage)` starts a step's loads. `deposit(stage)` finishes those that go through registers; it
-/// comes after `consume(stage)`, which hides their latency. Shared memory is free again on return.
-template <int stages, class Fetch, class Deposit, class Consume>
-__forceinline__ void run_pipeline(int first, int end, const Fetch& start_load, const Deposit& finish_load,
-                                  const Consume& consume) {
-  static_assert(stages >= 2);
-  int filling = 0;
-  // The ramp is the same loop with nothing to consume, which halves the code and the time to compile it.
-#pragma unroll 1
-  for (int step = first; step < end + stages - 1; ++step) {
-    const bool loading = step < end;
-    const bool consuming = step >= first + stages - 1;
-    const int next = filling == stages - 1 ? 0 : filling + 1;
-    if (consuming) {
-      ptx::wait_for_copies<stages - 2>();
-      ptx::sync_block();
-    }
-    if (loading) start_load(step, filling);
-    ptx::commit_copies();
-    if (consuming) consume(next);
-    if (loading) finish_load(filling);
-    filling = next;
+/// The counters of a main loop that loads `stages - 1` iterations ahead of what it computes. Its prologue is
+/// the same loop with nothing to compute yet, which halves the code and the time to compile it.
+template <int stages>
+struct Pipeline {
+  static_assert(stages >= 2, "one stage loads while another is read");
+
+  int first;
+  int end;
+  int loading = first;  ///< The iteration that `write_stage` is for.
+  int write_stage = 0;
+
+  __forceinline__ bool is_running() const { return loading < end + stages - 1; }
+  __forceinline__ bool loads() const { return loading < end; }
+  __forceinline__ bool computes() const { return loading >= first + stages - 1; }
+  __forceinline__ int read_stage() const { return write_stage == stages - 1 ? 0 : write_stage + 1; }
+
+  /// Until the read stage is full, and every warp has finished with the write stage.
+  __forceinline__ static void wait() {
+    ptx::wait_for_copies<stages - 2>();
+    ptx::sync_block();
   }
-  ptx::sync_block();
-}
+  __forceinline__ void advance() {
+    ++loading;
+    write_stage = read_stage();
+  }
+};
 
 }  // namespace convolt

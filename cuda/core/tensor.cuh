@@ -6,7 +6,7 @@
 
 namespace convolt {
 
-/// The axis that a run of elements follows.
+/// The axis that a vector of elements follows.
 enum class Along { channels, pixels };
 
 constexpr Along contiguous_axis(TensorConfig tensor) {
@@ -31,12 +31,12 @@ class TensorView {
   __forceinline__ Index channel_stride() const { return pick(config.strides.channel, strides_.channel); }
   __forceinline__ Index pixel_stride() const { return pick(config.strides.pixel, strides_.pixel); }
 
-  __forceinline__ Index offset(const Coord<Index>& place) const {
-    return place.sample * batch_stride() + place.channel * channel_stride() + place.pixel * pixel_stride();
+  __forceinline__ Index offset(const Coord<Index>& coord) const {
+    return coord.sample * batch_stride() + coord.channel * channel_stride() + coord.pixel * pixel_stride();
   }
   __forceinline__ const char* at(Index offset) const { return base_ + Offset{offset} * element_bytes; }
 
-  /// A run must start at a multiple of `count` along its axis.
+  /// A vector must start at a multiple of `count` along its axis.
   template <Along along, int count>
   __forceinline__ Floats<count> load(Index offset) const {
     return load_floats<config.type, count, vector(along)>(at(offset), step(along));
@@ -69,6 +69,13 @@ struct Point {
   Index at[3];
 };
 
+/// A sample, and a position in it.
+template <class Index>
+struct Corner {
+  Index sample;
+  Point<Index> point;
+};
+
 /// Takes a point off the low end of `rest`, which counts through a grid of `sizes` in row-major order.
 template <int rank, class Index, class Size>
 __forceinline__ Point<Index> divmod_point(Index& rest, const Size (&sizes)[3]) {
@@ -76,6 +83,13 @@ __forceinline__ Point<Index> divmod_point(Index& rest, const Size (&sizes)[3]) {
 #pragma unroll
   for (int axis = 2; axis >= 3 - rank; --axis) point.at[axis] = divmod(rest, sizes[axis]);
   return point;
+}
+
+template <int rank, class Index>
+__forceinline__ bool is_inside(const Point<Index>& point, const FastDivisor (&sizes)[3]) {
+  bool inside = true;
+  repeat<3, 3 - rank>([&](int axis) { inside &= within(point.at[axis], sizes[axis].value); });
+  return inside;
 }
 
 template <int rank, class Index>

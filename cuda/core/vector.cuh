@@ -1,4 +1,5 @@
-// Runs of elements between memory, where they have their stored type, and registers, where they are floats.
+// Vectors of elements between memory, where they have their stored type, and registers, where they are
+// floats.
 #pragma once
 
 #include "cuda/core/index.cuh"
@@ -14,12 +15,38 @@ struct Floats {
   float at[count];
 };
 
-template <int count>
-__forceinline__ Floats<count> broadcast(float value) {
+/// Element `i` is `element(i)`.
+template <int count, class Element>
+__forceinline__ Floats<count> generate_floats(const Element& element) {
   Floats<count> floats;
 #pragma unroll
-  for (float& each : floats.at) each = value;
+  for (int i = 0; i < count; ++i) floats.at[i] = element(i);
   return floats;
+}
+
+template <int count, class Element>
+__forceinline__ Words<count> generate_words(const Element& element) {
+  Words<count> words;
+#pragma unroll
+  for (int i = 0; i < count; ++i) words.at[i] = element(i);
+  return words;
+}
+
+template <int count>
+__forceinline__ Floats<count> broadcast(float value) {
+  return generate_floats<count>([&](int) { return value; });
+}
+
+/// A word of the low halves of two, or of their high halves.
+__forceinline__ unsigned pair_of(unsigned first, unsigned second, bool high = false) {
+  return __byte_perm(first, second, high ? 0x7632 : 0x5410);
+}
+
+/// Adds four floats to `sums`, or replaces those.
+__forceinline__ void add_floats(float* sums, const Words<4>& words, bool accumulate = true) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    sums[i] = accumulate ? sums[i] + __uint_as_float(words.at[i]) : __uint_as_float(words.at[i]);
 }
 
 constexpr int words_in(int bytes) { return ceil_div(bytes, 4); }
@@ -95,18 +122,12 @@ __forceinline__ float unpack(const Words<count>& words, int i) {
 
 template <Storage type, int count>
 __forceinline__ Words<words_in(count* bytes_of(type))> pack(const float* values) {
-  Words<words_in(count * bytes_of(type))> words;
-#pragma unroll
-  for (int i = 0; i < words_in(count * bytes_of(type)); ++i) {
-    if constexpr (type == Storage::f32) {
-      words.at[i] = __float_as_uint(values[i]);
-    } else {
-      const float high = count == 1 ? 0.0F : values[2 * i + 1];
-      words.at[i] = type == Storage::f16 ? ptx::to_f16_pair(values[2 * i], high)
-                                         : ptx::to_bf16_pair(values[2 * i], high);
-    }
-  }
-  return words;
+  return generate_words<words_in(count * bytes_of(type))>([&](int i) {
+    if (type == Storage::f32) return __float_as_uint(values[i]);
+    const float high = count == 1 ? 0.0F : values[2 * i + 1];
+    return type == Storage::f16 ? ptx::to_f16_pair(values[2 * i], high)
+                                : ptx::to_bf16_pair(values[2 * i], high);
+  });
 }
 
 /// Reads `count` elements that lie `step` apart, `vector` at a time. `vector` is above 1 only where `step`
@@ -120,7 +141,7 @@ __forceinline__ Floats<count> load_floats(const char* source, Index step) {
     Floats<count> floats;
 #pragma unroll
     for (int first = 0; first < count; first += width) {
-      const auto words = load_global<width * bytes_of(type)>(source + Offset{first * step} * bytes_of(type));
+      const auto words = load_global<width * bytes_of(type)>(advance<type>(source, first * step));
 #pragma unroll
       for (int i = 0; i < width; ++i) floats.at[first + i] = unpack<type>(words, i);
     }

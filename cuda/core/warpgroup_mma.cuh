@@ -1,4 +1,4 @@
-// A warpgroup's share of a matrix product: rows from registers, columns from shared memory.
+// A warpgroup's share of a GEMM, on wgmma: A from registers, B from shared memory.
 #pragma once
 
 #include "cuda/core/warp_mma.cuh"
@@ -6,136 +6,120 @@
 
 namespace convolt {
 
-/// The named barriers of a block whose first warpgroups multiply. Each warpgroup has one of the first two
-/// kinds.
+/// The named barriers of a block whose first warpgroups are consumers. Each has one of the first two kinds.
 constexpr int epilogue_barriers = 1, ping_pong_barriers = 5, consumer_barrier = 9;
 
+__forceinline__ int warpgroup_index() { return warp_index() / 4; }
+
 /// Warpgroups that ask for the tensor cores together get them interleaved, finish together, and leave them
-/// idle together. Asking in turn, one multiplies while the others do their own arithmetic.
+/// idle together. In ping-pong order, one multiplies while the others do their own arithmetic.
 template <int warpgroups>
 struct PingPong {
-  /// Before the block's first product.
+  /// Before the block's first MMA, and after its last.
   __forceinline__ static void open() {
-    if (own() == warpgroups - 1) pass();
+    if (warpgroup_index() == warpgroups - 1) pass();
   }
-  /// After its last.
   __forceinline__ static void close() {
-    if (own() == 0) take();
+    if (warpgroup_index() == 0) wait();
   }
-  __forceinline__ static void take() {
-    if constexpr (warpgroups > 1) ptx::sync_threads(ping_pong_barriers + own(), 2 * warpgroup_size);
+  __forceinline__ static void wait() {
+    if constexpr (warpgroups > 1)
+      ptx::sync_threads(ping_pong_barriers + warpgroup_index(), 2 * warpgroup_size);
   }
   __forceinline__ static void pass() {
     if constexpr (warpgroups > 1)
-      ptx::arrive_at_threads(ping_pong_barriers + (own() + 1) % warpgroups, 2 * warpgroup_size);
+      ptx::arrive_at_threads(ping_pong_barriers + (warpgroup_index() + 1) % warpgroups, 2 * warpgroup_size);
   }
-
- private:
-  __forceinline__ static int own() { return warp_index() / 4; }
 };
 
-/// `m` products of 64 rows by `n` columns, `k_bytes` deep in each step.
-template <Storage type, Math math, int m, int n, int k_bytes, class Order>
+/// `m` MMAs of 64 x `n` for each K step. `a.fragment(i, k_step)` loads A, and `b` is a swizzled B stage.
+template <const LayerConfig& layer, int m, int n, int k_bytes>
 class WarpgroupMma {
  public:
-  /// Element `e` of `sums[i]` is row `lane / 4 + e / 2 % 2 * 8` of the warp's fragment `i`, and column
-  /// `e / 4 * 8 + lane % 4 * 2 + e % 2`.
-  float acc[m][n / 2] = {};
+  Accumulators<m, n / 8> acc;
 
-  static constexpr bool lags = math != Math::tf32x3;
-
-  /// Starts a step. `load(i, slice)` fetches a fragment of rows, and `columns` is a tile of SwizzledRows; for
-  /// Math::tf32x3 it is two, the tf32 parts and the rests. The rows have been read on return, and the
-  /// columns too unless the product `lags`. If it does, `retire()` is called once the step before is over; it
-  /// must not branch.
-  template <class Load, class Retire>
-  __forceinline__ void add(const Load& load, unsigned columns, const Retire& retire) {
-    const ptx::MatrixDescriptor b = ptx::describe_matrix(columns, {k_bytes, 8 * k_bytes});
-    if constexpr (math == Math::tf32x3) {
-      add_3xtf32(load, b);
-    } else {
-      add_direct(load, b, retire);
-    }
-  }
-
-  /// Comes before any use of the sums.
-  __forceinline__ void finish() {
-    if constexpr (lags) {
-      ptx::wait_for_wgmma<0>();
+  /// Issues half of a K block. After half 0 the K block before is complete, and after half 1 A has been read.
+  ///
+  /// Each K step has registers of its own, so the next are loaded while the last multiply. Where a wait may
+  /// leave groups in flight, the tensor cores never drain. Elsewhere a half is one group, which is waited for
+  /// as late as can be, and another warpgroup fills the gap.
+  template <int half, class A>
+  __forceinline__ void issue_half(const A& a, unsigned b) {
+    constexpr int count = k_steps / 2;
+    constexpr int group = ptx::may_wait_in_part ? 1 : count;
 #pragma unroll
-      for (int i = 0; i < m; ++i) ptx::pin(acc[i]);
-    }
-  }
-
- private:
-  static constexpr int k_steps = k_bytes / mma_k_bytes;
-  static constexpr ptx::WgmmaForm form{n, type == Storage::f32   ? ptx::WgmmaType::tf32
-                                          : type == Storage::f16 ? ptx::WgmmaType::f16
-                                                                 : ptx::WgmmaType::bf16};
-
-  // Each slice has registers of its own, so the next are read while the last ones multiply. Where a wait may
-  // leave groups in flight, the tensor cores do not drain between steps. Elsewhere a step is two groups, each
-  // is waited for as late as can be, and another warpgroup fills the gap.
-  template <class Load, class Retire>
-  __forceinline__ void add_direct(const Load& load, ptx::MatrixDescriptor b, const Retire& retire) {
-    constexpr int half = k_steps / 2;
-    constexpr int group = ptx::may_wait_in_part ? 1 : half;
+    for (int first = half * count; first < (half + 1) * count; first += group) {
+      Words<4> fragments[group * m];
 #pragma unroll
-    for (int first = 0; first < k_steps; first += group) {
-      Words<4> a[group][m];
-#pragma unroll
-      for (int at = 0; at < group * m; ++at) {
-        a[at / m][at % m] = rounded_for<math>(load(at % m, first + at / m));
-        ptx::pin(a[at / m][at % m]);
+      for (int i = 0; i < group * m; ++i) {
+        fragments[i] = rounded_for<layer.math>(a.fragment(i % m, first + i / m));
+        ptx::pin(fragments[i]);
       }
       if constexpr (!ptx::may_wait_in_part) ptx::wait_for_wgmma<0>();
-#pragma unroll
-      for (int i = 0; i < m; ++i) ptx::pin(acc[i]);
+      pin();
       ptx::fence_wgmma();
 #pragma unroll
-      for (int at = 0; at < group * m; ++at)
-        ptx::wgmma<form>(acc[at % m], a[at / m][at % m], b + (first + at / m) * mma_k_bytes);
+      for (int i = 0; i < group * m; ++i)
+        ptx::wgmma<form>(acc.at[i % m], fragments[i], descriptor(b, first + i / m));
       ptx::commit_wgmma();
-      if constexpr (ptx::may_wait_in_part) ptx::wait_for_wgmma<half>();
-      if (first + group == half) retire();
+      if constexpr (ptx::may_wait_in_part) ptx::wait_for_wgmma<count>();
     }
   }
 
-  // As in WarpMma, a chain is short and starts with its small terms.
-  template <class Load>
-  __forceinline__ void add_3xtf32(const Load& load, ptx::MatrixDescriptor high) {
-    const ptx::MatrixDescriptor low = high + n * k_bytes;
+  /// Completes all that has been issued.
+  __forceinline__ void wait() {
+    ptx::wait_for_wgmma<0>();
+    pin();
+  }
+
+  /// Adds a K block as one chain (see WarpMma), and waits for it. B's low terms follow its high terms.
+  template <class Order, class A>
+  __forceinline__ void add_3xtf32(const A& a, unsigned b) {
 #pragma unroll
     for (int i = 0; i < m; ++i) {
-      Tf32Pair<4> a[k_steps];
+      Tf32Pair<4> terms[k_steps];
 #pragma unroll
-      for (int k_step = 0; k_step < k_steps; ++k_step) a[k_step] = Tf32Pair<4>(load(i, k_step));
+      for (int k = 0; k < k_steps; ++k) terms[k] = Tf32Pair<4>(a.fragment(i, k));
 #pragma unroll
-      for (Tf32Pair<4>& each : a) {
+      for (Tf32Pair<4>& each : terms) {
         ptx::pin(each.high);
         ptx::pin(each.low);
       }
       ptx::pin(chain_);
-      Order::take();
+      Order::wait();
       ptx::fence_wgmma();
 #pragma unroll
-      for (int k_step = 0; k_step < k_steps; ++k_step) {
-        ptx::wgmma<form>(chain_, a[k_step].low, high + k_step * mma_k_bytes, k_step > 0);
-        ptx::wgmma<form>(chain_, a[k_step].high, low + k_step * mma_k_bytes);
+      for (int k = 0; k < k_steps; ++k) {
+        ptx::wgmma<form>(chain_, terms[k].low, descriptor(b, k), k > 0);
+        ptx::wgmma<form>(chain_, terms[k].high, descriptor(b, k) + n * k_bytes);
       }
 #pragma unroll
-      for (int k_step = 0; k_step < k_steps; ++k_step)
-        ptx::wgmma<form>(chain_, a[k_step].high, high + k_step * mma_k_bytes);
+      for (int k = 0; k < k_steps; ++k) ptx::wgmma<form>(chain_, terms[k].high, descriptor(b, k));
       ptx::commit_wgmma();
       Order::pass();
       ptx::wait_for_wgmma<0>();
       ptx::pin(chain_);
 #pragma unroll
-      for (int e = 0; e < n / 2; ++e) acc[i][e] += chain_[e];
+      for (int e = 0; e < n / 2; ++e) acc.at[i][e] += chain_[e];
     }
   }
 
-  float chain_[math == Math::tf32x3 ? n / 2 : 1] = {};
+ private:
+  static constexpr int k_steps = k_bytes / mma_k_bytes;
+  static constexpr ptx::WgmmaForm form{n, layer.x.type == Storage::f32   ? ptx::WgmmaType::tf32
+                                          : layer.x.type == Storage::f16 ? ptx::WgmmaType::f16
+                                                                         : ptx::WgmmaType::bf16};
+
+  __forceinline__ static ptx::MatrixDescriptor descriptor(unsigned b, int k_step) {
+    return ptx::describe_matrix(b, {k_bytes, 8 * k_bytes}) + k_step * mma_k_bytes;
+  }
+
+  __forceinline__ void pin() {
+#pragma unroll
+    for (auto& each : acc.at) ptx::pin(each);
+  }
+
+  float chain_[layer.math == Math::tf32x3 ? n / 2 : 1] = {};
 };
 
 }  // namespace convolt

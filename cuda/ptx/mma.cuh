@@ -29,11 +29,11 @@ __forceinline__ Words<4> load_matrices_transposed(unsigned address) {
   return r;
 }
 
-// sum (16 x 8) += a (16 rows of 32 bytes) times b (8 columns of 32 bytes).
+// acc (16 x 8) += a (16 rows of 32 bytes) times b (8 columns of 32 bytes).
 #define CONVOLT_MMA(name, instruction)                                                                  \
-  __forceinline__ void name(float (&sum)[4], const Words<4>& a, const Words<2>& b) {                    \
+  __forceinline__ void name(float* acc, const Words<4>& a, const Words<2>& b) {                         \
     asm volatile(instruction " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"         \
-                 : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])                               \
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])                               \
                  : "r"(a.at[0]), "r"(a.at[1]), "r"(a.at[2]), "r"(a.at[3]), "r"(b.at[0]), "r"(b.at[1])); \
   }
 CONVOLT_MMA(mma_f16, "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32")
@@ -41,12 +41,12 @@ CONVOLT_MMA(mma_bf16, "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32")
 CONVOLT_MMA(mma_tf32, "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32")
 #undef CONVOLT_MMA
 
-// The same at half the depth, for 16-bit types.
-#define CONVOLT_HALF_MMA(name, instruction)                                          \
-  __forceinline__ void name(float (&sum)[4], const Words<2>& a, const Words<1>& b) { \
-    asm volatile(instruction " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"  \
-                 : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])            \
-                 : "r"(a.at[0]), "r"(a.at[1]), "r"(b.at[0]));                        \
+// The same at half the K, for 16-bit types.
+#define CONVOLT_HALF_MMA(name, instruction)                                         \
+  __forceinline__ void name(float* acc, const Words<2>& a, const Words<1>& b) {     \
+    asm volatile(instruction " {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+                 : "+f"(acc[0]), "+f"(acc[1]), "+f"(acc[2]), "+f"(acc[3])           \
+                 : "r"(a.at[0]), "r"(a.at[1]), "r"(b.at[0]));                       \
   }
 CONVOLT_HALF_MMA(mma_f16, "mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32")
 CONVOLT_HALF_MMA(mma_bf16, "mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32")

@@ -1,8 +1,8 @@
-// Products of a whole warpgroup (four warps, from a multiple of four), which run in the background:
+// MMAs of a whole warpgroup (four warps, from a multiple of four), which run in the background:
 //
-//   pin(sums); fence_wgmma(); wgmma<form>(sums, a, b)...; commit_wgmma(); wait_for_wgmma<0>(); pin(sums);
+//   pin(acc); fence_wgmma(); wgmma<form>(acc, a, b)...; commit_wgmma(); wait_for_wgmma<0>(); pin(acc);
 //
-// Until the wait, nothing else may touch the sums, A's registers or the tiles in shared memory.
+// Until the wait, nothing else may touch the accumulators, A's registers or the tiles in shared memory.
 #pragma once
 
 #include "cuda/ptx/memory.cuh"
@@ -44,7 +44,7 @@ constexpr MatrixDescriptor describe_matrix(unsigned address, MatrixLayout layout
           mode << 62};
 }
 
-/// Comes before the first wgmma, and after any other write of its sums or A's registers.
+/// Comes before the first wgmma, and after any other write of its accumulators or A's registers.
 __forceinline__ void fence_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __forceinline__ void commit_wgmma() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -60,9 +60,9 @@ constexpr bool may_wait_in_part = __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINO
 
 /// Keeps the compiler from moving arithmetic on these registers across a fence or a wait.
 template <int count>
-__forceinline__ void pin(float (&sums)[count]) {
+__forceinline__ void pin(float (&acc)[count]) {
 #pragma unroll
-  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+  for (float& each : acc) asm volatile("" : "+f"(each)::"memory");
 }
 
 __forceinline__ void pin(Words<4>& a) {
@@ -111,50 +111,50 @@ constexpr const char* major_text(bool is_absent, bool is_mn_major) {
 
 // An asm statement cannot expand a pack and numbers its operands by hand, so these two tables count for it.
 // clang-format off
-#define CONVOLT_SUMS_8(f) f(1) f(2) f(3)
-#define CONVOLT_SUMS_16(f) CONVOLT_SUMS_8(f) f(4) f(5) f(6) f(7)
-#define CONVOLT_SUMS_24(f) CONVOLT_SUMS_16(f) f(8) f(9) f(10) f(11)
-#define CONVOLT_SUMS_32(f) CONVOLT_SUMS_24(f) f(12) f(13) f(14) f(15)
-#define CONVOLT_SUMS_40(f) CONVOLT_SUMS_32(f) f(16) f(17) f(18) f(19)
-#define CONVOLT_SUMS_48(f) CONVOLT_SUMS_40(f) f(20) f(21) f(22) f(23)
-#define CONVOLT_SUMS_56(f) CONVOLT_SUMS_48(f) f(24) f(25) f(26) f(27)
-#define CONVOLT_SUMS_64(f) CONVOLT_SUMS_56(f) f(28) f(29) f(30) f(31)
-#define CONVOLT_SUMS_72(f) CONVOLT_SUMS_64(f) f(32) f(33) f(34) f(35)
-#define CONVOLT_SUMS_80(f) CONVOLT_SUMS_72(f) f(36) f(37) f(38) f(39)
-#define CONVOLT_SUMS_88(f) CONVOLT_SUMS_80(f) f(40) f(41) f(42) f(43)
-#define CONVOLT_SUMS_96(f) CONVOLT_SUMS_88(f) f(44) f(45) f(46) f(47)
-#define CONVOLT_SUMS_104(f) CONVOLT_SUMS_96(f) f(48) f(49) f(50) f(51)
-#define CONVOLT_SUMS_112(f) CONVOLT_SUMS_104(f) f(52) f(53) f(54) f(55)
-#define CONVOLT_SUMS_120(f) CONVOLT_SUMS_112(f) f(56) f(57) f(58) f(59)
-#define CONVOLT_SUMS_128(f) CONVOLT_SUMS_120(f) f(60) f(61) f(62) f(63)
-#define CONVOLT_SUMS_136(f) CONVOLT_SUMS_128(f) f(64) f(65) f(66) f(67)
-#define CONVOLT_SUMS_144(f) CONVOLT_SUMS_136(f) f(68) f(69) f(70) f(71)
-#define CONVOLT_SUMS_152(f) CONVOLT_SUMS_144(f) f(72) f(73) f(74) f(75)
-#define CONVOLT_SUMS_160(f) CONVOLT_SUMS_152(f) f(76) f(77) f(78) f(79)
-#define CONVOLT_SUMS_168(f) CONVOLT_SUMS_160(f) f(80) f(81) f(82) f(83)
-#define CONVOLT_SUMS_176(f) CONVOLT_SUMS_168(f) f(84) f(85) f(86) f(87)
-#define CONVOLT_SUMS_184(f) CONVOLT_SUMS_176(f) f(88) f(89) f(90) f(91)
-#define CONVOLT_SUMS_192(f) CONVOLT_SUMS_184(f) f(92) f(93) f(94) f(95)
-#define CONVOLT_SUMS_200(f) CONVOLT_SUMS_192(f) f(96) f(97) f(98) f(99)
-#define CONVOLT_SUMS_208(f) CONVOLT_SUMS_200(f) f(100) f(101) f(102) f(103)
-#define CONVOLT_SUMS_216(f) CONVOLT_SUMS_208(f) f(104) f(105) f(106) f(107)
-#define CONVOLT_SUMS_224(f) CONVOLT_SUMS_216(f) f(108) f(109) f(110) f(111)
-#define CONVOLT_SUMS_232(f) CONVOLT_SUMS_224(f) f(112) f(113) f(114) f(115)
-#define CONVOLT_SUMS_240(f) CONVOLT_SUMS_232(f) f(116) f(117) f(118) f(119)
-#define CONVOLT_SUMS_248(f) CONVOLT_SUMS_240(f) f(120) f(121) f(122) f(123)
-#define CONVOLT_SUMS_256(f) CONVOLT_SUMS_248(f) f(124) f(125) f(126) f(127)
+#define CONVOLT_ACC_8(f) f(1) f(2) f(3)
+#define CONVOLT_ACC_16(f) CONVOLT_ACC_8(f) f(4) f(5) f(6) f(7)
+#define CONVOLT_ACC_24(f) CONVOLT_ACC_16(f) f(8) f(9) f(10) f(11)
+#define CONVOLT_ACC_32(f) CONVOLT_ACC_24(f) f(12) f(13) f(14) f(15)
+#define CONVOLT_ACC_40(f) CONVOLT_ACC_32(f) f(16) f(17) f(18) f(19)
+#define CONVOLT_ACC_48(f) CONVOLT_ACC_40(f) f(20) f(21) f(22) f(23)
+#define CONVOLT_ACC_56(f) CONVOLT_ACC_48(f) f(24) f(25) f(26) f(27)
+#define CONVOLT_ACC_64(f) CONVOLT_ACC_56(f) f(28) f(29) f(30) f(31)
+#define CONVOLT_ACC_72(f) CONVOLT_ACC_64(f) f(32) f(33) f(34) f(35)
+#define CONVOLT_ACC_80(f) CONVOLT_ACC_72(f) f(36) f(37) f(38) f(39)
+#define CONVOLT_ACC_88(f) CONVOLT_ACC_80(f) f(40) f(41) f(42) f(43)
+#define CONVOLT_ACC_96(f) CONVOLT_ACC_88(f) f(44) f(45) f(46) f(47)
+#define CONVOLT_ACC_104(f) CONVOLT_ACC_96(f) f(48) f(49) f(50) f(51)
+#define CONVOLT_ACC_112(f) CONVOLT_ACC_104(f) f(52) f(53) f(54) f(55)
+#define CONVOLT_ACC_120(f) CONVOLT_ACC_112(f) f(56) f(57) f(58) f(59)
+#define CONVOLT_ACC_128(f) CONVOLT_ACC_120(f) f(60) f(61) f(62) f(63)
+#define CONVOLT_ACC_136(f) CONVOLT_ACC_128(f) f(64) f(65) f(66) f(67)
+#define CONVOLT_ACC_144(f) CONVOLT_ACC_136(f) f(68) f(69) f(70) f(71)
+#define CONVOLT_ACC_152(f) CONVOLT_ACC_144(f) f(72) f(73) f(74) f(75)
+#define CONVOLT_ACC_160(f) CONVOLT_ACC_152(f) f(76) f(77) f(78) f(79)
+#define CONVOLT_ACC_168(f) CONVOLT_ACC_160(f) f(80) f(81) f(82) f(83)
+#define CONVOLT_ACC_176(f) CONVOLT_ACC_168(f) f(84) f(85) f(86) f(87)
+#define CONVOLT_ACC_184(f) CONVOLT_ACC_176(f) f(88) f(89) f(90) f(91)
+#define CONVOLT_ACC_192(f) CONVOLT_ACC_184(f) f(92) f(93) f(94) f(95)
+#define CONVOLT_ACC_200(f) CONVOLT_ACC_192(f) f(96) f(97) f(98) f(99)
+#define CONVOLT_ACC_208(f) CONVOLT_ACC_200(f) f(100) f(101) f(102) f(103)
+#define CONVOLT_ACC_216(f) CONVOLT_ACC_208(f) f(104) f(105) f(106) f(107)
+#define CONVOLT_ACC_224(f) CONVOLT_ACC_216(f) f(108) f(109) f(110) f(111)
+#define CONVOLT_ACC_232(f) CONVOLT_ACC_224(f) f(112) f(113) f(114) f(115)
+#define CONVOLT_ACC_240(f) CONVOLT_ACC_232(f) f(116) f(117) f(118) f(119)
+#define CONVOLT_ACC_248(f) CONVOLT_ACC_240(f) f(120) f(121) f(122) f(123)
+#define CONVOLT_ACC_256(f) CONVOLT_ACC_248(f) f(124) f(125) f(126) f(127)
 #ifdef __clang__  // It only lints this file, and lacks NVRTC's constraint for text that is made at compile time.
 #define CONVOLT_TEXT(text) "l"(text)
 #else
 #define CONVOLT_TEXT(text) "C"(text)
 #endif
 #define CONVOLT_NAME(i) ", %" #i
-#define CONVOLT_BIND(i) , "+f"(sums[i])
+#define CONVOLT_BIND(i) , "+f"(acc[i])
 #define CONVOLT_ISSUE(width, a_text, b_at, keep, types, a_major, b_major, ...)                          \
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %" #keep ", 0; wgmma.mma_async.sync.aligned.m64n" #width \
-               "%" #types " {%0" CONVOLT_SUMS_##width(CONVOLT_NAME) "}, " a_text ", %" #b_at            \
+               "%" #types " {%0" CONVOLT_ACC_##width(CONVOLT_NAME) "}, " a_text ", %" #b_at            \
                ", p, 1, 1%" #a_major "%" #b_major "; }"                                                 \
-               : "+f"(sums[0]) CONVOLT_SUMS_##width(CONVOLT_BIND)                                       \
+               : "+f"(acc[0]) CONVOLT_ACC_##width(CONVOLT_BIND)                                       \
                : "l"(b.bits), "r"(int{accumulate}), CONVOLT_TEXT(detail::type_text(form.type)),                  \
                  CONVOLT_TEXT(detail::major_text(is_tf32 || in_registers, form.a_mn_major)),                     \
                  CONVOLT_TEXT(detail::major_text(is_tf32, form.b_mn_major)), __VA_ARGS__)
@@ -166,11 +166,11 @@ constexpr const char* major_text(bool is_absent, bool is_mn_major) {
     CONVOLT_ISSUE(width, "%" #a0, b_at, keep, types, a_major, b_major, "l"(a.bits));                    \
   }
 
-/// sums = A times B, plus sums if `accumulate`. A is a MatrixDescriptor, or Words<4> laid out as for mma.sync,
-/// each warp holding its own 16 rows. Sum i of lane 4g + t of warp w is row 16w + g + 8 * (i / 2 % 2) and column
+/// acc = A times B, plus acc if `accumulate`. A is a MatrixDescriptor, or Words<4> laid out as for mma.sync,
+/// each warp holding its own 16 rows. Element i of lane 4g + t of warp w is row 16w + g + 8 * (i / 2 % 2) and column
 /// 8 * (i / 4) + 2t + i % 2.
 template <WgmmaForm form, class A>
-__forceinline__ void wgmma(float (&sums)[form.n / 2], const A& a, MatrixDescriptor b, bool accumulate = true) {
+__forceinline__ void wgmma(float (&acc)[form.n / 2], const A& a, MatrixDescriptor b, bool accumulate = true) {
   constexpr bool in_registers = sizeof(A) == sizeof(Words<4>), is_tf32 = form.type == WgmmaType::tf32;
   static_assert(form.n >= 8 && form.n <= 256 && form.n % 8 == 0, "N is 8 to 256, in steps of 8");
   static_assert(!is_tf32 || !(form.a_mn_major || form.b_mn_major), "tf32 tiles are K-major");

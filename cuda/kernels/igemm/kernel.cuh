@@ -1,86 +1,93 @@
-// The implicit GEMM, which serves every convolution and linear layer. Rows are output pixels, columns are
-// filters, and the depth runs over taps and channels.
+// A multistage implicit GEMM on mma.sync, which serves every convolution and linear layer.
 #pragma once
 
+#include "cuda/core/epilogue_tile.cuh"
+#include "cuda/core/gemm_view.cuh"
+#include "cuda/core/non_finite.cuh"
 #include "cuda/core/pipeline.cuh"
 #include "cuda/core/split_k.cuh"
-#include "cuda/kernels/igemm/config.hpp"
+#include "cuda/core/warp_mma.cuh"
 #include "cuda/kernels/igemm/loaders.cuh"
 
 namespace convolt {
 
 template <const IgemmConfig& config>
-__forceinline__ void igemm(const Pointers& pointers, const GemmArgs& args) {
+__forceinline__ void igemm(const Pointers& pointers, const IgemmArgs& args) {
   using Index = IndexType<config.layer.wide>;
+  using Split = SplitK<config.split_k>;
   constexpr GemmTile tile = config.tile;
-  constexpr Storage type = config.layer.x.type;
+  static_assert(tile.m % (16 * tile.warps_m) == 0 && tile.n % (8 * tile.warps_n) == 0,
+                "warps take whole fragments");
+  static_assert(tile.k_bytes % (2 * mma_k_bytes) == 0, "a K block is whole chains of two K steps");
+  static_assert(tile.m % config.pool.size() == 0, "a tile holds whole windows of a fused pool");
+  static_assert(config.skips_taps || !config.layer.transposed, "a phase visits only its own taps");
   constexpr int m = tile.m / tile.warps_m / 16;
   constexpr int n = tile.n / tile.warps_n / 8;
+  const int warp_m0 = warp_index() % tile.warps_m * 16 * m;
+  const int warp_n0 = warp_index() / tile.warps_m * 8 * n;
 
   // Blocks that read the same pixels are neighbours, so they meet in the L2 cache.
   int block = block_index();
-  const int first_filter = divmod(block, config.n_tiles()) * tile.n;
+  const int n0 = divmod(block, config.n_tiles()) * tile.n;
   const int phase = divmod(block, config.layer.phases());
   const int group = divmod(block, config.layer.groups);
-  const ChannelRange<Index> columns{Index{group} * config.layer.out_channels + first_filter,
-                                    config.layer.out_channels - first_filter};
-  const auto filter_at = [&](Index channel) {
-    return pointers.w + Offset{channel} * config.packed_k() * bytes_of(type);
-  };
+  const ChannelRange<Index> channels{Index{group} * config.layer.out_channels + n0,
+                                     config.layer.out_channels - n0};
+  const char* weights = advance<config.layer.x.type>(pointers.w, Offset{channels.first} * config.packed_k());
+  static constexpr GemmConfig gemm = config.gemm();
+  const GemmView<gemm> view(pointers, args, group, phase, Index{block} * tile.m);
+  ALoader<config, GemmView<gemm>> a(view);
 
-  const GemmView<gemm_of<config>> view(pointers, args, group, phase, Index{block} * tile.m);
-  ALoader<config> input(view);
-  const BLoader<config> filters(filter_at(columns.first), columns.count);
-
-  const int split = config.split_k ? static_cast<int>(blockIdx.y) : 0;
-  const int splits = config.split_k ? static_cast<int>(gridDim.y) : 1;
   const int k_blocks = ceil_div(view.gemm_k(), config.block_k());
-  const auto first_k_block = [&](int of_split) {
-    return k_blocks / splits * of_split + lesser(of_split, k_blocks % splits);
+  const auto first_k_block = [&](int split) {
+    return k_blocks / Split::count() * split + lesser(split, k_blocks % Split::count());
   };
-
-  const unsigned shared = ptx::shared_base();
-  const auto input_tile = [&](int stage) { return shared + stage * tile.stage_bytes(); };
-  const auto filter_tile = [&](int stage) { return input_tile(stage) + tile.m * tile.k_bytes; };
-  const int warp_row = warp_index() % tile.warps_m * 16 * m;
-  const int warp_column = warp_index() / tile.warps_m * 8 * n;
+  const auto a_stage = [](int stage) { return ptx::shared_base() + stage * config.tile.stage_bytes(); };
+  const auto b_stage = [&](int stage) { return a_stage(stage) + tile.m * tile.k_bytes; };
 
   pdl_wait();
-  WarpMma<type, config.layer.math, m, n> product;
-  run_pipeline<tile.stages>(
-      first_k_block(split), first_k_block(split + 1),
-      [&](int k_block, int stage) {
-        input.start_load(view, k_block, input_tile(stage));
-        filters.start_load(view, k_block, filter_tile(stage));
-      },
-      [&](int stage) { input.finish_load(input_tile(stage)); },
-      [&](int stage) {
-        product.template add<tile.k_bytes / mma_k_bytes>([&](int k_step, Fragments<m, n>& fragments) {
+  Accumulators<m, n> acc;
+  // The main loop, over K blocks.
+  Pipeline<tile.stages> pipe{first_k_block(Split::index()), first_k_block(Split::index() + 1)};
+#pragma unroll 1
+  for (; pipe.is_running(); pipe.advance()) {
+    if (pipe.computes()) pipe.wait();
+    if (pipe.loads()) {
+      a.start_load(pipe.loading, a_stage(pipe.write_stage));
+      start_b_load<config>(view, weights, channels.count, pipe.loading, b_stage(pipe.write_stage));
+    }
+    ptx::commit_copies();
+    if (pipe.computes()) {
+      WarpMma<config.layer, m, n, 2> mma;
 #pragma unroll
-          for (int i = 0; i < m; ++i)
-            fragments.a[i] = input.fragment(input_tile(stage), warp_row + 16 * i, k_step);
-          load_b_fragments<tile.k_bytes>(filter_tile(stage), warp_column, k_step, fragments.b);
-        });
-      });
-
-  if constexpr (config.split_k) {
-    if (!reduce_split_k<tile.threads(), m * n>(pointers, block_index(), split, splits, &product.acc[0][0]))
-      return;
+      for (int k_step = 0; k_step < tile.k_bytes / mma_k_bytes; ++k_step) {
+        Fragments<m, n> fragments;
+#pragma unroll
+        for (int i = 0; i < m; ++i)
+          fragments.a[i] = a.fragment(a_stage(pipe.read_stage()), warp_m0 + 16 * i, k_step);
+        const auto b = [&](int column, int half) {
+          return b_stage(pipe.read_stage()) + swizzled<tile.k_bytes>(warp_n0 + column, 2 * k_step + half);
+        };
+        load_b_fragments(b, fragments.b);
+        mma.add(acc, fragments, k_step);
+      }
+    }
+    if (pipe.loads()) a.finish_load(a_stage(pipe.write_stage));  // The MMAs have hidden its latency.
   }
+  ptx::sync_block();
 
-  const EpilogueTile<config.layer, constant<EpilogueShape{tile.m, tile.n, tile.threads(),
-                                                          config.store_vector(), config.pool}>>
-      epilogue(shared);
-  epilogue.store(product.acc, warp_row, warp_column);
-  constexpr bool repairs = config.layer.math == Math::tf32x3;
-  epilogue.template settle<repairs>(
-      pointers, args.layer, repairs && any_non_finite(product.acc), columns,
-      [&](int row) { return view.unpooled_coord(row); },
-      [&](Index filter, int tap, int channel) {
-        return filter_at(filter) + Offset{tap * config.k_per_tap() + channel} * bytes_of(type);
-      });
-  epilogue.copy_to_global(pointers, args.layer, thread_index(), columns,
-                          [&](int row) { return view.output(row); });
+  if (!Split::template reduce<tile.threads()>(pointers, acc)) return;
+  if constexpr (config.layer.math == Math::tf32x3) {
+    repair_non_finite<config>(pointers, args.layer, acc, [&](int row, int column) {
+      return channels.at(view.coord(warp_m0 + fragment_row(row)), warp_n0 + fragment_column(column));
+    });
+  }
+  static constexpr EpilogueShape shape{tile.m, tile.n, tile.threads(), config.store_vector(), config.pool};
+  const EpilogueTile<config.layer, shape> epilogue(ptx::shared_base());
+  epilogue.template store<8 * n>(acc, warp_m0, warp_n0);
+  ptx::sync_block();
+  epilogue.copy_to_global(pointers, args.layer, thread_index(), channels,
+                          [&](int row) { return view.stored_coord(row); });
 }
 
 }  // namespace convolt

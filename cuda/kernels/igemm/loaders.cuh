@@ -1,208 +1,139 @@
-// Bring one step of an implicit product's operands into shared memory. See run_pipeline for `start_load` and
-// `finish_load`. What lies outside the input or the filter arrives as zero.
+// Bring one K block of each operand into a stage. What lies outside the input or the weights arrives as zero.
+// A `View` is a GemmView.
 #pragma once
 
 #include "cuda/core/channels_first.cuh"
-#include "cuda/core/gemm_view.cuh"
-#include "cuda/core/warp_mma.cuh"
 #include "cuda/kernels/igemm/config.hpp"
 
 namespace convolt {
 
-/// Deals the `lines` x `across` items of a tile to `threads` threads, neighbours to neighbours. A thread
-/// keeps its place in the line.
-template <int lines, int across, int threads>
+/// Neighbouring threads take neighbouring items of a line, and keep their place from iteration to iteration.
+template <int lines, int line_items, int threads>
 struct ThreadMap {
-  static_assert(threads % across == 0);
-  static constexpr int iterations = ceil_div(lines * across, threads);
+  static_assert(threads % line_items == 0, "an iteration covers whole lines");
+  static constexpr int iterations = ceil_div(lines * line_items, threads);
+  static constexpr bool is_exact = lines * line_items % threads == 0;
 
-  __forceinline__ static int place() { return static_cast<int>(threadIdx.x % across); }
-  __forceinline__ static int line(int iteration) {
-    return static_cast<int>(threadIdx.x / across) + iteration * (threads / across);
-  }
-  __forceinline__ static bool has(int iteration) {
-    return lines * across % threads == 0 || line(iteration) < lines;
+  __forceinline__ static int item() { return static_cast<int>(threadIdx.x % line_items); }
+  __forceinline__ static int line(int i) {
+    return static_cast<int>(threadIdx.x / line_items) + i * (threads / line_items);
   }
 };
 
-template <const IgemmConfig& config>
-class BLoader {
- public:
-  __forceinline__ BLoader(const char* filters, int count) : filters_(filters), count_(count) {}
-
-  __forceinline__ void start_load(const GemmView<gemm_of<config>>& view, int k_block, unsigned tile) const {
-    const auto depth = view.at_k(k_block * config.block_k() + Map::place() * config.chunk());
+/// `weights` is the tile's first output channel's, and `channels` counts those from there on.
+template <const IgemmConfig& config, class View>
+__forceinline__ void start_b_load(const View& view, const char* weights, int channels, int k_block,
+                                  unsigned stage) {
+  using Map = ThreadMap<config.tile.n, config.tile.k_bytes / chunk_bytes, config.threads()>;
+  const auto k = view.at_k(k_block * config.block_k() + Map::item() * config.chunk());
 #pragma unroll
-    for (int iteration = 0; iteration < Map::iterations; ++iteration) {
-      const int filter = Map::line(iteration);
-      const bool valid = depth.valid && (config.layer.out_channels % config.tile.n == 0 || filter < count_);
-      const Offset offset = Offset{filter} * config.packed_k() + depth.weight_offset;
-      if (Map::has(iteration)) {
-        ptx::copy_async<chunk_bytes>(tile + Tile::offset(filter, Map::place()),
-                                     filters_ + offset * bytes_of(config.layer.x.type), valid);
-      }
-    }
+  for (int i = 0; i < Map::iterations; ++i) {
+    const int n = Map::line(i);
+    const char* source = advance<config.layer.x.type>(weights, Offset{n} * config.packed_k() + k.packed_k);
+    const bool valid = k.valid && (config.layer.out_channels % config.tile.n == 0 || n < channels);
+    if (Map::is_exact || n < config.tile.n)
+      ptx::copy_async<chunk_bytes>(stage + swizzled<config.tile.k_bytes>(n, Map::item()), source, valid);
+  }
+}
+
+/// Fills a K-major stage. Threads follow the input's contiguous axis: K for ALoad::channels, else M.
+template <const IgemmConfig& config, class View, bool by_planes = config.a_load == ALoad::planes>
+class ALoader {
+ public:
+  __forceinline__ explicit ALoader(const View& view) : view_(view) {
+#pragma unroll
+    for (int i = 0; i < Map::iterations; ++i) rows_[i] = view.at_m(row(i));
   }
 
- private:
-  using Tile = SwizzledRows<config.tile.k_bytes>;
-  using Map = ThreadMap<config.tile.n, Tile::chunks, config.threads()>;
-
-  const char* filters_;
-  int count_;
-};
-
-template <const IgemmConfig& config, ALoad load = config.a_load>
-class ALoader;
-
-template <const IgemmConfig& config>
-class ALoader<config, ALoad::channels> {
- public:
-  __forceinline__ explicit ALoader(const GemmView<gemm_of<config>>& view) {
-#pragma unroll
-    for (int iteration = 0; iteration < Map::iterations; ++iteration)
-      rows_[iteration] = view.row(Map::line(iteration));
-  }
-
-  __forceinline__ void start_load(const GemmView<gemm_of<config>>& view, int k_block, unsigned tile) {
+  __forceinline__ void start_load(int k_block, unsigned stage) {
 #pragma unroll
     for (int first = 0; first < config.chunk(); first += vector) {
-      const auto depth = view.at_k(k_block * config.block_k() + Map::place() * config.chunk() + first);
 #pragma unroll
-      for (int iteration = 0; iteration < Map::iterations; ++iteration) {
-        const char* source = view.x.at(rows_[iteration].offset + depth.offset);
-        const bool valid = view.holds(rows_[iteration], depth);
-        if constexpr (asynchronous) {
-          ptx::copy_async<vector * bytes_of(type)>(target(tile, iteration) + first * bytes_of(type), source,
-                                                   valid);
+      for (int i = 0; i < Map::iterations; ++i) {
+        const auto k = view_.at_k(k_block * config.block_k() + chunk(i) * config.chunk() + first);
+        const auto source = [&](int e) {
+          return view_.x.at(rows_[i].offset + k.offset + e * view_.x.channel_stride());
+        };
+        const bool valid = view_.holds(rows_[i], k);
+        if constexpr (is_async) {
+          ptx::copy_async<vector * bytes_of(type)>(advance<type>(target(stage, i), first), source(0), valid);
         } else {
-          chunks_[iteration].load(first, source, valid);
+#pragma unroll
+          for (int e = 0; e < vector; ++e) chunks_[i].load(first + e, source(e), valid);
         }
       }
     }
   }
 
-  __forceinline__ void finish_load(unsigned tile) const {
-    if constexpr (!asynchronous) {
+  /// Stores what went through registers.
+  __forceinline__ void finish_load(unsigned stage) const {
 #pragma unroll
-      for (int iteration = 0; iteration < Map::iterations; ++iteration)
-        chunks_[iteration].store(target(tile, iteration));
-    }
+    for (int i = 0; i < (is_async ? 0 : Map::iterations); ++i) chunks_[i].store(target(stage, i));
   }
 
-  __forceinline__ static Words<4> fragment(unsigned tile, int row, int k_step) {
-    return load_a_fragment<config.tile.k_bytes>(tile, row, k_step);
+  __forceinline__ static Words<4> fragment(unsigned stage, int m0, int k_step) {
+    return ptx::load_matrices<4>(
+        stage + swizzled<config.tile.k_bytes>(m0 + ldmatrix_row(), 2 * k_step + ldmatrix_half()));
   }
 
  private:
   static constexpr Storage type = config.layer.x.type;
-  static constexpr int vector = power_of_two_in(config.layer.in_channels, config.layer.x.vector);
-  static constexpr bool asynchronous = vector * bytes_of(type) >= 4;
-  using Tile = SwizzledRows<config.tile.k_bytes>;
-  using Map = ThreadMap<config.tile.m, Tile::chunks, config.threads()>;
-  static_assert(config.tile.m * Tile::chunks % config.threads() == 0);
+  static constexpr bool gathers = config.a_load == ALoad::gather;
+  /// Channels that share a tap, and so a bounds check.
+  static constexpr int vector =
+      power_of_two_in(config.layer.in_channels, gathers ? config.chunk() : config.layer.x.vector);
+  static constexpr bool is_async = !gathers && vector * bytes_of(type) >= 4;
+  static constexpr int chunks = config.tile.k_bytes / chunk_bytes;
+  using Map = ThreadMap<gathers ? chunks : config.tile.m, gathers ? config.tile.m : chunks, config.threads()>;
+  static_assert(Map::is_exact, "every thread loads as much of A");
 
-  __forceinline__ static unsigned target(unsigned tile, int iteration) {
-    return tile + Tile::offset(Map::line(iteration), Map::place());
+  __forceinline__ static int row(int i) { return gathers ? Map::item() : Map::line(i); }
+  __forceinline__ static int chunk(int i) { return gathers ? Map::line(i) : Map::item(); }
+  __forceinline__ static unsigned target(unsigned stage, int i) {
+    return stage + swizzled<config.tile.k_bytes>(row(i), chunk(i));
   }
 
-  typename GemmView<gemm_of<config>>::Row rows_[Map::iterations];
+  const View& view_;
+  typename View::Term rows_[Map::iterations];
   GatheredChunk<type> chunks_[Map::iterations];
 };
 
-// Neighbouring threads take neighbouring pixels, so each load is coalesced although it is one element wide.
-template <const IgemmConfig& config>
-class ALoader<config, ALoad::gather> {
+/// Fills an M-major stage.
+template <const IgemmConfig& config, class View>
+class ALoader<config, View, true> {
  public:
-  __forceinline__ explicit ALoader(const GemmView<gemm_of<config>>& view) : row_(view.row(Map::place())) {}
+  __forceinline__ explicit ALoader(const View& view) : view_(view), row_(view.at_m(Map::item() * vector)) {}
 
-  __forceinline__ void start_load(const GemmView<gemm_of<config>>& view, int k_block, unsigned /*tile*/) {
-    constexpr int vector = power_of_two_in(config.layer.in_channels, config.chunk());
+  __forceinline__ void start_load(int k_block, unsigned stage) const {
 #pragma unroll
-    for (int iteration = 0; iteration < Map::iterations; ++iteration) {
-#pragma unroll
-      for (int first = 0; first < config.chunk(); first += vector) {
-        const auto depth =
-            view.at_k(k_block * config.block_k() + Map::line(iteration) * config.chunk() + first);
-        const bool valid = view.holds(row_, depth);
-#pragma unroll
-        for (int i = 0; i < vector; ++i) {
-          chunks_[iteration].load(first + i,
-                                  view.x.at(row_.offset + depth.offset + i * view.x.channel_stride()), valid);
-        }
-      }
+    for (int i = 0; i < Map::iterations; ++i) {
+      const auto k = view_.at_k(k_block * config.block_k() + Map::line(i));
+      ptx::copy_async<vector * bytes>(stage + offset(Map::line(i), Map::item() * vector),
+                                      view_.x.at(row_.offset + k.offset), view_.holds(row_, k));
     }
   }
 
-  __forceinline__ void finish_load(unsigned tile) const {
-#pragma unroll
-    for (int iteration = 0; iteration < Map::iterations; ++iteration)
-      chunks_[iteration].store(tile + Tile::offset(Map::place(), Map::line(iteration)));
-  }
+  __forceinline__ void finish_load(unsigned /*stage*/) const {}
 
-  __forceinline__ static Words<4> fragment(unsigned tile, int row, int k_step) {
-    return load_a_fragment<config.tile.k_bytes>(tile, row, k_step);
-  }
-
- private:
-  using Tile = SwizzledRows<config.tile.k_bytes>;
-  using Map = ThreadMap<Tile::chunks, config.tile.m, config.threads()>;
-  static_assert(config.tile.m * Tile::chunks % config.threads() == 0);
-
-  typename GemmView<gemm_of<config>>::Row row_;
-  GatheredChunk<config.layer.x.type> chunks_[Map::iterations];
-};
-
-// The tile has a row for each channel. ldmatrix turns 16-bit elements as it reads them; floats are read
-// singly.
-template <const IgemmConfig& config>
-class ALoader<config, ALoad::planes> {
- public:
-  __forceinline__ explicit ALoader(const GemmView<gemm_of<config>>& view)
-      : row_(view.row(Map::place() * vector)) {}
-
-  __forceinline__ void start_load(const GemmView<gemm_of<config>>& view, int k_block, unsigned tile) const {
-#pragma unroll
-    for (int iteration = 0; iteration < Map::iterations; ++iteration) {
-      const auto depth = view.at_k(k_block * config.block_k() + Map::line(iteration));
-      ptx::copy_async<vector * bytes>(tile + offset(Map::line(iteration), Map::place() * vector),
-                                      view.x.at(row_.offset + depth.offset), view.holds(row_, depth));
-    }
-  }
-
-  __forceinline__ void finish_load(unsigned /*tile*/) const {}
-
-  __forceinline__ static Words<4> fragment(unsigned tile, int row, int k_step) {
-    const int lane = lane_index();
-    if constexpr (bytes == 2) {
-      return ptx::load_matrices_transposed(
-          tile + offset(16 * k_step + lane / 16 * 8 + lane % 8, row + lane / 8 % 2 * 8));
-    } else {
-      Words<4> words;
-#pragma unroll
-      for (int i = 0; i < 4; ++i) {
-        words.at[i] =
-            ptx::load_shared<1>(tile + offset(8 * k_step + i / 2 * 4 + lane % 4, row + i % 2 * 8 + lane / 4))
-                .at[0];
-      }
-      return words;
-    }
+  __forceinline__ static Words<4> fragment(unsigned stage, int m0, int k_step) {
+    using A = MMajorA<config.layer.x.type>;
+    return A::load(k_step, [&](int channel, int nth) { return stage + offset(channel, m0 + A::row(nth)); });
   }
 
  private:
   static constexpr int bytes = bytes_of(config.layer.x.type);
   static constexpr int vector = config.layer.x.vector;
   using Map = ThreadMap<config.block_k(), config.tile.m / vector, config.threads()>;
-  static_assert(config.block_k() * config.tile.m / vector % config.threads() == 0);
+  static_assert(Map::is_exact && config.layer.taps() == 1, "planes are copied evenly, and cannot be shifted");
 
   // A fragment of floats reads two chunks of four channels, so those four go to every other row.
   __forceinline__ static unsigned offset(unsigned channel, unsigned pixel) {
     const unsigned row = bytes == 2 ? channel : channel / 8 * 8 + channel % 4 * 2 + channel / 4 % 2;
-    return SwizzledRows<config.tile.m * bytes>::offset(row, pixel / config.chunk()) +
-           pixel % config.chunk() * bytes;
+    return swizzled<config.tile.m * bytes>(row, pixel / config.chunk()) + pixel % config.chunk() * bytes;
   }
 
-  typename GemmView<gemm_of<config>>::Row row_;
+  const View& view_;
+  typename View::Term row_;
 };
 
 }  // namespace convolt

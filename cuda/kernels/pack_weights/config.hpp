@@ -26,8 +26,8 @@ struct PackArgs {
 
   Offset count;
   Offset mode_count;
-  Mode modes[max_modes - 1];  ///< The fastest first.
-  FastDivisor flat[3];        ///< What `flat` counts through before depth: channels, width, height.
+  Mode modes[max_modes];  ///< The fastest first.
+  FastDivisor flat[3];    ///< What `flat` counts through before depth: channels, width, height.
   Offset line_start;
   Offset start[weight_axes];
   Offset sizes[weight_axes];

@@ -1,22 +1,22 @@
-// Rewrites a filter in the order and type that a family reads.
+// Rewrites weights in a family's WeightLayout.
 #pragma once
 
 #include "cuda/core/expression.cuh"
-#include "cuda/core/vector.cuh"
 #include "cuda/kernels/pack_weights/config.hpp"
 
 namespace convolt {
 
-/// The tf32 part of a weight, or the rest. The two add up to the weight exactly, whatever it is.
-__forceinline__ float tf32_term(float weight, bool rest) {
-  if (!is_finite(weight)) return rest ? 0.0F : weight;
+/// The high or low 3xTF32 term of a weight. The two add up to the weight exactly, whatever it is.
+__forceinline__ float tf32_term(float weight, bool low) {
+  if (!is_finite(weight)) return low ? 0.0F : weight;
   float high = __uint_as_float(ptx::to_tf32(weight));
   if (!is_finite(high)) high = __uint_as_float(__float_as_uint(weight) & 0xffffe000U);
-  return rest ? weight - high : high;
+  return low ? weight - high : high;
 }
 
 template <const PackConfig& config>
 __forceinline__ void pack_weights(const Pointers& pointers, const PackArgs& args) {
+  static_assert(config.math == Math::native || config.to == Storage::f32, "tf32 is stored in floats");
   using Index = IndexType<config.wide>;
   const Index element = Index{block_index()} * config.threads() + thread_index();
   pdl_wait();
@@ -51,7 +51,7 @@ __forceinline__ void pack_weights(const Pointers& pointers, const PackArgs& args
   Floats<1> value =
       inside ? load_floats<config.from, 1, 1>(pointers.x + offset * bytes_of(config.from), 0) : Floats<1>{};
   if constexpr (config.math == Math::tf32) value.at[0] = __uint_as_float(ptx::to_tf32(value.at[0]));
-  // The digits count through the first copy only, so in the second they leave one over.
+  // The modes count through the high terms only, so among the low terms they leave one over.
   if constexpr (config.math == Math::tf32x3) value.at[0] = tf32_term(value.at[0], rest != 0);
   store_floats<config.to, 1>(pointers.y + Offset{element} * bytes_of(config.to), 0, value);
 }

@@ -13,10 +13,12 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
   using Index = IndexType<config.layer.wide>;
   using Lanes = Team<config.teams>;
   constexpr int rank = config.layer.rank;
-  constexpr int channel_vector = config.channel_vector;
+  constexpr int channels = config.channel_vector;
   constexpr Storage type = config.layer.x.type;
-  constexpr int bytes = channel_vector * config.tap_vector * bytes_of(type);
+  constexpr int bytes = channels * config.tap_vector * bytes_of(type);
   constexpr Fn reduce = config.rule.average ? Fn::sum_over : Fn::max_over;
+  static_assert(config.layer.groups % channels == 0, "teams take whole vectors of channels");
+  static_assert(channels == 1 || config.tap_vector == 1, "a load follows one axis");
 
   // Teams past the end repeat the first window, since they must reach the barriers.
   const auto number = Lanes::template number<Index>();
@@ -24,7 +26,7 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
   Index sample = valid ? number : 0;
   Index channel = 0;
   if constexpr (config.layer.x.channels_last())
-    channel = divmod(sample, config.layer.groups / channel_vector) * channel_vector;
+    channel = divmod(sample, config.layer.groups / channels) * channels;
   const Point<Index> out = divmod_point<rank>(sample, args.layer.out);
   if constexpr (!config.layer.x.channels_last()) channel = divmod(sample, config.layer.groups);
 
@@ -33,7 +35,7 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
   const Index taps = window.taps[0] * window.taps[1] * window.taps[2];
 
   pdl_wait();
-  Floats<channel_vector> result = broadcast<channel_vector>(identity_of<reduce>());
+  Floats<channels> result = broadcast<channels>(identity_of<reduce>());
   const auto load = [&](Index tap) {
     Point<Index> in{};
     bool inside = tap < taps;
@@ -44,9 +46,8 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
       in.at[a] = window.start.at[a] + nth * config.layer.axes[a].dilation;
       if constexpr (config.layer.axes[a].clipped) inside &= within(in.at[a], args.layer.in[a].value);
     });
-    Words<words_in(bytes)> words;
-#pragma unroll
-    for (unsigned& word : words.at) word = config.rule.padding_word(type);
+    auto words =
+        generate_words<words_in(bytes)>([](int) { return config.rule.padding_word(config.layer.x.type); });
     ptx::load_if<bytes>(inside, x.at(x.offset({sample, channel, pixel_of<rank>(in, args.layer.in)})), words);
     return words;
   };
@@ -60,9 +61,8 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
 #pragma unroll
     for (const auto& words : loaded) {
 #pragma unroll
-      for (int e = 0; e < channel_vector * config.tap_vector; ++e)
-        result.at[e % channel_vector] =
-            compute<reduce>(result.at[e % channel_vector], unpack<type>(words, e));
+      for (int e = 0; e < channels * config.tap_vector; ++e)
+        result.at[e % channels] = compute<reduce>(result.at[e % channels], unpack<type>(words, e));
     }
   }
   Lanes::template all_reduce<reduce>(result);
@@ -72,8 +72,8 @@ __forceinline__ void pool(const Pointers& pointers, const PoolArgs& args) {
 #pragma unroll
     for (float& value : result.at) value /= window.divisor;
   }
-  const Coord<Index> place{sample, channel, pixel_of<rank>(out, args.layer.out)};
-  OutputVector<config.layer, Along::channels, channel_vector>(pointers, args.layer, place)
+  const Coord<Index> coord{sample, channel, pixel_of<rank>(out, args.layer.out)};
+  OutputVector<config.layer, Along::channels, channels>(pointers, args.layer, coord)
       .finish(pointers, args.layer, result);
 }
 

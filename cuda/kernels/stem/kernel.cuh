@@ -1,102 +1,69 @@
-// Convolution of a few channels, whose taps and channels are packed into the depth with no padding. Fragments
-// are gathered from a patch that lies as the input does. Pixels and filters are dealt so that each thread
-// ends up with whole runs of the output, which it stores from its registers.
+// Convolution of a few input channels, whose taps and channels make K with no padding. A fragments are
+// gathered from a halo tile that lies as the input does. M and N are permuted so that each lane ends up with
+// whole vectors of the output, which it stores from its registers.
 #pragma once
 
+#include "cuda/core/non_finite.cuh"
 #include "cuda/core/output_tile.cuh"
-#include "cuda/core/tile_scheduler.cuh"
+#include "cuda/core/pipeline.cuh"
 #include "cuda/core/warp_mma.cuh"
 #include "cuda/kernels/stem/config.hpp"
 
 namespace convolt {
 
-/// A warp's tile. Each thread has `2 * m` pixels, which make whole cells, and `2 * n` filters.
+/// A warp's tile. The `2 * m` rows of a lane count through [cell][pixel of the cell].
 template <const StemConfig& config>
 class StemMma {
  public:
   using Index = IndexType<config.layer.wide>;
   using Outputs = OutputTile<config.layer, config.tile.outputs, config.pool>;
 
-  __forceinline__ StemMma(int row_tile, int first_filter)
-      : first_cell_(row_tile * cells * 8 + lane_index() / 4), first_filter_(first_filter) {}
+  __forceinline__ StemMma(int m_tile, int first_channel)
+      : first_cell_(m_tile * cells * 8), first_channel_(first_channel) {}
 
-  /// `filters` is the tile's first, and `table` holds StemConfig::read_offset.
-  __forceinline__ void multiply(unsigned halo, unsigned filters, unsigned table) {
+  /// The main loop, over K steps. `table` holds StemConfig::read_offset.
+  __forceinline__ void multiply(unsigned halo, unsigned weights, unsigned table) {
     unsigned corners[cells];
 #pragma unroll
     for (int c = 0; c < cells; ++c) {
-      constexpr int last = config.cells().pixels() - 1;
-      const int number = config.cells().pixels() % (8 * cells) == 0 ? cell(c) : lesser(cell(c), last);
+      constexpr int all = config.cells().pixels();
+      const int number = all % (8 * cells) == 0 ? cell(c) : lesser(cell(c), all - 1);
       corners[c] = halo + config.window_offset(number, config.cells(), config.cell());
     }
-    constexpr int unrolled = greater(64 / (m * n * (config.layer.math == Math::tf32x3 ? 3 : 1)), 1);
-#pragma unroll unrolled
+    constexpr int unroll = greater(64 / (m * n * (config.layer.math == Math::tf32x3 ? 3 : 1)), 1);
+#pragma unroll unroll
     for (int k_step = 0; k_step < config.k_steps(); ++k_step) {
-      const Words<reads> offsets =
-          ptx::load_shared<reads>(table + (4 * k_step + lane_index() % 4) * 4 * reads);
-      product_.template add<1>([&](int, Fragments<m, n>& fragments) {
+      const Words<reads> offsets = ptx::load_shared<reads>(table + (4 * k_step + lane_in_quad()) * 4 * reads);
+      Fragments<m, n> fragments;
 #pragma unroll
-        for (int pixel = 0; pixel < 2 * m; ++pixel) {
-          const unsigned corner =
-              corners[pixel / in_cell] +
-              config.window_offset(pixel % in_cell, config.cell(), TileShape{1, {1, 1, 1}});
-#pragma unroll
-          for (int half = 0; half < 2; ++half)
-            fragments.a[pixel / 2].at[pixel % 2 + 2 * half] = gather(corner, offsets, half);
-        }
-        load_filters(filters + k_step * 8 * mma_k_bytes, fragments.b);
-      });
+      for (int row = 0; row < 2 * m; ++row) {
+        const unsigned corner =
+            corners[row / in_cell] + config.window_offset(row % in_cell, config.cell(), {1, {1, 1, 1}});
+        fragments.a[row / 2].at[row % 2] = gather(corner, offsets, 0);
+        fragments.a[row / 2].at[row % 2 + 2] = gather(corner, offsets, 1);
+      }
+      load_b(weights + k_step * 8 * mma_k_bytes, fragments.b);
+      WarpMma<config.layer, m, n>().add(acc_, fragments);
     }
   }
 
-  /// Weights of zero meet elements outside the window, so sums that are not finite are computed again.
-  template <class Weight>
-  __forceinline__ void repair(const Pointers& pointers, const LayerArgs& args, const Outputs& outputs,
-                              const Weight& weight) {
-    repair_non_finite(product_.acc, [&](int pixel, int nth) {
-      Point<int> in_window = divmod_point<3>(pixel, config.cell().size);
-      int in_run = in_window.at[2];
-      in_window.at[2] = divmod(in_run, config.pool.window[2]);
-      const int row = (cell(pixel) * config.pixel_vector() + in_run) * config.pool.size() +
-                      (in_window.at[0] * config.pool.window[1] + in_window.at[1]) * config.pool.window[2] +
-                      in_window.at[2];
-      const PixelCoord<Index> place = outputs.unpooled_coord(row);
-      if (!place.valid || filter(nth) >= config.layer.out_channels) return 0.0F;
-      return direct_convolution<config.layer>(pointers, args,
-                                              Coord<Index>{place.sample, filter(nth), place.pixel}, weight);
+  __forceinline__ void store(const Pointers& pointers, const LayerArgs& args, const Outputs& outputs) {
+    // Weights of zero meet elements outside the window.
+    repair_non_finite<config>(pointers, args, acc_, [&](int row, int column) {
+      const Point<int> offset = divmod_point<3>(row, config.cell().size);
+      Corner<int> at = position_in<constant<config.cells()>>(cell(row));
+      repeat<3>([&](auto a) { at.point.at[a] = at.point.at[a] * config.cell().size[a] + offset.at[a]; });
+      return output(outputs.coord(at), column);
     });
-  }
 
-  __forceinline__ void store(const Pointers& pointers, const LayerArgs& args, const Outputs& outputs) const {
-    constexpr int across = 2 * n / (channels_last ? vector : 1);
-    constexpr int together = power_of_two_in(across * cells, 4);
-    PixelCoord<Index> places[cells];
+    constexpr int columns = channels_last ? vector : 1;
+    constexpr int count = 2 * n / columns * cells;
+    PixelCoord<Index> pixels[cells];
 #pragma unroll
-    for (int c = 0; c < cells; ++c) places[c] = outputs.stored_coord(cell(c) * config.pixel_vector());
-#pragma unroll
-    for (int first = 0; first < across * cells; first += together) {
-      Output vectors[together];
-      const auto nth_of = [&](int i) { return (first + i) / cells * (channels_last ? vector : 1); };
-      const auto has_filter = [&](int i) {
-        return config.layer.out_channels % config.tile.n == 0 ||
-               filter(nth_of(i)) < config.layer.out_channels;
-      };
-#pragma unroll
-      for (int i = 0; i < together; ++i) {
-        // A run outside the output reads the first one's operands, which needs no branch.
-        const PixelCoord<Index>& place = places[(first + i) % cells];
-        vectors[i] = Output(pointers, args,
-                            {place.valid ? place.sample : 0, has_filter(i) ? filter(nth_of(i)) : 0,
-                             place.valid ? place.pixel : 0});
-      }
-#pragma unroll
-      for (int i = 0; i < together; ++i) {
-        const int c = (first + i) % cells;
-        const Floats<vector> values =
-            pooled<config.pool>(vectors[i], [&](int tap) { return sums_of(c, nth_of(i), tap); });
-        if (places[c].valid && has_filter(i)) vectors[i].store(pointers, args, values);
-      }
-    }
+    for (int c = 0; c < cells; ++c) pixels[c] = outputs.stored_coord(cell(c) * config.pixel_vector());
+    store_outputs<config.layer, StoreLoop{vector, count, power_of_two_in(count, 4), count, config.pool}>(
+        pointers, args, [&](int i) { return output(pixels[i % cells], i / cells * columns); },
+        [&](int i, int tap) { return read(i % cells, i / cells * columns, tap); });
   }
 
  private:
@@ -107,118 +74,112 @@ class StemMma {
   static constexpr int reads = config.reads();
   static constexpr int vector = config.tile.store_vector;
   static constexpr bool channels_last = config.layer.y.channels_last();
-  using Output = OutputVector<config.layer, contiguous_axis(config.layer.y), vector>;
 
-  __forceinline__ int cell(int c) const { return first_cell_ + 8 * c; }
-  __forceinline__ int filter(int nth) const {
-    return first_filter_ + ((nth / config.column_vector() * 4 + lane_index() % 4) * config.column_vector() +
-                            nth % config.column_vector());
+  __forceinline__ int cell(int c) const { return first_cell_ + fragment_row(c); }
+
+  __forceinline__ OutputCoord<Index> output(const PixelCoord<Index>& pixel, int column) const {
+    const int channel = first_channel_ + fragment_column<config.column_vector()>(column);
+    return {pixel, channel,
+            config.layer.out_channels % config.tile.n == 0 || channel < config.layer.out_channels};
   }
 
   __forceinline__ static unsigned gather(unsigned corner, const Words<reads>& offsets, int half) {
     if constexpr (reads == 2) {
       return ptx::load_shared<1>(corner + offsets.at[half]).at[0];
     } else {
-      return __byte_perm(ptx::load_shared_half(corner + offsets.at[2 * half]),
-                         ptx::load_shared_half(corner + offsets.at[2 * half + 1]), 0x5410);
+      return pair_of(ptx::load_shared_half(corner + offsets.at[2 * half]),
+                     ptx::load_shared_half(corner + offsets.at[2 * half + 1]));
     }
   }
 
-  __forceinline__ static void load_filters(unsigned k_step, Words<2> (&b)[n]) {
-    const int lane = lane_index();
-    if constexpr (config.element_bytes() == 2) {
+  /// B is N-major: ldmatrix transposes 16-bit elements, and floats are read singly.
+  __forceinline__ static void load_b(unsigned k_step, Words<2> (&b)[n]) {
 #pragma unroll
-      for (int j = 0; j < n; j += 2) {
-        const int tile = j + 1 < n ? j + lane / 16 : j;
-        const Words<4> both =
-            ptx::load_matrices_transposed(k_step + tile * config.n8_bytes() + lane % 16 * chunk_bytes);
+    for (int j = 0; j < n; ++j) {
+      const unsigned first = k_step + j * config.n8_bytes();
+      if constexpr (config.element_bytes() == 4) {
+        b[j] = generate_words<2>([&](int i) {
+          return ptx::load_shared<1>(first + 32 * (4 * i + lane_in_quad()) + 4 * quad_index()).at[0];
+        });
+      } else if (j % 2 == 0) {
+        const int next = j + 1 < n ? ldmatrix_half() * config.n8_bytes() : 0;
+        const Words<4> both = ptx::load_matrices_transposed(first + next + ldmatrix_row() * chunk_bytes);
         b[j] = {both.at[0], both.at[1]};
         if (j + 1 < n) b[j + 1] = {both.at[2], both.at[3]};
       }
-    } else {
-#pragma unroll
-      for (int i = 0; i < 2 * n; ++i) {
-        b[i / 2].at[i % 2] = ptx::load_shared<1>(k_step + i / 2 * config.n8_bytes() +
-                                                 4 * ((i % 2 * 4 + lane % 4) * 8 + lane / 4))
-                                 .at[0];
-      }
     }
   }
 
-  /// The run of cell `c` from column `first` on, at one tap of the pool.
-  __forceinline__ Floats<vector> sums_of(int c, int first, int tap) const {
+  /// The vector of cell `c` from column `first` on, at one tap of the pool.
+  __forceinline__ Floats<vector> read(int c, int first, int tap) {
     constexpr int width = config.pool.window[2];
-    Floats<vector> acc;
-#pragma unroll
-    for (int i = 0; i < vector; ++i) {
-      const int pixel =
-          c * in_cell + (tap / width * config.pixel_vector() + (channels_last ? 0 : i)) * width + tap % width;
-      const int nth = first + (channels_last ? i : 0);
-      acc.at[i] = product_.acc[pixel / 2][nth / 2][pixel % 2 * 2 + nth % 2];
-    }
-    return acc;
+    const int row = c * in_cell + tap / width * config.pixel_vector() * width + tap % width;
+    return generate_floats<vector>(
+        [&](int e) { return channels_last ? acc_(row, first + e) : acc_(row + e * width, first); });
   }
 
   int first_cell_;
-  int first_filter_;
-  WarpMma<config.layer.x.type, config.layer.math, m, n> product_;
+  int first_channel_;
+  Accumulators<m, n> acc_;
 };
-
-template <const StemConfig& config>
-__forceinline__ float stem_weight(const char* packed, int filter, int tap, int channel) {
-  constexpr int vector = config.column_vector();
-  constexpr int lines = config.layer.axes[0].kernel * config.layer.axes[1].kernel;
-  const int x = divmod(tap, config.layer.axes[2].kernel);
-  const int k = (channel / config.in_pixel() * lines + tap) * config.line_k() + config.skipped() +
-                x * config.in_pixel() + channel % config.in_pixel();
-  const int tile = (filter / (4 * vector) * vector + filter % vector) / 2;
-  const Offset element = (Offset{tile} * config.packed_k() + k) * 8 + filter / vector % 4 * 2 + filter % 2;
-  return load_floats<config.layer.x.type, 1, 1>(packed + element * config.element_bytes(), 0).at[0];
-}
 
 template <const StemConfig& config>
 __forceinline__ void stem(const Pointers& pointers, const StemArgs& args) {
   using Index = IndexType<config.layer.wide>;
   constexpr StemTile tile = config.tile;
+  static_assert(config.layer.groups == 1 && !config.layer.transposed, "K is one plain window");
+  static_assert(tile.warp_m % 16 == 0 && tile.warp_n % 8 == 0 && tile.n % tile.warp_n == 0,
+                "warps take whole fragments");
+  static_assert(tile.warp_m / 8 % config.cell().pixels() == 0, "a lane's rows are whole cells");
+  static_assert(!tile.pairs || config.element_bytes() == 2, "a pair is one word");
   constexpr int packed_n8_bytes = 8 * config.packed_k() * config.element_bytes();
 
   int first_tile = block_index();
-  const int first_filter = divmod(first_tile, config.n_tiles()) * tile.n;
-  const auto corner = [&](int output_tile) {
-    return tile_corner<config.layer.rank, config.tile.outputs>(Index{output_tile}, args.schedule.counts);
+  const int n0 = divmod(first_tile, config.n_tiles()) * tile.n;
+  const auto corner = [&](int nth) {
+    return tile_corner<config.layer.rank, config.tile.outputs>(Index{first_tile + nth * args.schedule.blocks},
+                                                               args.schedule.counts);
   };
-  const auto source = [&](int output_tile) {
-    constexpr AxisConfig axes[3] = {config.layer.axes[0], config.layer.axes[1], config.layer.axes[2]};
-    return HaloSource<Index>{window_corner(corner(output_tile), axes), 0, config.layer.in_channels};
+  const auto source = [&](int nth) {
+    return HaloSource<Index>{window_corner<config.layer.axes>(corner(nth)), 0, config.layer.in_channels};
   };
-  const unsigned filters = ptx::shared_base();
-  const unsigned table = filters + config.shared_bytes() - 4 * config.entries();
+  const unsigned weights = ptx::shared_base();
+  const auto halo = [&](int stage) { return weights + config.weight_bytes() + stage * config.halo.bytes(); };
+  const unsigned table = halo(tile.persistent ? 2 : 1);
 #pragma unroll 1
   for (int entry = thread_index(); entry < config.entries(); entry += config.threads())
     ptx::store_shared<1>(table + 4 * entry, {static_cast<unsigned>(config.read_offset(entry))});
 
-  const auto work = [&](int output_tile, unsigned halo) {
-    const typename StemMma<config>::Outputs outputs(args.layer, corner(output_tile));
+  const auto compute_tile = [&](int nth, int stage) {
+    const typename StemMma<config>::Outputs outputs{args.layer, corner(nth)};
 #pragma unroll 1
-    for (int warp_tile = warp_index(); warp_tile < config.warp_tiles_m() * config.warp_tiles_n();
-         warp_tile += tile.warps) {
-      int row_tile = warp_tile;
-      const int column = divmod(row_tile, config.warp_tiles_n()) * tile.warp_n;
-      StemMma<config> product(row_tile, first_filter + column);
-      product.multiply(halo, filters + column / 8 * config.n8_bytes(), table);
-      product.repair(pointers, args.layer, outputs, [&](Index filter, int tap, int channel) {
-        return stem_weight<config>(pointers.w, static_cast<int>(filter), tap, channel);
-      });
-      product.store(pointers, args.layer, outputs);
+    for (int i = warp_index(); i < config.warp_tiles_m() * config.warp_tiles_n(); i += tile.warps) {
+      int m_tile = i;
+      const int warp_n0 = divmod(m_tile, config.warp_tiles_n()) * tile.warp_n;
+      StemMma<config> mma(m_tile, n0 + warp_n0);
+      mma.multiply(halo(stage), weights + warp_n0 / 8 * config.n8_bytes(), table);
+      mma.store(pointers, args.layer, outputs);
     }
   };
 
-  HaloLoader<config.layer, config.halo> loader(pointers, args.layer);
+  HaloLoader<config.layer, config.halo> a(pointers, args.layer);
   pdl_wait();
   copy_chunks<config.weight_bytes(), config.threads(), config.n8_bytes(), packed_n8_bytes>(
-      filters, pointers.w + Offset{first_filter / 8} * packed_n8_bytes);
-  for_each_tile<tile.persistent>(loader, args.schedule, first_tile, filters + config.weight_bytes(),
-                                 config.halo.bytes(), source, work);
+      weights, pointers.w + Offset{n0 / 8} * packed_n8_bytes);
+  if constexpr (tile.persistent) {
+#pragma unroll 1
+    for (Pipeline<2> pipe{0, args.schedule.tiles_of(first_tile)}; pipe.is_running(); pipe.advance()) {
+      if (pipe.computes()) pipe.wait();
+      if (pipe.loads()) a.start_load(source(pipe.loading), halo(pipe.write_stage));
+      ptx::commit_copies();
+      if (pipe.computes()) compute_tile(pipe.loading - 1, pipe.read_stage());
+      if (pipe.loads()) a.finish_load(halo(pipe.write_stage));
+    }
+  } else {
+    a.load(source(0), halo(0));
+    await_copies();
+    compute_tile(0, 0);
+  }
 }
 
 }  // namespace convolt

@@ -22,9 +22,9 @@ __forceinline__ Point<Index> divmod_tile(Index& rest, const StencilArgs& args) {
 /// Computes a tile and stores it straight from registers.
 template <const StencilConfig& config, class Input, class Address>
 __forceinline__ void run_tile(const Pointers& pointers, const LayerArgs& args, StencilTile<config>& tile,
-                              const Input& input, Address weights_at) {
+                              const Input& input, Address weights) {
   const TensorView<config.layer.y, IndexType<config.layer.wide>> y(pointers.y, args.y);
-  tile.compute(input, weights_at);
+  tile.compute(input, weights);
   tile.finish(pointers, [&](auto corner, auto offset, const auto& values) {
     y.template store<StencilTile<config>::along>(corner + offset, values);
   });
@@ -47,11 +47,11 @@ __forceinline__ void stencil_in_place(const Pointers& pointers, const StencilArg
       pointers.x,
       x.offset({sample, channel / config.layer.out_channels, 0}),
       {row * static_cast<Index>(args.layer.in[1].value), row, x.pixel_stride()}};
-  const char* weights_at = pointers.w + Offset{channel_block} * config.weight_bytes();
+  const char* weights = pointers.w + Offset{channel_block} * config.weight_bytes();
 
   pdl_wait();
   if (valid && !tile.is_empty())
-    run_tile(pointers, args.layer, tile, input, advance<config.layer.x.type>(weights_at, in_block));
+    run_tile(pointers, args.layer, tile, input, advance<config.layer.x.type>(weights, in_block));
 }
 
 /// The pixels of a plane that a block's tiles write and read.
@@ -112,8 +112,8 @@ __forceinline__ void stencil_of_span(const Pointers& pointers, const StencilArgs
 
   pdl_wait();
   if constexpr (!config.pools) {
-    fetch_chunks<config.threads()>(shared, pointers.w + Offset{first_plane} * config.weight_bytes(),
-                                   planes * config.weight_bytes());
+    copy_chunks<config.threads()>(shared, pointers.w + Offset{first_plane} * config.weight_bytes(),
+                                  planes * config.weight_bytes());
   }
   input.start_load();
   await_copies();
@@ -125,8 +125,7 @@ __forceinline__ void stencil_of_span(const Pointers& pointers, const StencilArgs
     const Point<int> within_block = divmod_tile<config>(plane, args);
     if (plane >= planes) break;
     Point<Index> number = band.first_tile;
-#pragma unroll
-    for (int a = 0; a < 3; ++a) number.at[a] += within_block.at[a];
+    repeat<3>([&](int a) { number.at[a] += within_block.at[a]; });
     StencilTile<config> tile(args.layer, sample, first_plane + plane, number);
     if (tile.is_empty()) continue;
 
@@ -134,16 +133,16 @@ __forceinline__ void stencil_of_span(const Pointers& pointers, const StencilArgs
     const Lattice<unsigned, unsigned> lattice{input.address(),
                                               static_cast<unsigned>(in_plane(plane) - first_in),
                                               {row * static_cast<unsigned>(args.layer.in[1].value), row, 1}};
-    const unsigned weights_at = shared + plane * config.weight_bytes();
+    const unsigned weights = shared + plane * config.weight_bytes();
     if constexpr (config.stages_output) {
-      tile.compute(lattice, weights_at);
+      tile.compute(lattice, weights);
       tile.finish(pointers, [&](Index corner, Index offset, const Floats<config.out_vector>& values) {
         const unsigned first = advance<out_type>(output.address(), corner - first_out);
         store_bytes<config.out_vector * bytes_of(out_type)>(advance<out_type>(first, offset),
                                                             pack<out_type, config.out_vector>(values.at));
       });
     } else {
-      run_tile(pointers, args.layer, tile, lattice, weights_at);
+      run_tile(pointers, args.layer, tile, lattice, weights);
     }
   }
   if constexpr (config.stages_output) {
@@ -156,26 +155,25 @@ template <const StencilConfig& config>
 __forceinline__ void stencil_of_halo(const Pointers& pointers, const StencilArgs& args) {
   using Index = IndexType<config.layer.wide>;
   constexpr int rank = config.layer.rank;
-  constexpr int filters = config.layer.out_channels;
+  constexpr int multiplier = config.layer.out_channels;
   constexpr HaloConfig halo = config.halo;
   constexpr int tiles[3] = {config.outputs.size[0] / config.tile[0].outputs,
                             config.outputs.size[1] / config.tile[1].outputs,
                             config.outputs.size[2] / config.tile[2].outputs};
 
-  // Blocks that share the lines of a pixel are neighbours, so they meet in the L2 cache.
+  // Blocks that share the cache lines of a pixel are neighbours, so they meet in the L2 cache.
   Index block = block_index();
   const int channel_block = static_cast<int>(divmod(block, config.channel_blocks()));
   const Corner<Index> corner = tile_corner<rank, config.outputs>(block, args.blocks.axes);
-  constexpr LayerConfig layer = config.layer;
-  const HaloSource<Index> source{window_corner(corner, layer.axes), channel_block * halo.channels,
+  const HaloSource<Index> source{window_corner<config.layer.axes>(corner), channel_block * halo.channels,
                                  config.layer.groups - channel_block * halo.channels};
   const unsigned shared = ptx::shared_base();
-  const unsigned weights_at = shared + halo.bytes();
+  const unsigned weights = shared + halo.bytes();
 
   pdl_wait();
   if constexpr (!config.pools) {
     copy_chunks<config.weight_bytes(), config.threads()>(
-        weights_at, pointers.w + Offset{channel_block} * config.weight_bytes());
+        weights, pointers.w + Offset{channel_block} * config.weight_bytes());
   }
   HaloLoader<config.layer, config.halo>(pointers, args.layer).load(source, shared);
   await_copies();
@@ -199,13 +197,18 @@ __forceinline__ void stencil_of_halo(const Pointers& pointers, const StencilArgs
     StencilTile<config> tile(args.layer, corner.sample, channel_block * config.channel_block + in_block,
                              number);
     if (tile.is_empty()) continue;
-    lattice.origin = origin + in_block / filters;
-    run_tile(pointers, args.layer, tile, lattice, advance<halo.type>(weights_at, in_block));
+    lattice.origin = origin + in_block / multiplier;
+    run_tile(pointers, args.layer, tile, lattice, advance<halo.type>(weights, in_block));
   }
 }
 
 template <const StencilConfig& config>
 __forceinline__ void stencil(const Pointers& pointers, StencilArgs args) {
+  static_assert(config.layer.in_channels == 1 && !config.layer.transposed, "a plain window on each channel");
+  static_assert(config.channel_block % config.channel_vector == 0, "threads share a channel block evenly");
+  static_assert(config.tile[2].outputs % config.out_vector == 0, "a row of a tile is whole stores");
+  static_assert(config.source != (config.channels_last ? StencilSource::span : StencilSource::halo),
+                "spans are channels-first, and halo tiles channels-last");
   if constexpr (config.in_width != 0) {
     args.layer.in[2].value = config.in_width;
     args.layer.out[2].value = config.out_width;

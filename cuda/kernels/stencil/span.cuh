@@ -6,15 +6,15 @@
 
 namespace convolt {
 
-/// As copy_chunks, for a number of bytes that only the launch knows.
+/// For a number of bytes that only the launch knows.
 template <int threads>
-__forceinline__ void fetch_chunks(unsigned target, const char* source, int bytes) {
+__forceinline__ void copy_chunks(unsigned target, const char* source, int bytes) {
 #pragma unroll 1
   for (int at = thread_index() * chunk_bytes; at < bytes; at += threads * chunk_bytes)
     ptx::copy_async<chunk_bytes>(target + at, source + at, true);
 }
 
-/// A stretch of global memory and its twin in shared memory, which is as far into a sector as it is.
+/// A range of global memory and its twin in shared memory, which is as far into a sector as it is.
 template <int element_bytes, int threads>
 class Span {
  public:
@@ -30,7 +30,7 @@ class Span {
   __forceinline__ unsigned address() const { return shared_; }
 
   __forceinline__ void start_load() const {
-    fetch_chunks<threads>(shared_ + head_, global_ + head_, body_);
+    copy_chunks<threads>(shared_ + head_, global_ + head_, body_);
     for_ends(
         [&](int at) { store_bytes<element_bytes>(shared_ + at, load_bytes<element_bytes>(global_ + at)); });
   }

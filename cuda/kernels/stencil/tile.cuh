@@ -44,14 +44,14 @@ class StencilTile {
     return !inside;
   }
 
-  /// `weights_at` is that of the tile's first channel.
+  /// The main loop, over rows of weights. `packed` points to those of the tile's first channel.
   template <class Address, class Step>
-  __forceinline__ void compute(const Lattice<Address, Step>& input, Address weights_at) {
+  __forceinline__ void compute(const Lattice<Address, Step>& input, Address packed) {
 #pragma unroll
-    for (auto& sum : acc_) sum = broadcast<channel_vector>(identity_of<reduce>());
-    // Unrolling keeps several rounds of a short loop in flight.
-    constexpr int unrolled = config.row_taps() * outputs * channel_vector <= 32 ? 4 : 1;
-#pragma unroll unrolled
+    for (auto& sum : acc_) sum = broadcast<channels>(identity_of<reduce>());
+    // Unrolling keeps several iterations of a short loop in flight.
+    constexpr int unroll = config.row_taps() * outputs * channels <= 32 ? 4 : 1;
+#pragma unroll unroll
     for (int row = 0; row < config.weight_rows(); ++row) {
       Point<Index> start{};
       bool reaches = true;
@@ -66,25 +66,22 @@ class StencilTile {
           if constexpr (axis.clipped) reaches &= within(start.at[a] + spread, args_.in[a].value + spread);
         }
       });
-      if (reaches) add_window(input, start, weights_at + row * config.weight_row_bytes());
+      if (reaches) add_window(input, start, packed + row * config.weight_row_bytes());
     }
   }
 
-  /// Sends the sums through the epilogue, and calls `store(corner, offset, values)` for each run of them. The
-  /// tile starts at element `corner` of y, and the run `offset` after that.
+  /// Runs the epilogue, and calls `store(corner, offset, values)` for each vector of outputs. The tile starts
+  /// at element `corner` of y, and the vector `offset` after that.
   template <class Store>
   __forceinline__ void finish(const Pointers& pointers, const Store& store) const {
     // Every operand is loaded before the first store, which a load could not pass.
     Floats<store_vector> results[outputs / config.out_vector];
 #pragma unroll
     for (int o = 0; o < outputs; o += config.out_vector) {
-      Floats<store_vector> values;
-#pragma unroll
-      for (int e = 0; e < store_vector; ++e)
-        values.at[e] =
-            scaled(acc_[o + e / channel_vector].at[e % channel_vector], point(o + e / channel_vector));
-      // A run outside the output reads the first one's operands, which needs no branch.
-      const Coord<Index> where = place(holds(point(o)) ? point(o) : corner_);
+      const auto values = generate_floats<store_vector>(
+          [&](int e) { return scaled(acc_[o + e / channels].at[e % channels], point(o + e / channels)); });
+      // A vector outside the output reads the first one's operands, which needs no branch.
+      const Coord<Index> where = coord(holds(point(o)) ? point(o) : corner_);
       results[o / config.out_vector] =
           OutputVector<config.layer, along, store_vector>(pointers, args_, where).activate(values);
     }
@@ -92,7 +89,7 @@ class StencilTile {
 #pragma unroll
     for (int o = 0; o < outputs; o += config.out_vector) {
       const Index offset = pixel_of<config.layer.rank>(point(o, {}), args_.out) * y.pixel_stride();
-      if (holds(point(o))) store(y.offset(place(corner_)), offset, results[o / config.out_vector]);
+      if (holds(point(o))) store(y.offset(coord(corner_)), offset, results[o / config.out_vector]);
     }
   }
 
@@ -101,9 +98,10 @@ class StencilTile {
  private:
   static constexpr Storage type = config.layer.x.type;
   static constexpr Fn reduce = config.pools && !config.rule.average ? Fn::max_over : Fn::sum_over;
-  static constexpr int channel_vector = config.channel_vector;
-  static constexpr int in_channel_vector = config.in_channel_vector();
-  static constexpr int store_vector = channel_vector * config.out_vector;
+  static constexpr int channels = config.channel_vector;
+  using Pixel = Floats<channels>;
+  static constexpr int in_channels = config.in_channel_vector();
+  static constexpr int store_vector = channels * config.out_vector;
   static constexpr int width = config.tile[2].outputs;
   static constexpr int outputs = config.tile[0].outputs * config.tile[1].outputs * width;
 
@@ -125,7 +123,7 @@ class StencilTile {
     return inside;
   }
 
-  __forceinline__ Coord<Index> place(const Point<Index>& out) const {
+  __forceinline__ Coord<Index> coord(const Point<Index>& out) const {
     return {sample_, channel_, pixel_of<config.layer.rank>(out, args_.out)};
   }
 
@@ -170,35 +168,28 @@ class StencilTile {
                                 const Take& take) const {
     constexpr TileAxis axis = config.tile[2];
     constexpr int vector = config.in_vector;
-    constexpr int bytes = vector * in_channel_vector * bytes_of(type);
+    constexpr int bytes = vector * in_channels * bytes_of(type);
     constexpr int aligned = config.layer.axes[2].pad + floor_div(-config.layer.axes[2].pad, vector) * vector;
 #pragma unroll
     for (int line = aligned; line < axis.lines(); line += vector) {
       if (is_padding<2>(line)) continue;
-      Words<words_in(bytes)> words;
-#pragma unroll
-      for (unsigned& word : words.at) word = config.padding_word();
+      auto words = generate_words<words_in(bytes)>([](int) { return config.padding_word(); });
       ptx::load_if<bytes>(inside & may_read<2>(start, line), advance<type>(first, line * axis.spacing * step),
                           words);
 #pragma unroll
       for (int i = 0; i < vector; ++i) {
-        Floats<channel_vector> values;
-#pragma unroll
-        for (int e = 0; e < channel_vector; ++e)
-          values.at[e] = operand(words, (i * channel_vector + e) * in_channel_vector / channel_vector);
-        if (within(line + i, axis.lines())) take(line + i, values);
+        const auto value = [&](int e) { return operand(words, (i * channels + e) * in_channels / channels); };
+        if (within(line + i, axis.lines())) take(line + i, generate_floats<channels>(value));
       }
     }
   }
 
-  struct Weights {
-    Floats<channel_vector> at[config.row_taps()];
-  };
+  using Weights = Pixel[config.row_taps()];
 
   /// Loads the taps of one line of the window. They are not wanted sooner, and would only hold registers.
   template <class Address>
-  __forceinline__ static void load_weights(Address weights_at, int z, int y, Weights& weights) {
-    // With one channel to a slab it is taps that are neighbours.
+  __forceinline__ static void load_weights(Address packed, int z, int y, Weights& weights) {
+    // With one channel to a channel block, it is taps that are neighbours.
     constexpr int taps = config.channel_block == 1 ? chunk_elements(type) : 1;
     constexpr int in_line = config.tile[2].taps;
     if (z >= config.tile[0].taps || y >= config.tile[1].taps) return;
@@ -206,12 +197,12 @@ class StencilTile {
     for (int x = 0; x < in_line; ++x) {
       const int tap = (z * config.tile[1].taps + y) * in_line + x;
       if (tap % taps != 0) continue;
-      const auto words = load_bytes<taps * channel_vector * bytes_of(type)>(
-          advance<type>(weights_at, tap * config.channel_block));
+      const auto words =
+          load_bytes<taps * channels * bytes_of(type)>(advance<type>(packed, tap * config.channel_block));
 #pragma unroll
-      for (int e = 0; e < taps * channel_vector; ++e) {
-        if (tap + e / channel_vector < config.row_taps())
-          weights.at[tap + e / channel_vector].at[e % channel_vector] = operand(words, e);
+      for (int e = 0; e < taps * channels; ++e) {
+        if (tap + e / channels < config.row_taps())
+          weights[tap + e / channels].at[e % channels] = operand(words, e);
       }
     }
   }
@@ -238,39 +229,32 @@ class StencilTile {
     });
   }
 
-  __forceinline__ static void reduce_into(Floats<channel_vector>& result,
-                                          const Floats<channel_vector>& values) {
-#pragma unroll
-    for (int e = 0; e < channel_vector; ++e)
-      result.at[e] = convolt::compute<reduce>(result.at[e], values.at[e]);
-  }
-
   /// Each input is spent as soon as it is read, so that it holds no register for long.
   template <class Read>
   __forceinline__ void convolve_row(int z, int y, const Weights& weights, const Read& read) {
-    read([&](int line, const Floats<channel_vector>& values) {
+    read([&](int line, const Pixel& values) {
       for_rows(z, y, [&](int first_output, int first_tap) {
         for_users<2>(line, [&](int o, int tap) {
 #pragma unroll
-          for (int e = 0; e < channel_vector; ++e) {
+          for (int e = 0; e < channels; ++e) {
             float& sum = acc_[first_output + o].at[e];
-            sum = fmaf(values.at[e], weights.at[first_tap + tap].at[e], sum);
+            sum = fmaf(values.at[e], weights[first_tap + tap].at[e], sum);
           }
         });
       });
     });
   }
 
-  /// A row of a pool's window gives the same to each row of the tile, so it is joined once.
+  /// A row of a pool's window gives the same to each row of the tile, so it is reduced once.
   template <class Read>
   __forceinline__ void pool_row(int z, int y, const Read& read) {
-    Floats<channel_vector> across[width];
+    Pixel across[width];
 #pragma unroll
-    for (auto& each : across) each = broadcast<channel_vector>(identity_of<reduce>());
-    read([&](int line, const Floats<channel_vector>& values) {
+    for (auto& each : across) each = broadcast<channels>(identity_of<reduce>());
+    read([&](int line, const Pixel& values) {
       for_users<2>(line, [&](int o, int tap) {
         if (tap == 0) across[o] = values;
-        if (tap != 0) reduce_into(across[o], values);
+        if (tap != 0) reduce_into<reduce>(across[o], values);
       });
     });
     for_rows(z, y, [&](int first_output, int first_tap) {
@@ -278,7 +262,7 @@ class StencilTile {
       for (int o = 0; o < width; ++o) {
         const bool starts = first_tap == 0 && config.weight_rows() == 1;
         if (starts) acc_[first_output + o] = across[o];
-        if (!starts) reduce_into(acc_[first_output + o], across[o]);
+        if (!starts) reduce_into<reduce>(acc_[first_output + o], across[o]);
       }
     });
   }
@@ -302,7 +286,7 @@ class StencilTile {
 
   template <class Address, class Step>
   __forceinline__ void add_window(const Lattice<Address, Step>& input, const Point<Index>& start,
-                                  Address weights_at) {
+                                  Address packed) {
     Step corner = input.origin;
 #pragma unroll
     for (int a = 3 - config.layer.rank; a < 3; ++a) corner += static_cast<Step>(start.at[a]) * input.steps[a];
@@ -313,7 +297,7 @@ class StencilTile {
       constexpr TileAxis height = config.tile[1];
       const int z = line / height.lines();
       const int y = line % height.lines();
-      if constexpr (!config.pools) load_weights(weights_at, z, y, weights);
+      if constexpr (!config.pools) load_weights(packed, z, y, weights);
       const Step first = corner + z * depth.spacing * input.steps[0] + y * height.spacing * input.steps[1];
       add_row(z, y, advance<type>(input.base, first), input.steps[2], start, weights);
     });
@@ -323,7 +307,7 @@ class StencilTile {
   Index sample_;
   Index channel_;
   Point<Index> corner_{};  ///< The first output.
-  Floats<channel_vector> acc_[outputs];
+  Pixel acc_[outputs];
 };
 
 }  // namespace convolt

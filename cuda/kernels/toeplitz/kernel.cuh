@@ -1,5 +1,5 @@
-// Depthwise convolutions with wide filters, on tensor cores. One line of a filter, repeated down a diagonal
-// band, is a matrix that convolves the rows it multiplies; the lines of the filter then add up.
+// Depthwise convolutions with wide filters, on tensor cores. A is the lines of one channel as they lie, and B
+// is one line of the filter, repeated down a diagonal band. docs/kernels/README.md has a diagram.
 #pragma once
 
 #include "cuda/core/non_finite.cuh"
@@ -14,16 +14,16 @@ namespace convolt {
 template <const ToeplitzConfig& config>
 class BandMma {
  public:
-  float acc[config.m][config.n][4] = {};
+  Accumulators<config.m, config.n> acc;
 
-  /// `plane` is the channel's input in the patch, and `filter` its packed filter.
-  __forceinline__ BandMma(unsigned plane, unsigned filter) {
+  /// The main loop, over the filter's lines. `plane` is the channel's part of the halo tile.
+  __forceinline__ void multiply(unsigned plane, unsigned weights) {
     constexpr HaloConfig halo = config.halo;
     unsigned rows[config.m];
 #pragma unroll
     for (int i = 0; i < config.m; ++i) {
-      // Rows past the box repeat its last one.
-      int line = lesser(16 * i + (lane_index() & 8) + config.row_of(lane_index() % 8),
+      // Rows past the tile repeat its last one.
+      int line = lesser(16 * i + (ldmatrix_row() & 8) + config.row_of(ldmatrix_row() % 8),
                         config.outputs.lines() * config.segments - 1);
       const int segment = divmod(line, config.segments);
       const int y = divmod(line, config.outputs.size[1]);
@@ -32,246 +32,193 @@ class BandMma {
     }
 
     // Given more lines of a large tile at once, the compiler hoists loads until it spills.
-    constexpr int unrolled = config.m * config.n >= 8 ? 1 : 2;
-#pragma unroll unrolled
+    constexpr int unroll = config.m * config.n >= 8 ? 1 : 2;
+#pragma unroll unroll
     for (int line = 0; line < config.window_lines(); ++line) {
       int z = line;
       const int y = divmod(z, config.layer.axes[1].kernel);
       const int offset =
           halo.line_offset(0, z * config.layer.axes[0].dilation, y * config.layer.axes[1].dilation);
-      const Band band = load_band(filter + 2 * line * config.packed_line());
+      const Band band = load_band(weights + 2 * line * config.packed_line());
 #pragma unroll
-      for (int i = 0; i < config.m; ++i) add(acc[i], rows[i] + offset, band);
+      for (int i = 0; i < config.m; ++i) add(i, rows[i] + offset, band);
     }
   }
 
  private:
+  static constexpr Storage type = config.layer.x.type;
   static constexpr int stride = config.layer.axes[2].stride;
   static constexpr int band_chunks = config.last_chunk() - config.first_chunk() + 1;
 
-  /// The blocks of eight inputs by eight outputs, from `first_chunk` on. They repeat along the diagonal.
+  /// The 8 x 8 blocks of B under the first eight outputs. They repeat along the diagonal.
   using Band = Words<band_chunks>;
 
   __forceinline__ static Band load_band(unsigned line) {
     // A lane wants two successive taps, which start in either half of a word.
-    const int tap = lane_index() % 4 * 2 + (7 - lane_index() / 4) * stride;
-    Band band;
-#pragma unroll
-    for (int c = 0; c < band_chunks; ++c) {
+    const int tap = lane_in_quad() * 2 + (7 - quad_index()) * stride;
+    return generate_words<band_chunks>([&](int c) {
       const unsigned address = line + c * chunk_bytes + tap / 2 * 4;
-      band.at[c] = ptx::load_shared<1>(address).at[0];
-      if constexpr (stride % 2 != 0)
-        band.at[c] =
-            __byte_perm(band.at[c], ptx::load_shared<1>(address + 4).at[0], tap % 2 == 0 ? 0x3210 : 0x5432);
-    }
-    return band;
+      const unsigned word = ptx::load_shared<1>(address).at[0];
+      if (stride % 2 == 0) return word;
+      return __byte_perm(word, ptx::load_shared<1>(address + 4).at[0], tap % 2 == 0 ? 0x3210 : 0x5432);
+    });
   }
 
-  template <int depth>
-  __forceinline__ static void multiply(float (&tile)[4], const Words<2 * depth>& a, const Words<depth>& b) {
-    if constexpr (config.layer.x.type == Storage::f16) {
-      ptx::mma_f16(tile, a, b);
-    } else {
-      ptx::mma_bf16(tile, a, b);
-    }
-  }
-
-  /// Chunks are loaded in pairs. Pairing them otherwise would take moves, so a band that holds only one of a
-  /// pair takes a product of half the depth.
-  __forceinline__ static void add(float (&tiles)[config.n][4], unsigned row, const Band& band) {
+  /// Chunks are loaded in pairs. Pairing them otherwise would take moves, so where the band holds only one of
+  /// a pair, the MMA is half a K step.
+  __forceinline__ void add(int i, unsigned row, const Band& band) {
 #pragma unroll
     for (int c = 0; c < config.chunks; c += 2) {
-      Words<4> a{};
-      if (c + 1 < config.chunks) {
-        a = ptx::load_matrices<4>(row + (c + lane_index() / 16) * chunk_bytes);
-      } else {
-        const Words<2> half = ptx::load_matrices<2>(row + c * chunk_bytes);
-        a = {half.at[0], half.at[1]};
-      }
+      const Words<4> a = c + 1 < config.chunks ? load_a_chunks<2>(row + (c + ldmatrix_half()) * chunk_bytes)
+                                               : load_a_chunks<1>(row + c * chunk_bytes);
 #pragma unroll
       for (int j = 0; j < config.n; ++j) {
+        float* into = acc.fragment(i * config.n + j);
         const int block = c - config.first_chunk() - j * stride;
         const bool first = within(block, band_chunks);
         const bool second = within(block + 1, band_chunks) && c + 1 < config.chunks;
-        if (first && second) {
-          multiply<2>(tiles[j], a, {band.at[block], band.at[block + 1]});
-        } else if (first) {
-          multiply<1>(tiles[j], {a.at[0], a.at[1]}, {band.at[block]});
-        } else if (second) {
-          multiply<1>(tiles[j], {a.at[2], a.at[3]}, {band.at[block + 1]});
-        }
+        if (first && second) mma_sync<type, 2>(into, a, {band.at[block], band.at[block + 1]});
+        if (first && !second) mma_sync<type, 1>(into, {a.at[0], a.at[1]}, {band.at[block]});
+        if (second && !first) mma_sync<type, 1>(into, {a.at[2], a.at[3]}, {band.at[block + 1]});
       }
     }
   }
 };
 
-/// The box of outputs and the groups that a block computes.
+/// A block's output tile and channels, and its loads and stores.
 template <const ToeplitzConfig& config>
-struct BlockShare {
-  using Index = IndexType<config.layer.wide>;
-
-  int first_group;
-  Corner<Index> corner;
-
-  // Blocks that share the lines of a pixel are neighbours, so they meet in the L2 cache.
-  __forceinline__ BlockShare(const ToeplitzArgs& args, int block)
-      : first_group(divmod(block, ceil_div(config.layer.groups, config.halo.channels)) *
-                    config.halo.channels),
-        corner(tile_corner<config.layer.rank, config.outputs>(Index{block}, args.tile_counts)) {}
-
-  __forceinline__ int first_channel() const { return first_group * config.layer.out_channels; }
-};
-
-/// A block's sums in shared memory, a plane for each channel.
-template <const ToeplitzConfig& config>
-class EpiloguePlanes {
+class ToeplitzBlock {
  public:
-  using Index = IndexType<config.layer.wide>;
+  // Blocks that share the cache lines of a pixel are neighbours, so they meet in the L2 cache.
+  __forceinline__ ToeplitzBlock(const Pointers& pointers, const ToeplitzArgs& args, int block)
+      : pointers_(pointers),
+        first_group_(divmod(block, ceil_div(config.layer.groups, config.halo.channels)) *
+                     config.halo.channels),
+        outputs_{args.layer, tile_corner<config.layer.rank, config.outputs>(Index{block}, args.tile_counts)} {
+  }
 
-  __forceinline__ EpiloguePlanes(const LayerArgs& args, const BlockShare<config>& share)
-      : args_(args), corner_(share.corner), first_channel_(share.first_channel()) {}
-
-  __forceinline__ void store(const float (&acc)[config.m][config.n][4]) const {
-    constexpr int pitch = config.segments == 1 ? config.epilogue_line() : 8 * config.n;
-#pragma unroll
-    for (int e = 0; e < 2 * config.m * config.n; ++e) {
-      const int row = e / config.n * 8 + config.row_of(lane_index() / 4);
-      const int column = e % config.n * 8 + lane_index() % 4 * 2;
-      if (row < config.outputs.lines() * config.segments && column < config.outputs.size[2])
-        store_shared_floats<2>(address(warp_index(), row * pitch + column),
-                               acc[e / config.n / 2][e % config.n] + e / config.n % 2 * 2);
+  __forceinline__ void start_loads(unsigned halo, unsigned weights) const {
+    copy_chunks<config.planes() * config.weight_bytes(), config.threads()>(
+        weights, pointers_.w + Offset{first_group_ * config.layer.out_channels} * config.weight_bytes());
+    HaloSource<Index> source{window_corner<config.layer.axes>(outputs_.corner), first_group_,
+                             config.layer.groups - first_group_};
+    if constexpr (config.whole_rows) source.corner.point.at[2] = 0;
+    if constexpr (config.halo.transposes || config.layer.out_channels > 1) {
+      HaloLoader<config.layer, config.halo>(pointers_, outputs_.args).load(source, halo);
+    } else {
+      // A warp that loads its own plane, a sample at a time, has half as much to work out for each access.
+      const HaloLoader<config.layer, constant<config.own_plane()>> loader(pointers_, outputs_.args,
+                                                                          lane_index());
+      const bool exists = warp_index() < source.channel_count;
+      source.first_channel += warp_index();
+#pragma unroll 1
+      for (int sample = 0; sample < config.halo.shape.samples; ++sample, ++source.corner.sample) {
+        source.channel_count = exists && within(source.corner.sample, outputs_.args.batch) ? 1 : 0;
+        loader.load(source,
+                    halo + config.halo.channel_offset(warp_index()) + config.halo.line_offset(sample, 0, 0));
+      }
     }
   }
 
-  /// Computes again each sum that is not finite: the zeros around a band carry a NaN beyond its window.
-  __forceinline__ void repair(const Pointers& pointers) const {
-    const auto weight = [&](Index channel, int tap, int) {
-      const int x = divmod(tap, config.layer.axes[2].kernel);
-      const char* filter = pointers.w + Offset{channel} * config.weight_bytes();
-      return load_floats<config.layer.x.type, 1, 1>(
-                 filter +
-                     2 * (tap * config.packed_line() + x - Constant<config.weight_layout().first_tap[2]>{}),
-                 0)
-          .at[0];
+  /// Through an epilogue tile with a plane for each channel, which overwrites the halo tile.
+  __forceinline__ void store(Accumulators<config.m, config.n>& acc) const {
+    const auto line_of = [](int row) { return 8 * row + config.row_of(quad_index()); };
+    const auto offset = [&](int row, int column, int pitch) {
+      return line_of(row) * (config.segments == 1 ? pitch : 8 * config.n) + fragment_column(column);
     };
-    for_runs<1, 1>([&](const Coord<Index>& place, unsigned at) {
-      float sum;
-      load_shared_floats<1>(at, &sum);
-      if (is_finite(sum)) return;
-      sum = direct_convolution<config.layer>(pointers, args_, place, weight);
-      store_shared_floats<1>(at, &sum);
+    // The zeros around the band carry a NaN beyond its window.
+    repair_non_finite<config>(pointers_, outputs_.args, acc, [&](int row, int column) {
+      return output(outputs_.stored_coord(offset(row, column, width)), warp_index());
     });
-  }
-
-  __forceinline__ void copy_to_global(const Pointers& pointers) const {
-    for_runs<config.store_vector, 16>([&](const Coord<Index>& place, unsigned from) {
-      const OutputVector<config.layer, contiguous_axis(config.layer.y), config.store_vector> output(
-          pointers, args_, place);
-      constexpr int piece = channels_last ? 1 : config.store_vector;
-      Floats<config.store_vector> acc;
+    ptx::sync_block();
 #pragma unroll
-      for (int e = 0; e < config.store_vector; e += piece)
-        load_shared_floats<piece>(from + 4 * e * config.epilogue_plane(), acc.at + e);
-      output.finish(pointers, args_, acc);
-    });
+    for (int e = 0; e < 2 * config.m * config.n; ++e) {
+      const int row = e / config.n;
+      const int column = e % config.n * 2;
+      if (line_of(row) < config.outputs.lines() * config.segments && fragment_column(column) < width)
+        store_shared_floats<2>(address(warp_index(), offset(row, column, config.epilogue_line())),
+                               &acc(row, column));
+    }
+    ptx::sync_block();
+    copy_to_global();
   }
 
  private:
+  using Index = IndexType<config.layer.wide>;
   static constexpr bool channels_last = config.layer.y.channels_last();
+  static constexpr int width = config.outputs.size[2];
+  static constexpr int sample_pixels = config.outputs.pixels() / config.outputs.samples;
 
   __forceinline__ static unsigned address(int plane, int word) {
     return ptx::shared_base() + 4 * (plane * config.epilogue_plane() + word);
   }
 
-  /// Calls `use(place, address)` for each run of `run` outputs that exists. A thread keeps its channels, so
-  /// that most of each address is a constant.
-  template <int run, int unrolled, class Use>
-  __forceinline__ void for_runs(const Use& use) const {
-    constexpr int pixels = config.outputs.pixels() / config.outputs.samples;
-    constexpr int rounds = ceil_div(pixels, warp_size * run);
-    constexpr unsigned across = config.planes() / run;
-    const int plane = channels_last ? threadIdx.x % across * run : warp_index();
-    const int first = channels_last ? threadIdx.x / across : lane_index() * run;
-    const Index channel = first_channel_ + plane;
-    if (channel >= config.layer.groups * config.layer.out_channels) return;
-#pragma unroll unrolled
-    for (int round = 0; round < config.outputs.samples * rounds; ++round) {
-      const int sample = round / rounds;
-      const int pixel = first + round % rounds * warp_size * run;
-      const PixelCoord<Index> row = locate(sample, pixel);
-      const int nth = sample * pixels + pixel;
-      const int gaps = nth / config.outputs.size[2] * (config.epilogue_line() - config.outputs.size[2]);
-      if (pixel < pixels && row.valid)
-        use(Coord<Index>{row.sample, channel, row.pixel}, address(plane, nth + gaps));
-    }
+  __forceinline__ OutputCoord<Index> output(const PixelCoord<Index>& pixel, int plane) const {
+    const Index channel = first_group_ * config.layer.out_channels + plane;
+    return {pixel, channel, channel < config.layer.total_out_channels()};
   }
 
   __forceinline__ PixelCoord<Index> locate(int sample, int pixel) const {
-    if constexpr (config.is_contiguous) {
-      const auto width = static_cast<Index>(args_.out[2].value);
-      const bool valid = corner_.point.at[1] * width + corner_.point.at[2] + pixel <
-                         static_cast<Index>(args_.out[1].value) * width;
-      return {valid && (sample == 0 || within(corner_.sample + sample, args_.batch)), corner_.sample + sample,
-              pixel_of<config.layer.rank>(corner_.point, args_.out) + pixel};
-    } else {
-      return OutputTile<config.layer, config.outputs, no_pool>(args_, corner_)
-          .stored_coord(sample * (config.outputs.pixels() / config.outputs.samples) + pixel);
-    }
+    if constexpr (!config.is_contiguous) return outputs_.stored_coord(sample * sample_pixels + pixel);
+    const auto& [args, corner] = outputs_;
+    const auto line = static_cast<Index>(args.out[2].value);
+    const bool valid =
+        corner.point.at[1] * line + corner.point.at[2] + pixel < static_cast<Index>(args.out[1].value) * line;
+    return {valid && (sample == 0 || within(corner.sample + sample, args.batch)), corner.sample + sample,
+            pixel_of<config.layer.rank>(corner.point, args.out) + pixel};
   }
 
-  const LayerArgs& args_;
-  Corner<Index> corner_;
-  int first_channel_;
+  // A thread keeps its channels, so that most of each address is a constant.
+  __forceinline__ void copy_to_global() const {
+    constexpr int vector = config.store_vector;
+    constexpr int per_sample = ceil_div(sample_pixels, warp_size * vector);
+    constexpr unsigned across = config.planes() / vector;
+    const int plane = channels_last ? threadIdx.x % across * vector : warp_index();
+    const int first = channels_last ? threadIdx.x / across : lane_index() * vector;
+    const auto pixel = [&](int i) { return first + i % per_sample * warp_size * vector; };
+    if (!output({}, plane).has_channel) return;
+    store_outputs<config.layer, StoreLoop{vector, config.outputs.samples * per_sample, 1, 16}>(
+        pointers_, outputs_.args,
+        [&](int i) {
+          PixelCoord<Index> at = locate(i / per_sample, pixel(i));
+          at.valid &= pixel(i) < sample_pixels;
+          return output(at, plane);
+        },
+        [&](int i, int) {
+          const int nth = i / per_sample * sample_pixels + pixel(i);
+          const int word = nth + nth / width * (config.epilogue_line() - width);
+          constexpr int in_load = channels_last ? 1 : vector;
+          Floats<vector> values;
+#pragma unroll
+          for (int e = 0; e < vector; e += in_load)
+            load_shared_floats<in_load>(address(plane + e, word), values.at + e);
+          return values;
+        });
+  }
+
+  const Pointers& pointers_;
+  int first_group_;
+  OutputTile<config.layer, config.outputs> outputs_;
 };
 
 template <const ToeplitzConfig& config>
-__forceinline__ void load_planes(const Pointers& pointers, const LayerArgs& args,
-                                 const BlockShare<config>& share) {
-  constexpr LayerConfig layer = config.layer;
-  constexpr HaloConfig halo = config.halo;
-  HaloSource<IndexType<layer.wide>> source{window_corner(share.corner, layer.axes), share.first_group,
-                                           layer.groups - share.first_group};
-  if constexpr (config.whole_rows) source.corner.point.at[2] = 0;
-  if constexpr (halo.transposes || config.layer.out_channels > 1) {
-    HaloLoader<config.layer, config.halo>(pointers, args).load(source, ptx::shared_base());
-  } else {
-    // A warp that loads its own plane, a sample at a time, has half as much to work out for each access.
-    const HaloLoader<config.layer, constant<config.own_plane()>> loader(pointers, args, lane_index());
-    const bool exists = warp_index() < source.channel_count;
-    source.first_channel += warp_index();
-#pragma unroll 1
-    for (int sample = 0; sample < halo.shape.samples; ++sample, ++source.corner.sample) {
-      source.channel_count = exists && within(source.corner.sample, args.batch) ? 1 : 0;
-      loader.load(source,
-                  ptx::shared_base() + halo.channel_offset(warp_index()) + halo.line_offset(sample, 0, 0));
-    }
-  }
-}
-
-template <const ToeplitzConfig& config>
 __forceinline__ void toeplitz(const Pointers& pointers, const ToeplitzArgs& args) {
-  constexpr HaloConfig halo = config.halo;
-  const BlockShare<config> share(args, block_index());
-  const unsigned filters = ptx::shared_base() + halo.bytes();
+  static_assert(config.layer.in_channels == 1 && !config.layer.transposed, "the layer is depthwise");
+  static_assert(config.layer.math == Math::native, "the band is made of 16-bit elements");
+  static_assert(config.layer.axes[2].dilation == 1, "the band's taps are neighbours");
+  static_assert(config.outputs.lines() * config.segments <= 16 * config.m,
+                "each line or segment needs a row");
+  const unsigned halo = ptx::shared_base();
+  const unsigned weights = halo + config.halo.bytes();
+  const ToeplitzBlock<config> block(pointers, args, block_index());
 
   pdl_wait();
-  copy_chunks<config.planes() * config.weight_bytes(), config.threads()>(
-      filters, pointers.w + Offset{share.first_channel()} * config.weight_bytes());
-  load_planes(pointers, args.layer, share);
+  block.start_loads(halo, weights);
   await_copies();
-
-  const BandMma<config> product(
-      ptx::shared_base() + halo.channel_offset(warp_index() / config.layer.out_channels),
-      filters + warp_index() * config.weight_bytes());
-  const bool spoilt = ptx::sync_block_any(any_non_finite(product.acc));
-  const EpiloguePlanes<config> epilogue(args.layer, {args, ptx::block_index_again()});
-  epilogue.store(product.acc);
-  ptx::sync_block();
-  if (spoilt) {
-    epilogue.repair(pointers);
-    ptx::sync_block();
-  }
-  epilogue.copy_to_global(pointers);
+  BandMma<config> mma;
+  mma.multiply(halo + config.halo.channel_offset(warp_index() / config.layer.out_channels),
+               weights + warp_index() * config.weight_bytes());
+  ToeplitzBlock<config>(pointers, args, ptx::block_index_again()).store(mma.acc);
 }
 
 }  // namespace convolt
