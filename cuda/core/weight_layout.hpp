@@ -14,8 +14,8 @@ constexpr int weight_axes = 6;
 /// One dimension of the packed array. Its index, times `step`, adds to a coordinate on `axis`. The modes of
 /// one axis nest like digits: {4, in_channel, 8} and {8, in_channel} cover 32 channels.
 struct LayoutMode {
-  Offset size;
-  WeightAxis axis;
+  Offset size = 0;
+  WeightAxis axis = WeightAxis::group;
   int step = 1;
   int channel_step = 0;  ///< Adds to `in_channel` too. Negative on `group`, it makes a block-diagonal matrix.
 };
