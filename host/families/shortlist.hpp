@@ -3,13 +3,17 @@
 
 #include <cmath>
 #include <map>
+#include <ranges>
 
 #include "host/families/family.hpp"
 
 namespace convolt {
 
-/// A few of a config's choices, such as the sides of its tile.
-using Trait = std::array<int, 3>;
+/// Up to three of a config's choices, such as the sides of its tile. Each is from -1 to 2^20.
+struct Trait {
+  Trait(Offset a, Offset b = 0, Offset c = 0) : key((a + 1) << 42 | (b + 1) << 21 | (c + 1)) {}
+  Offset key;
+};
 
 /// Keeps the cheapest config for each value of each trait, so that the tuner sees every kind at its best.
 template <class Config>
@@ -24,9 +28,11 @@ class Shortlist {
     const double cost = estimate(request_.device, work, request_.weights);
     if (std::isinf(cost)) return;
     std::shared_ptr<const Entry> entry;
-    std::size_t place = request_.exhaustive ? best_.size() : 0;
+    best_.resize(traits.size());
+    auto by_value = best_.begin();
     for (const Trait& trait : traits) {
-      std::shared_ptr<const Entry>& best = best_[{place++, trait}];
+      const Offset key = request_.exhaustive ? std::ssize(*by_value) : trait.key;
+      std::shared_ptr<const Entry>& best = (*by_value++)[key];
       if (best && best->cost <= cost) continue;
       if (!entry) entry = std::make_shared<const Entry>(Entry{config, work, cost});
       best = entry;
@@ -37,7 +43,7 @@ class Shortlist {
   Candidates candidates(const auto& name, const auto& build) const {
     Candidates list;
     std::set<const Entry*> listed;
-    for (const auto& [trait, entry] : best_) {
+    for (const auto& [key, entry] : best_ | std::views::join) {
       if (!listed.insert(entry.get()).second) continue;
       const Work& work = entry->work;
       const int min_blocks = work.min_blocks > 0 ? work.min_blocks : occupancy(request_.device, work);
@@ -61,7 +67,7 @@ class Shortlist {
   };
 
   const Request& request_;
-  std::map<std::pair<std::size_t, Trait>, std::shared_ptr<const Entry>> best_;
+  std::vector<std::map<Offset, std::shared_ptr<const Entry>>> best_;  ///< For each trait.
 };
 
 }  // namespace convolt

@@ -60,7 +60,7 @@ TEST(FitCosts, LeavesOutFaultsAndRefusesTheResultsOfOtherLayers) {
 
 TEST(FitCosts, KeepsOtherTablesAndWritesADevicesNameAsText) {
   const std::string text = weights_file(80, {{"igemm", cost_weights(90, {})}}, "A\"100\\\n");
-  EXPECT_NE(text.find(R"({80, "igemm", "A100", {{"tensor.mmas", 1.57}, )"), std::string::npos) << text;
+  EXPECT_NE(text.find("{80, \"igemm\", \"A100\", {\n  {\"tensor.mmas\", 1.57},"), std::string::npos) << text;
   EXPECT_NE(text.find(R"({90, "wgmma", )"), std::string::npos);
 }
 

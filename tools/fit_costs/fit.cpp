@@ -175,8 +175,10 @@ std::string weights_file(int arch, const WeightTable& table, std::string_view so
     std::string timed(row.source);
     std::erase_if(timed, [](char each) { return each < ' ' || each > '~' || each == '"' || each == '\\'; });
     text += fmt::format(R"({{{}, "{}", "{}", {{)", row.arch, row.kernel, timed);
-    for (const auto& [name, weight] : row.values) text += fmt::format(R"({{"{}", {:.3g}}}, )", name, weight);
-    text += "}},\n";
+    for (std::size_t w = 0; w < row.values.size(); ++w)
+      text += fmt::format(R"({}{{"{}", {:.3g}}},)", w % 4 == 0 ? "\n  " : " ", row.values[w].first,
+                          row.values[w].second);
+    text += "\n}},\n";
   }
   return text;
 }

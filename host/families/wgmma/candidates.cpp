@@ -84,7 +84,7 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
     for (const auto& [multicast, split_k] : cluster_shapes) {
       config.multicast = multicast;
       config.split_k = split_k;
-      if (config.tile.n % (8 * config.cluster()) != 0) continue;
+      if (config.tile.n % (8 * config.cluster()) != 0 || split_k > launch.a_blocks) continue;
       launch.visited_share = visited_share(request.problem, launch);
       config.skips_taps = config.phases() > 1 || config.layer.transposed || launch.visited_share < 0.95;
       if (!choose_stores(launch) ||

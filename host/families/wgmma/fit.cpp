@@ -96,6 +96,11 @@ bool choose_a_stage(WgmmaLaunch& launch, int halo_axes) {
   if (halo_axes > 0 && config.axis(3 - halo_axes).kernel <= config.phase_count(3 - halo_axes)) return false;
   const Offset length = lay_out_positions(launch);
   if (length > 1024) return false;
+  launch.stage_taps = 1;
+  launch.a_blocks = config.channel_blocks();
+  for (int a = 0; a < 3; ++a)
+    (config.in_halo(a) ? launch.stage_taps : launch.a_blocks) *=
+        ceil_div(config.axis(a).kernel, config.axis(a).tap_step());
   config.a_stage.length = round_up(static_cast<int>(length), 16);
   if (input_map(launch)) return true;
   config.a_stage.length = round_up(config.a_stage.length, warp_size);
@@ -129,35 +134,26 @@ bool fit_registers(WgmmaConfig& config) {
          needed <= budget.consumer_registers;
 }
 
-std::pair<int, int> taps_and_a_blocks(const WgmmaConfig& config) {
-  std::pair counts{1, config.channel_blocks()};
-  for (int a = 0; a < 3; ++a) {
-    const PhasedAxis axis = config.axis(a);
-    (config.in_halo(a) ? counts.first : counts.second) *= ceil_div(axis.kernel, axis.tap_step());
-  }
-  return counts;
-}
-
 bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b) {
   WgmmaConfig& config = launch.config;
   WgmmaBudget& budget = config.budget;
-  if (needs_wide_index(Offset{config.n_tiles()} * config.phases())) return false;
-  const int kinds = config.n_tiles() * config.phases();
+  const Offset kinds = Offset{config.n_tiles()} * config.phases();
+  if (needs_wide_index(kinds)) return false;
   const Offset tiles = ceil_div(launch.args.gemm.m, config.multicast * config.tile.m()) * kinds;
   const int slots = device.multiprocessors * budget.occupancy / config.cluster();
   if (needs_wide_index(tiles) || slots == 0 || (config.split_k > 1 && tiles > Offset{3} * slots))
     return false;
-  const auto [taps, all_a_blocks] = taps_and_a_blocks(config);
+  const int taps = launch.stage_taps;
   // Tiles that skip padding differ in length, and the GPU deals blocks out more evenly than a fixed order
   // does.
-  const bool uneven = config.skips_taps && !config.layer.transposed && taps * all_a_blocks >= many_k_blocks;
+  const bool uneven =
+      config.skips_taps && !config.layer.transposed && taps * launch.a_blocks >= many_k_blocks;
   const bool persistent = config.split_k == 1 && tiles > slots && !uneven;
   launch.args.tiles = static_cast<int>(tiles);
   // A block with resident B must get tiles of one kind.
-  launch.clusters = !persistent ? launch.args.tiles : resident_b ? slots / kinds * kinds : slots;
+  launch.clusters = static_cast<int>(!persistent ? tiles : resident_b ? slots / kinds * kinds : slots);
 
-  const int a_blocks = ceil_div(all_a_blocks, config.split_k);
-  if (all_a_blocks < config.split_k) return false;
+  const int a_blocks = ceil_div(launch.a_blocks, config.split_k);
   if (resident_b && (!persistent || kinds > slots || (config.skips_taps && !config.layer.transposed) ||
                      config.multicast > 1 || taps * a_blocks > max_resident_stages))
     return false;

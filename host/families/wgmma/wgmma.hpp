@@ -10,6 +10,8 @@ struct WgmmaLaunch {
   WgmmaConfig config;
   WgmmaArgs args;
   int clusters;
+  int stage_taps;        ///< That share an A stage,
+  int a_blocks;          ///< and the A stages that a tile loads, at most.
   double visited_share;  ///< Of all taps, by an average tile that skips what it can.
 };
 
@@ -24,9 +26,6 @@ bool fit_registers(WgmmaConfig& config);
 bool choose_stores(WgmmaLaunch& launch);
 /// Sizes the grid and the pipelines.
 bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b);
-
-/// How many taps share an A stage, and how many A blocks a tile loads, at most.
-std::pair<int, int> taps_and_a_blocks(const WgmmaConfig& config);
 
 // work.cpp
 

@@ -6,8 +6,9 @@
 namespace convolt {
 namespace {
 
-/// The producers' side of the main loop. `taps` K blocks share an A stage.
-void count_loads(Work& work, const WgmmaLaunch& launch, double k_blocks, int taps) {
+/// The producers' side of the main loop.
+void count_loads(Work& work, const WgmmaLaunch& launch, double k_blocks) {
+  const int taps = launch.stage_taps;
   const WgmmaConfig& config = launch.config;
   const WgmmaBudget& budget = config.budget;
   Counts& loop = work.main_loop;
@@ -58,12 +59,12 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
             .registers = config.launch_registers(),
             .min_blocks = config.budget.occupancy,
             .memory_bytes = problem.traffic_bytes + low_terms};
-  const auto [taps, a_blocks] = taps_and_a_blocks(config);
+  const int taps = launch.stage_taps;
   double k_blocks = all_k_blocks * (config.skips_taps ? launch.visited_share : 1);
   // Blocks that all run at once end with the phase that has the most taps.
-  if (config.layer.transposed && work.tiles == work.blocks) k_blocks = taps * a_blocks;
+  if (config.layer.transposed && work.tiles == work.blocks) k_blocks = taps * launch.a_blocks;
   if (config.split_k > 1) k_blocks = taps * std::ceil(k_blocks / taps / config.split_k);
-  count_loads(work, launch, k_blocks, taps);
+  count_loads(work, launch, k_blocks);
 
   Counts& loop = work.main_loop;
   const bool tf32x3 = config.layer.math == Math::tf32x3;
