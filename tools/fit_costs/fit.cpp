@@ -52,9 +52,10 @@ WeightTable gradient(std::span<const TimedCase> cases, WeightTable table, const 
   for (const TimedCase& timed : cases) {
     std::vector<double> estimates;
     std::vector<double> logarithms;
-    for (const Timing& timing : timed.timings)
-      logarithms.push_back(
-          std::log(estimates.emplace_back(estimate(device, timing.work, table[timing.kernel]))));
+    for (const Timing& timing : timed.timings) {
+      estimates.push_back(estimate(device, timing.work, table[timing.kernel]));
+      logarithms.push_back(std::log(estimates.back()));
+    }
     const std::vector<double> by_estimate = loss_slopes(timed, logarithms);
     for (std::size_t i = 0; i < estimates.size(); ++i) {
       CostWeights& weights = table[timed.timings[i].kernel];
