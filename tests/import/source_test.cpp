@@ -108,6 +108,8 @@ TEST(Sources, WhatCannotBeFollowedIsNamedWhereTheModelNeedsIt) {
   for (const auto& [text, cause] : std::vector<std::pair<std::string, std::string>>{
            {net("pass", "return torch.fft.fft2(x).flatten(1)"),
             "line 8: convolt does not know 'torch.fft.fft2'"},
+           {net("self.a, self.b = make(), make()", "return x + sum(f(x) for f in (self.a, self.b))"),
+            "line 5: convolt does not know 'make'"},
            {net("self.body = resnet18()", "return self.body(x)"), "line 5: convolt does not know 'resnet18'"},
            {net("pass", "if x.sum() > 0:\n  x = x[:, :2]\nreturn x"),
             "line 8: this branch depends on a tensor's values"},

@@ -52,7 +52,10 @@ Value Builder::call_without_rule(const Place& place, const std::vector<Argument>
     // The first operation that convolt lacks stays the reason for all that follows from it.
     int lack = -1;
     for (const Argument& argument : given) {
-      for (const Value& value : tensors_in(argument.value)) lack = std::max(lack, traced(value).lack);
+      for (const Value& value : tensors_in(argument.value)) {
+        const int own = traced(value).lack;
+        if (own >= 0 && (lack < 0 || own < lack)) lack = own;
+      }
     }
     std::vector<Value> results;
     results.reserve(shapes.size());

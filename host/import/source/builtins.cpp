@@ -188,6 +188,7 @@ bool Interpreter::is_instance(const Value& value, const Value& type) {
   }
   switch (value.kind) {
     case Kind::name:
+      return is_among(word, layers::is_layer_name(value.word()) ? "type" : "int Integral Number");
     case Kind::size:
       return is_among(word, "int Integral Number");
     case Kind::flag:
@@ -203,6 +204,7 @@ bool Interpreter::is_instance(const Value& value, const Value& type) {
     case Kind::tensor:
       return word == "Tensor";
     default:
+      if (object_of(value, Object::Kind::partial)) return word == "partial";
       return object_of(value, Object::Kind::dict) && is_among(word, "dict Dict OrderedDict Mapping");
   }
 }
@@ -249,6 +251,8 @@ std::optional<Value> Interpreter::call_builtin(const std::string& path, std::str
     const Value& value = required(given, 0);
     if (Object* object = object_of(value, Object::Kind::instance); object && object->outer)
       return value_of(object->outer);
+    if (object_of(value, Object::Kind::partial)) return Value("partial", Kind::name);
+    if (value.is(Kind::name) && layers::is_layer_name(value.word())) return Value("torch.type", Kind::name);
     if (const Module* module = module_of(value); module && module->layer)
       return Value(module->layer->type(), Kind::name);
     for (const char* name : {"bool", "int", "float", "str", "list", "tuple", "dict", "Sequential",
@@ -279,6 +283,15 @@ std::optional<Value> Interpreter::call_builtin(const std::string& path, std::str
     for (const auto& [key, value, line] : given)
       key.empty() ? object.values.push_back(value) : object.members.set(key, value);
     return value_of(&object);
+  }
+  if (word == "namedtuple") {
+    const Value& fields = required(given, 1, "field_names");
+    std::string listed = fields.text;
+    std::ranges::replace(listed, ',', ' ');
+    Object& type = make(Object::Kind::type);
+    type.values = {{"NamedTuple", Kind::name}};
+    type.members.set("_fields", fields.is(Kind::text) ? call_method(listed, "split", {{"", " "}}) : fields);
+    return value_of(&type);
   }
   if (is_among(word, "_pair _triple to_2tuple"))
     return required(given, 0).is_sequence()

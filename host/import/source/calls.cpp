@@ -34,6 +34,17 @@ Value Interpreter::define_class(const Node& node, Object& scope) {
   for (Argument& base : arguments(node[1].parts, scope)) {
     if (base.key.empty()) type.values.push_back(std::move(base.value));
   }
+  std::vector<Value> fields;
+  for (const Value& base : type.values) {
+    Object* parent = object_of(base, Object::Kind::type);
+    if (const auto inherited = parent ? class_member(*parent, "_fields", {}) : std::nullopt)
+      fields = iterate(*inherited);
+  }
+  for (const Node& field : node[0].parts) {
+    if (field.is(Node::Kind::parameter) && std::ranges::count(fields, field.text(), &Value::text) == 0)
+      fields.emplace_back(field.text());
+  }
+  type.members.set("_fields", sequence(std::move(fields)));
   Value unused;
   execute_unguarded(node[0], type, unused);
   return value_of(&type);
@@ -135,13 +146,14 @@ Value Interpreter::instantiate(Object& type, Given given) {
       call(*init, std::move(given));
     } else if (is_module) {
       construct(object, base, std::move(given));
-    } else if (type.node) {
+    } else {
       // A dataclass, or a named tuple.
+      const std::optional<Value> fields = class_member(type, "_fields", {});
       std::size_t position = 0;
-      for (const Node& field : (*type.node)[0].parts) {
-        const Value* value =
-            field.is(Node::Kind::parameter) ? find_argument(given, position++, field.text()) : nullptr;
-        if (value) object.members.set(field.text(), *value);
+      for (const Value& field : fields ? iterate(*fields) : std::vector<Value>{}) {
+        const Value* value = find_argument(given, position++, field.text);
+        if (const std::optional<Value> kept = value ? *value : class_member(type, field.text, {}))
+          object.members.set(field.text, *kept);
       }
       if (const std::optional<Value> finish = class_member(type, "__post_init__", self)) call(*finish, {});
     }
@@ -177,7 +189,7 @@ Value Interpreter::call(const Value& callee, Given given) {
 }
 
 Value Interpreter::call_name(const Value& name, Given given) {
-  if (failure_of(name)) return derived(name);
+  if (failure_of(name)) return unknown_result(name);
   const std::string& path = name.text;
   const std::string_view word = name.word();
   const std::string root = path.substr(0, path.find('.'));
@@ -194,7 +206,7 @@ Value Interpreter::call_name(const Value& name, Given given) {
   if (foreign_packages_.contains(root) || path.find("transforms.") != std::string::npos)
     return unknown({.callee = path});
   if (std::optional<Value> result = call_builtin(path, word, given)) return std::move(*result);
-  if (std::optional<Value> result = dialect_ == Dialect::keras ? call_keras(word, given) : std::nullopt)
+  if (std::optional<Value> result = dialect_ == Dialect::keras ? call_keras(path, word, given) : std::nullopt)
     return std::move(*result);
   if (is_module_class(word)) {
     Object& module = make_module(Module::Role::custom);

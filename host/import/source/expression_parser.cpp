@@ -125,6 +125,8 @@ Node ExpressionParser::expression() {
     return make(Kind::function, line, "", std::move(body), std::move(list), Node{});
   }
   Node value = binary(0);
+  if (value.is(Kind::name) && accept(":="))
+    return make(Kind::assign, line, "", expression(), std::move(value));
   if (!accept("if")) return value;
   Node condition = binary(0);
   expect("else");
@@ -316,14 +318,16 @@ Node ExpressionParser::bracketed(const Token& open) {
   return only_groups ? std::move(node.parts[0]) : std::move(node);
 }
 
-/// A field that is more than an expression, such as one with a width, is left unknown.
+/// `{i:02d}` is read as `"%02d" % i`. A field that is more than that is left unknown.
 void ExpressionParser::add_pieces(Node& format, const Token& token) const {
   std::string_view rest = token.value;
   for (std::size_t open = 0;
        token.kind == Token::Kind::format && (open = rest.find('{')) != std::string_view::npos;) {
     add(format, {Kind::constant, token.line, 0, text_of(rest.substr(0, open))});
-    const std::string_view field = rest.substr(open + 1, rest.find('}', open) - open - 1);
+    std::string_view field = rest.substr(open + 1, rest.find('}', open) - open - 1);
     rest.remove_prefix(std::min(open + field.size() + 2, rest.size()));
+    const std::string_view form = field.substr(std::min(field.find(':'), field.size()));
+    field.remove_suffix(form.size());
     const bool plain =
         !field.empty() && field.size() < 80 && field.find_first_of(":!={'\"") == std::string_view::npos;
     if (!plain) {
@@ -332,7 +336,11 @@ void ExpressionParser::add_pieces(Node& format, const Token& token) const {
     }
     std::vector<Token> tokens = tokenize(field);
     for (Token& inner : tokens) inner.line = token.line;
-    add(format, ExpressionParser(tokens, depth_).whole());
+    Node value = ExpressionParser(tokens, depth_).whole();
+    if (!form.empty())
+      value = make(Kind::binary, token.line, "%",
+                   make(Kind::constant, token.line, "%" + std::string(form.substr(1))), std::move(value));
+    add(format, std::move(value));
   }
   add(format, {Kind::constant, token.line, 0, text_of(rest)});
 }

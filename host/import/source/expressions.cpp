@@ -110,6 +110,11 @@ Value Interpreter::evaluate(const Node& node, Object& scope) {
       line_ = node.line;
       return this->binary(node.text(), left, right);
     }
+    case Node::Kind::assign: {
+      Value value = part(0);
+      this->assign(node[1], value, scope);
+      return value;
+    }
     case choice:
       return part(truth(part(0)) ? 1 : 2);
     case function:
@@ -201,11 +206,12 @@ std::optional<Value> Interpreter::find_attribute(const Value& object, const std:
     return name == "apply" ? bound(name, object) : class_member(*target, name, {});
   if (const Value* value = target->members.find(name)) return *value;
   if (const Value* child = target->module ? target->module->children.find(name) : nullptr) return *child;
+  if (target->kind == Object::Kind::partial && name == "func") return target->values[0];
   if (target->kind != Object::Kind::instance) return {};
   if (std::optional<Value> member = target->outer ? class_member(*target->outer, name, object) : std::nullopt)
     return member;
   if (name == "__class__") return call_name({"type", Kind::name}, {{"", object}});
-  if (is_among(name, "add_argument parse_args parse_known_args")) return bound(name, object);
+  if (is_among(name, "_replace add_argument parse_args parse_known_args")) return bound(name, object);
   return target->module ? module_attribute(*target, name) : std::nullopt;
 }
 
@@ -237,7 +243,8 @@ std::vector<Value> Interpreter::iterate(const Value& value) {
       items.back().text += c;
     }
   } else if (value.is(Kind::tensor)) {
-    return iterate(call_function("unbind", {{"", value}}));
+    const Value numbers = facts_[value.tensor().id].numbers;
+    return iterate(numbers.is_sequence() ? numbers : call_function("unbind", {{"", value}}));
   } else if (const Object* object = object_of(value);
              object && (object->module || object->kind == Object::Kind::dict)) {
     if (failure_of(object->spoiled)) raise(object->spoiled);
@@ -245,6 +252,9 @@ std::vector<Value> Interpreter::iterate(const Value& value) {
       items.push_back(!object->module                              ? entry.items()[0]
                       : object->module->role == Module::Role::dict ? name
                                                                    : entry);
+  } else if (object && object->outer && object->kind == Object::Kind::instance &&
+             outside_base(*object->outer) == "NamedTuple") {
+    for (const auto& [name, member] : object->members.entries()) items.push_back(member);
   } else {
     cannot_follow("{} cannot be iterated", value.describe());
   }
@@ -288,7 +298,8 @@ Value Interpreter::item(const Value& object, const Value& index) {
   for (const std::size_t place : positions_of(index.items(), std::ssize(items)))
     taken.push_back(items[place]);
   if (object.is(Kind::text)) return call_method("", "join", {{"", sequence(std::move(taken))}});
-  if (!target) return sequence(std::move(taken), object.kind);
+  if (!target || !target->module)
+    return sequence(std::move(taken), object.is(Kind::list) ? Kind::list : Kind::tuple);
   Object& part = make_module(target->module->role);
   part.module->is_part = true;
   for (const Value& child : taken) add_child(part, "", child);

@@ -94,6 +94,13 @@ Value Interpreter::derived(const Value& from, const std::string& name) {
   return value;
 }
 
+Value Interpreter::unknown_result(const Value& from) {
+  Value value = derived(from);
+  auto& failure = *static_cast<Failure*>(value.held.get());
+  if (live_) failure.letter = failure.number = false;
+  return value;
+}
+
 Value Interpreter::named(Value value, const std::string& variable) {
   const Failure* cause = failure_of(value);
   if (!cause || cause->named) return value;

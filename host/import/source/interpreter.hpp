@@ -88,6 +88,9 @@ class Interpreter {
   /// The input that a Keras layer declares, if it does.
   std::optional<Sizes> declared_shape(const layers::Arguments& args) const;
 
+  /// That of a model, or of its first layer.
+  std::optional<Sizes> first_declared_shape(const Module& root) const;
+
   /// A model that ends in these tensors, from the inputs that they depend on.
   Object& functional_model(const Value& outputs);
 
@@ -113,6 +116,7 @@ class Interpreter {
     int version = 0;   ///< Of its storage, when it was made.
     Value failure;     ///< Why a Keras tensor's shape is not known before the trace.
     std::optional<Network::Input> input;
+    Value numbers;  ///< Its values, if it is a short list of known numbers or one of them.
   };
 
   struct Step {
@@ -135,6 +139,10 @@ class Interpreter {
 
   /// What comes of an unknown value, under another name.
   Value derived(const Value& from, const std::string& name = "");
+
+  /// What comes of calling an unknown value, or of computing with it and a tensor. Once live, that is no
+  /// size.
+  Value unknown_result(const Value& from);
   Value named(Value value, const std::string& variable);
 
   template <class... Args>
@@ -235,11 +243,13 @@ class Interpreter {
   Value apply_layer(Object& module, Given given, const std::string& row);
   Value tensor_method(const Value& tensor, const std::string& name, Given given);
   std::optional<Value> tensor_attribute(const Value& tensor, const std::string& name);
+  Value numbers_of(const std::string& function, const Given& given);
   Value shape_of(const Value& tensor);
 
   // keras.cpp
 
-  std::optional<Value> call_keras(std::string_view word, Given& given);
+  std::optional<Value> call_keras(const std::string& path, std::string_view word, Given& given);
+  std::optional<Value> keras_port(Object& module, const std::string& name);
   Value keras_input(Network::Input input);
   bool construct_keras(Object& object, std::string_view type, const Given& given);
   Value run_keras(Object& module, Given given);

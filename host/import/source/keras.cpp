@@ -28,7 +28,8 @@ const std::map<std::string_view, const char*> renamed_functions{{"concat", "cat"
                                                                 {"uniform", "rand"},
                                                                 {"transpose", "permute"},
                                                                 {"permute_dimensions", "permute"},
-                                                                {"range", "arange"}};
+                                                                {"range", "arange"},
+                                                                {"dot", "matmul"}};
 
 /// An open batch is 1, and any other open size is a letter.
 Sizes keras_shape(std::span<const Value> axes, Sizes shape = {}) {
@@ -63,6 +64,30 @@ std::optional<Sizes> Interpreter::declared_shape(const layers::Arguments& args) 
   throw input_error("line {}: in the input's shape, {}", args.line(), error.what());
 }
 
+std::optional<Sizes> Interpreter::first_declared_shape(const Module& root) const {
+  const Module* module = &root;
+  for (std::size_t depth = 0; module && depth <= modules().size(); ++depth) {
+    if (const Network::Input* input = declared_input(module->inputs)) return input->shape;
+    if (module->layer) return declared_shape(module->layer->arguments());
+    if (module->example.size() == 1) return module->example[0];
+    const bool has_first = module->role == Module::Role::sequential && module->children.size() > 0;
+    module = has_first ? module_of(module->children.entries()[0].second) : nullptr;
+  }
+  return {};
+}
+
+std::optional<Value> Interpreter::keras_port(Object& object, const std::string& name) {
+  Module& module = *object.module;
+  if (!is_among(name, "input inputs output outputs output_shape") || live_) return {};
+  if (module.role == Module::Role::sequential && module.inputs.is(Kind::none))
+    module.inputs = keras_input({"", first_declared_shape(module)});
+  if (module.inputs.is(Kind::none) && module.outputs.is(Kind::none)) return {};
+  if (name.starts_with("in")) return module.inputs;
+  const Value output =
+      module.role == Module::Role::sequential ? call_module(object, {{"", module.inputs}}) : module.outputs;
+  return name == "output_shape" ? attribute(output, "shape") : output;
+}
+
 const Network::Input* Interpreter::declared_input(const Value& value) const {
   return value.is(Kind::tensor) && facts_[value.tensor().id].input ? &*facts_[value.tensor().id].input
                                                                    : nullptr;
@@ -77,7 +102,7 @@ Value Interpreter::keras_input(Network::Input input) {
   return tensor;
 }
 
-std::optional<Value> Interpreter::call_keras(std::string_view word, Given& given) {
+std::optional<Value> Interpreter::call_keras(const std::string& path, std::string_view word, Given& given) {
   if (is_among(word, "Input InputLayer")) {
     for (Argument& argument : given) argument.value = frozen(argument.value);
     const layers::BoundLayer layer({std::string(word), line_}, given, Dialect::keras);
@@ -85,15 +110,21 @@ std::optional<Value> Interpreter::call_keras(std::string_view word, Given& given
                         declared_shape(layer.arguments())});
   }
   if (word == "image_data_format") return "channels_last";
+  if (word == "epsilon") return 1e-7;
   if (given.empty()) return {};
   const Value first = given[0].value;
-  if (is_among(word, "add subtract multiply average maximum minimum concatenate") && first.is_sequence()) {
+  if (is_among(word, "add subtract multiply average maximum minimum concatenate dot") &&
+      first.is_sequence()) {
     std::string type(word);
     type[0] = static_cast<char>(std::toupper(type[0]));
     return call(call_name({type, Kind::name}, {given.begin() + 1, given.end()}), {{"", first}});
   }
+  if (word == "get" && path.find("activations") != std::string::npos)
+    return call_name({"Activation", Kind::name}, given);
   if (is_among(word, "int_shape shape") && first.is(Kind::tensor)) return shape_of(first);
   if (is_among(word, "cast identity stop_gradient")) return first;
+  // NumPy has functions of the same names.
+  if (path.starts_with("np.") || path.starts_with("numpy.")) return {};
   const auto renamed = renamed_functions.find(word);
   if (renamed == renamed_functions.end() && !is_among(word, shared_functions)) return {};
   std::erase_if(given, [](const Argument& argument) { return argument.key == "name"; });
@@ -174,7 +205,7 @@ Value Interpreter::run_keras(Object& object, Given given) {
   Module& module = *object.module;
   if (given.empty()) throw input_error("a layer needs an input");
   const Value x = given[0].value;
-  if (x.is(Kind::name)) return derived(x);
+  if (x.is(Kind::name)) return unknown_result(x);
   if (module.role == Module::Role::functional) {
     const std::span<const Value> inputs = module.inputs.spread();
     if (x.spread().size() != inputs.size())

@@ -88,7 +88,7 @@ std::optional<Value> Interpreter::text_method(const std::string& string, const s
 }
 
 Value Interpreter::call_method(const Value& object, const std::string& name, Given given) {
-  if (object.is(Kind::name)) return derived(object);
+  if (object.is(Kind::name)) return unknown_result(object);
   if (object.is(Kind::tensor)) return tensor_method(object, name, std::move(given));
   Object* target = object_of(object);
   std::optional<Value> result;
@@ -112,6 +112,11 @@ Value Interpreter::call_method(const Value& object, const std::string& name, Giv
     // The `apply` of an autograd function gives its `forward` a context, unless that has none.
     given.insert(given.begin(), {"", value_of(&make(Object::Kind::instance))});
     return call(attribute(object, "forward"), std::move(given));
+  } else if (name == "_replace") {
+    Object& copy = make(Object::Kind::instance) = *target;
+    charge(copy.members.size());
+    for (const auto& [key, value, line] : given) copy.members.set(key, value);
+    return value_of(&copy);
   } else if (name == "add_argument") {
     // Command-line options take their defaults.
     const Value* preset = find_argument(given, given.size(), "default");

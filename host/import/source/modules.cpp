@@ -85,6 +85,9 @@ bool Interpreter::construct(Object& object, std::string_view type, Given given) 
       const std::string& name = value.items()[0].text;
       if (module.children.find(name)) throw input_error("two layers are named '{}'", name);
       add_child(object, name, value.items()[1]);
+    } else if (value.is_sequence() && value.items().size() == 2 && module.role == Role::dict &&
+               failure_of(value.items()[0])) {
+      raise(value.items()[0]);
     } else if (value.is_sequence() || object_of(value, Object::Kind::dict)) {
       for (const Value& each : iterate(value.is_sequence() ? value : call_method(value, "items", {})))
         add(each);
@@ -223,8 +226,8 @@ std::optional<Value> Interpreter::module_attribute(Object& object, const std::st
   if (name == "_modules") {
     return make_dict(iterate(*module_method(object, "named_children", {})));
   }
-  if (module.role == Role::functional && is_among(name, "input inputs output outputs"))
-    return name.starts_with("in") ? module.inputs : module.outputs;
+  if (std::optional<Value> port = dialect_ == Dialect::keras ? keras_port(object, name) : std::nullopt)
+    return port;
   if (module.layer) {
     const layers::Arguments& args = module.layer->arguments();
     if (name.starts_with("weight") || name.starts_with("bias") || name.starts_with("running_")) {

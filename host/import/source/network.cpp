@@ -11,19 +11,6 @@ namespace convolt {
 namespace source {
 namespace {
 
-/// The shape that a Keras model's first layer declares.
-std::optional<Sizes> first_declared_shape(Interpreter& interpreter, const Module& root) {
-  const Module* module = &root;
-  for (std::size_t depth = 0; module && depth <= interpreter.modules().size(); ++depth) {
-    if (const Network::Input* input = interpreter.declared_input(module->inputs)) return input->shape;
-    if (module->layer) return interpreter.declared_shape(module->layer->arguments());
-    if (module->example.size() == 1) return module->example[0];
-    const bool has_first = module->role == Module::Role::sequential && module->children.size() > 0;
-    module = has_first ? module_of(module->children.entries()[0].second) : nullptr;
-  }
-  return {};
-}
-
 std::vector<Network::Input> inputs_of(const Model& model, Interpreter& interpreter) {
   const Module& root = *model.root->module;
   std::vector<Network::Input> inputs;
@@ -51,7 +38,7 @@ std::vector<Network::Input> inputs_of(const Model& model, Interpreter& interpret
     return inputs;
   }
   if (inputs.empty()) inputs.push_back({model.script.empty() ? "input" : model.script_input});
-  if (interpreter.dialect() == Dialect::keras) inputs[0].shape = first_declared_shape(interpreter, root);
+  if (interpreter.dialect() == Dialect::keras) inputs[0].shape = interpreter.first_declared_shape(root);
   for (std::size_t i = 0; root.example.size() == inputs.size() && i < inputs.size(); ++i)
     inputs[i].shape = root.example[i];
   return inputs;

@@ -18,7 +18,7 @@ const std::map<std::string_view, const char*> tensor_operators{
 bool is_library_name(const Value& value) {
   return value.is(Value::Kind::name) && !failure_of(value) &&
          (layers::is_layer_name(value.word()) ||
-          is_among(value.word(), "Sequential int float str list tuple dict bool") ||
+          is_among(value.word(), "partial Sequential int float str list tuple dict bool") ||
           is_among(value.text.substr(0, value.text.find('.')), "torch nn F tf tensorflow keras"));
 }
 
@@ -180,21 +180,28 @@ std::string Interpreter::shown(const Value& value) {
   return all + ")";
 }
 
-/// Fills in "%d" and "%s", or "{}" and "{0}".
+/// Fills in "%d", "%02d" and "%s", or "{}", "{0}" and "{:02d}".
 Value Interpreter::formatted(std::string_view pattern, std::string_view mark,
                              const std::vector<Value>& values) {
   std::string result;
   std::size_t next = 0;
   for (std::size_t at = 0; (at = pattern.find(mark)) != std::string_view::npos;) {
-    const std::string_view field = pattern.substr(at, 3);
-    const bool numbered =
-        field.size() == 3 && field[0] == '{' && field[2] == '}' && std::isdigit(field[1]) != 0;
-    const std::size_t index = numbered ? field[1] - '0' : next++;
-    if (index >= values.size() || !(numbered || is_among(field.substr(0, 2), "%d %i %s {}")))
+    const std::size_t end =
+        mark == "%" ? pattern.find_first_not_of("0123456789", at + 1) : pattern.find('}', at);
+    std::string_view form =
+        end == std::string_view::npos ? "?" : pattern.substr(at + 1, end - at - (mark == "%" ? 0 : 1));
+    const bool numbered = mark == "{" && !form.empty() && std::isdigit(form[0]) != 0;
+    const std::size_t index = numbered ? form[0] - '0' : next++;
+    if (mark == "{")
+      form.remove_prefix(std::min<std::size_t>(
+          form.size(), (numbered ? 1 : 0) + (form.find(':') == std::string_view::npos ? 0 : 1)));
+    if (form.ends_with('d') || form.ends_with('i') || form.ends_with('s')) form.remove_suffix(1);
+    if (index >= values.size() || !(form.empty() || is_among(form, "01 02 03 04")))
       return unknown({.message = layers::at_line(line_) + "this format is not followed"});
     if (values[index].is(Kind::name)) return derived(values[index]);
-    result = text(result.append(pattern.substr(0, at)).append(shown(values[index]))).text;
-    pattern.remove_prefix(at + (numbered ? 3 : 2));
+    const std::string field = fmt::format("{:0>{}}", shown(values[index]), form.empty() ? 0 : form[1] - '0');
+    result = text(result.append(pattern.substr(0, at)).append(field)).text;
+    pattern.remove_prefix(end + 1);
   }
   return text(result.append(pattern));
 }

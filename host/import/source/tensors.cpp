@@ -172,6 +172,28 @@ Value Interpreter::replay(const Value& outputs, std::map<int, Value>& known) {
   return replaced(outputs);
 }
 
+/// Models read drop rates and sizes from small constant tensors.
+Value Interpreter::numbers_of(const std::string& function, const Given& given) {
+  if (given.empty()) return {};
+  const Value& first = given[0].value;
+  if (function == "tensor" && std::ranges::all_of(first.spread(), &Value::is_number)) return first;
+  if (function == "linspace" && given.size() == 3 &&
+      std::ranges::none_of(given, layers::is_open, &Argument::value)) {
+    const std::int64_t count = given[2].value.as_size().number();
+    const double step = (given[1].value.as_real() - first.as_real()) /
+                        static_cast<double>(std::max<std::int64_t>(count - 1, 1));
+    std::vector<Value> numbers;
+    for (int i = 0; i < count && count <= 1000; ++i) numbers.emplace_back(first.as_real() + step * i);
+    return numbers.empty() ? Value() : sequence(std::move(numbers));
+  }
+  const Value numbers = first.is(Kind::tensor) ? facts_[first.tensor().id].numbers : Value();
+  if (!numbers.is_sequence()) return {};
+  if (function == "getitem" && given.size() == 2 &&
+      (given[1].value.is(Kind::size) || given[1].value.is(Kind::slice)))
+    return item(numbers, given[1].value);
+  return is_among(function, "prod sum") ? *call_on_sequences(function, {{"", numbers}}) : Value();
+}
+
 Value Interpreter::call_function(std::string function, Given given) {
   const Value* in_place = find_argument(given, given.size(), "inplace");
   const bool changes_input = (function.ends_with('_') || (in_place && truth(*in_place))) && !given.empty() &&
@@ -193,7 +215,7 @@ Value Interpreter::call_function(std::string function, Given given) {
           (!failure->letter || callable == nullptr || callable->entry->inputs.empty() ||
            &argument == given.data()) &&
           argument.key != "dtype")
-        return derived(each);
+        return unknown_result(each);
     }
   }
   // An unknown index or shape may be a list, and so change the count of axes.
@@ -201,10 +223,10 @@ Value Interpreter::call_function(std::string function, Given given) {
       given.size() == 2 && (function == "getitem" || (is_among(function, "view reshape expand repeat") &&
                                                       !given[1].value.is_sequence()));
   for (const Value& each : may_be_list ? given[1].value.spread() : std::span<const Value>()) {
-    if (each.is(Kind::name) && !(failure_of(each) && failure_of(each)->number)) return derived(each);
+    if (each.is(Kind::name) && !(failure_of(each) && failure_of(each)->number)) return unknown_result(each);
   }
   const bool takes_numbers = callable && callable->entry->inputs.empty();
-  if (input.is(Kind::name) && !takes_numbers && dialect_ == Dialect::torch) return derived(input);
+  if (input.is(Kind::name) && !takes_numbers && dialect_ == Dialect::torch) return unknown_result(input);
 
   const Value result = recorded(function, std::move(given), [&](Given ready) {
     for (Argument& argument : ready) argument.value = frozen(argument.value);
@@ -212,9 +234,10 @@ Value Interpreter::call_function(std::string function, Given given) {
       throw input_error("a model has at most {} layers", max_layers);
     const layers::Place place{{builder().name_for(scope_name_, function), function, line_}};
     try {
-      Value made = builder().call(function, place, std::move(ready));
+      Value made = builder().call(function, place, ready);
       if (function == "clone" && made.is(Kind::tensor)) made.tensor().id = -1;
       adopt(made, is_among(function, viewing) ? &input : nullptr);
+      if (made.is(Kind::tensor)) facts_[made.tensor().id].numbers = numbers_of(function, ready);
       return made;
     } catch (const InputError&) {
       if (open) raise(*open);
@@ -233,7 +256,7 @@ Value Interpreter::apply_layer(Object& object, Given given, const std::string& r
   const Value input = given.empty() ? Value() : given[0].value;
   for (const Argument& argument : given) {
     for (const Value& each : argument.value.spread()) {
-      if (each.is(Kind::name) && argument.key != "training") return derived(each);
+      if (each.is(Kind::name) && argument.key != "training") return unknown_result(each);
     }
   }
   if (live_ && !std::exchange(module.named, true))
@@ -262,7 +285,18 @@ Value Interpreter::apply_layer(Object& object, Given given, const std::string& r
     if (value.is(Kind::tensor) || value.is(Kind::none)) place.held.push_back({name, frozen(value)});
   }
   for (Argument& argument : given) argument.value = frozen(argument.value);
-  Value result = builder().apply(*module.layer, place, std::move(given));
+  Value result;
+  try {
+    result = builder().apply(*module.layer, place, std::move(given));
+  } catch (const InputError& error) {
+    // An argument that could not be worked out has a better reason to give.
+    for (const Argument& argument : module.layer->arguments().given()) {
+      if (failure_of(argument.value) &&
+          std::string_view(error.what()).find(argument.value.describe()) != std::string_view::npos)
+        raise(argument.value);
+    }
+    throw;
+  }
   adopt(result, is_among(type, viewing) ? &input : nullptr);
   const Value& in_place = module.layer->arguments()["inplace"];
   if (!in_place.is(Kind::flag) || in_place.size == 0 || type.starts_with("Dropout")) return result;
@@ -299,6 +333,9 @@ Value Interpreter::tensor_method(const Value& tensor, const std::string& name, G
   if (is_among(name, "dim ndimension numel nelement"))
     return *call_on_sequences(name.find("dim") == std::string::npos ? "prod" : "len",
                               {{"", shape_of(tensor)}});
+  if (const Value& numbers = facts_[tensor.tensor().id].numbers;
+      is_among(name, "item tolist") && !numbers.is(Kind::none))
+    return numbers.is_sequence() ? sequence(numbers.items()) : numbers;
   if (is_among(name, "item tolist numpy"))
     return unknown({.message = layers::at_line(line_) + "this depends on a tensor's values",
                     .number = name == "item" && !live_});

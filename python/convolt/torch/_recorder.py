@@ -1,7 +1,7 @@
 """Hands each PyTorch call of a `forward` to the builder.
 
-A tensor that depends on an input or a parameter is on the meta device, and has a twin in the trace. Any other is
-a constant, and is computed, since a model may read sizes from it.
+A tensor that depends on an input or a parameter is on the meta device, and has a twin in the trace.
+Any other is a constant, and is computed, since a model may read sizes from it.
 """
 
 from __future__ import annotations

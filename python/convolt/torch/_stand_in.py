@@ -1,4 +1,4 @@
-"""A copy of a module that a trace may change: in evaluation mode, with no weights and none of the user's hooks."""
+"""A copy of a module that a trace may change: in evaluation mode, with no weights or hooks."""
 
 from __future__ import annotations
 

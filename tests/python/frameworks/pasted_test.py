@@ -39,15 +39,18 @@ def test_source_has_kerass_sizes_and_counts(path):
         (
             "Bidirectional(LSTM(3, return_sequences=True))(x)",
             (5, 4),
-            "forward.kernel forward.recurrent_kernel forward.bias backward.kernel backward.recurrent_kernel backward.bias",
+            "forward.kernel forward.recurrent_kernel forward.bias "
+            "backward.kernel backward.recurrent_kernel backward.bias",
         ),
         ("TimeDistributed(Conv1D(2, 3))(x)", (2, 5, 4), "kernel bias"),
         ("GroupNormalization(2)(x)", (5, 4), "gamma beta"),
         (
             "MultiHeadAttention(2, 3, 5)(x, x[:, 1:])",
             (5, 4),
-            "query.kernel query.bias key.kernel key.bias value.kernel value.bias attention_output.kernel attention_output.bias",
+            "query.kernel query.bias key.kernel key.bias value.kernel value.bias "
+            "attention_output.kernel attention_output.bias",
         ),
+        ("Dot(2, normalize=True)([x, Attention()([x[:, 2:], x])])", (5, 4), ""),
         ("Resizing(7, 3)(RandomFlip()(x))", (5, 4, 2), ""),
         ("Average()([x, Maximum()([x, RepeatVector(5)(x[:, 0])]), Subtract()([x, x[:, 1]])])", (5, 4), ""),
     ],

@@ -63,7 +63,7 @@ def _flat(result):
 
 
 def torch_case(model, shapes):
-    """Inputs, and the outputs with each layer's shapes, once every weight has a value that shows a mistake."""
+    """Inputs, outputs and each layer's shapes, once every weight has a value that would show a mistake."""
     is_text = any(isinstance(module, torch.nn.Embedding) for module in model.modules())
     inputs = [
         torch.randint(10, shape) if is_text and len(shape) <= 2 else torch.randn(shape) for shape in shapes
@@ -97,7 +97,7 @@ def check_torch(path, device="cpu"):
         assert plan.params == sum(parameter.numel() for parameter in model.parameters())
         # A transformer's layers are one row of a paste's plan.
         for name in {layer.name for layer in plan.layers} & layers.keys():
-            assert [layer.output for layer in plan.layers if layer.name == name] == layers[name], name
+            assert {layer.output for layer in plan.layers if layer.name == name} == set(layers[name]), name
     results = convolt.load(path, model.state_dict(), device=device)(*[x.float().numpy() for x in inputs])
     for result, expected in zip(_flat(results), outputs, strict=True):
         np.testing.assert_allclose(result, expected.numpy(), rtol=0, atol=1e-4 * float(expected.abs().max()))

@@ -99,6 +99,34 @@ Traced concatenate(const Call& call) {
                       emit::resolve_axis(call.args.integer("axis"), call.x.rank()));
 }
 
+Traced dot(const Call& call) {
+  Tracer& tracer = call.tracer;
+  std::vector<Traced> pair = merged_inputs(call);
+  const Sizes axes = call.args.sizes("axes");
+  if (pair.size() != 2 || axes.empty() || call.x.rank() != pair[1].rank() || call.x.rank() < 2 ||
+      call.x.rank() > 3)
+    throw Unsupported("only two batches of vectors, or of matrices, are supported");
+  for (Traced& x : pair) {
+    const int axis = emit::resolve_axis((&x == pair.data() ? axes.front() : axes.back()).number(), x.rank());
+    const Expression length =
+        apply(Fn::sqrt, apply(Fn::max, apply(Fn::sum_over, operand(0) * operand(0)), 1e-14));
+    if (call.args.flag("normalize")) x = emit::map(tracer, operand(0) / length, {x}, {axis});
+    x = x.rank() == 2 ? emit::unsqueeze(tracer, x, 1) : emit::move_axis(tracer, x, axis, 2);
+  }
+  const Traced y = emit::matmul(tracer, {pair[0]}, {pair[1], true});
+  return call.x.rank() == 2 ? emit::squeeze(tracer, y, 2) : y;
+}
+
+/// Of a query, a value and perhaps a key.
+Traced attention(const Call& call) {
+  const std::vector<Traced> x = merged_inputs(call);
+  if (x.size() < 2 || x.size() > 3) throw input_error("it takes two or three tensors, not {}", x.size());
+  const Traced query = call.args.flag("use_scale") ? emit::map(call.tracer, operand(0) * operand(1),
+                                                               {x[0], call.parameter("scale", {})})
+                                                   : x[0];
+  return matmul(call.tracer, attention_weights(call.tracer, query, x.back(), 1), x[1]);
+}
+
 Entry merging(std::string_view name, Traced (*rule)(const Call&), std::string_view parameters = "") {
   return {.names = name, .parameters = parameters, .rule = rule, .inputs = "tensors"};
 }
@@ -184,6 +212,8 @@ std::vector<Entry> keras_others() {
       merging("Average", merge<Fn::add, true>),
       merging("Maximum", merge<Fn::max>),
       merging("Minimum", merge<Fn::min>),
+      merging("Dot", dot, "axes, normalize=False"),
+      merging("Attention", attention, "use_scale=False, dropout=0.0"),
       merging("Concatenate", concatenate, "axis=-1"),
       // These act only in training.
       {"RandomFlip RandomRotation RandomZoom RandomTranslation RandomContrast RandomBrightness RandomHue "

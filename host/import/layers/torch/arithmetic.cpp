@@ -160,18 +160,39 @@ Traced filled(const Call& call) {
   return emit::filled(call.tracer, static_cast<float>(value), shape);
 }
 
+/// A vector or a square matrix whose element `i` is `value(i, side)`.
+Traced computed(const Call& call, const Sizes& shape,
+                const std::function<double(std::int64_t, std::int64_t)>& value) {
+  constexpr std::int64_t most = 1 << 20;
+  if (!call.tracer.builds_graph() || product(shape).number() > most)
+    return call.tracer.shape_only(shape, "so large a constant");
+  auto tensor = std::make_shared<HostTensor>(HostTensor{to_shape(shape)});
+  for (std::int64_t i = 0; i < element_count(tensor->shape); ++i)
+    tensor->values.push_back(static_cast<float>(value(i, tensor->shape[0])));
+  return call.tracer.constant(std::move(tensor));
+}
+
 Traced arange(const Call& call) {
   const bool from_zero = !call.args.has("end");
   const Size start = from_zero ? 0 : call.args.size("start");
   const Size step = call.args.positive("step");
   const Size count = (call.args.size(from_zero ? "start" : "end") - start + step - 1) / step;
-  constexpr std::int64_t longest = 1 << 20;
-  if (!call.tracer.builds_graph() || count.number() > longest)
-    return call.tracer.shape_only({count}, "so long a range");
-  auto values = std::make_shared<HostTensor>(HostTensor{{count.number()}});
-  for (std::int64_t i = 0; i < count.number(); ++i)
-    values->values.push_back(static_cast<float>((start + step * i).number()));
-  return call.tracer.constant(std::move(values));
+  return computed(call, {count}, [&](std::int64_t i, std::int64_t) {
+    return static_cast<double>((start + step * i).number());
+  });
+}
+
+Traced linspace(const Call& call) {
+  const double start = call.real("start");
+  const double span = call.real("end") - start;
+  return computed(call, {call.args.positive("steps")}, [&](std::int64_t i, std::int64_t count) {
+    return i == 0 ? start : start + span * static_cast<double>(i) / static_cast<double>(count - 1);
+  });
+}
+
+Traced eye(const Call& call) {
+  return computed(call, Sizes(2, call.args.positive("n")),
+                  [](std::int64_t i, std::int64_t side) { return i % (side + 1) == 0 ? 1 : 0; });
 }
 
 void read_literal(const Call& call, const Value& value, std::size_t axis, HostTensor& tensor) {
@@ -251,6 +272,8 @@ std::vector<Entry> torch_arithmetic() {
       {"new_full", "size, fill_value", filled, "**"},
       {"zeros_like ones_like empty_like rand_like randn_like full_like", "fill_value=None", filled, "**"},
       with_no_input("arange", "start, end=None, step=1", arange, "**"),
+      with_no_input("linspace", "start, end, steps", linspace, "**"),
+      with_no_input("eye", "n", eye, "**"),
       with_no_input("tensor as_tensor", "data", literal, "**"),
   };
 }

@@ -151,6 +151,19 @@ Traced upsample(const Call& call) {
   return resize(call, call.args.flag("align_corners") ? Sampling::linear_start : Sampling::linear_centre);
 }
 
+Traced affine_grid(const Call& call) {
+  const Sizes size = call.args.sizes("size");
+  if (size.size() != 4) throw Unsupported("only a grid of two axes is supported");
+  return call.tracer.shape_only({size[0], size[2], size[3], 2}, "a grid");
+}
+
+Traced grid_sample(const Call& call) {
+  const Traced grid = call.tensor(call.args["grid"]);
+  if (call.x.rank() != 4 || grid.rank() != 4) throw Unsupported("only a grid of two axes is supported");
+  return call.tracer.shape_only({call.x.shape[0], call.x.shape[1], grid.shape[1], grid.shape[2]},
+                                "sampling on a grid");
+}
+
 Traced pixel_shuffle(const Call& call) {
   const Size factor = call.args.positive("upscale_factor");
   return with_batch(call.with_rank(2), [&](const Traced& x) {
@@ -196,6 +209,8 @@ std::vector<Entry> torch_resizings() {
       {"UpsamplingNearest2d upsample_nearest", "size=None, scale_factor=None", upsample, "mode='nearest'"},
       {"UpsamplingBilinear2d upsample_bilinear", "size=None, scale_factor=None", upsample,
        "mode='bilinear', align_corners=True"},
+      {"affine_grid", "size, align_corners=None", affine_grid},
+      {"grid_sample", "grid, *rest", grid_sample, "**"},
       {"PixelShuffle pixel_shuffle", "upscale_factor", pixel_shuffle},
       {"PixelUnshuffle pixel_unshuffle", "downscale_factor", pixel_unshuffle},
       {"ChannelShuffle channel_shuffle", "groups", channel_shuffle},
