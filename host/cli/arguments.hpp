@@ -27,6 +27,7 @@ struct Arguments {
   std::int64_t batch = 0;
 
   // plan
+  bool launches = false;
   std::string svg;
 
   // run

@@ -48,8 +48,9 @@ class Parser {
   CLI::App& add_command(const std::string& name, const std::string& about, Command* command) {
     CLI::App& app = *app_.add_subcommand(name, about);
     app.callback([this, command] { chosen_ = command; });
-    app.add_option("MODEL", args_.model,
-                   "An .onnx file, a layer list in a file, or - for one on standard input")
+    app.add_option(
+           "MODEL", args_.model,
+           "An .onnx file, a file with a model's source or layer list, or - for that on standard input")
         ->required();
     app.add_option("--shape", args_.shapes,
                    "An input's shape with its batch, as 1,3,224,224 or NAME=1,3,224,224")
@@ -59,7 +60,8 @@ class Parser {
         ->capture_default_str();
     app.add_option("--layout", args_.layout,
                    "Memory order on the GPU: nchw or nhwc; by default the model's own");
-    app.add_option("--dialect", args_.dialect, "Of a layer list: torch or keras; by default inferred");
+    app.add_option("--dialect", args_.dialect,
+                   "Of source or a layer list: torch or keras; by default inferred");
     app.add_option("--family", args_.family, "A family of kernels to prefer wherever it applies");
     return app;
   }
@@ -74,6 +76,7 @@ class Parser {
     CLI::App& app = add_command("plan", "Show each layer's shape and buffer; needs no GPU", plan_command);
     app.add_option("--arch", args_.arch, "The GPU to plan for, such as sm_90");
     app.add_flag("--json", args_.json, "Print JSON");
+    app.add_flag("--launches", args_.launches, "Also list the kernel launches of a run");
     app.add_option("--svg", args_.svg, "Also draw the tensors and the arena in this file");
   }
 

@@ -37,6 +37,13 @@ Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser&
   Program program = make_program(graph, options, choose);
   summary.arena = program.arena;
   summary.weight_bytes = weight_bytes(program);
+  summary.launches.clear();
+  for (const Launch& launch : program.launches) {
+    const Kernel& kernel = launch.call.kernel;
+    summary.launches.push_back({launch.layer, launch.candidate.empty() ? kernel.name : launch.candidate,
+                                launch.call.blocks * launch.call.blocks_y, kernel.threads,
+                                kernel.shared_bytes});
+  }
   return Plan(std::make_shared<Plan::State>(Plan::State{
       std::move(summary), std::move(graph), std::move(options), std::move(program), std::move(network)}));
 }
@@ -67,6 +74,7 @@ Summary summarize_with_arena(const Network& network, const std::vector<Sizes>& i
   const Plan planned = make_plan(std::move(traced.summary), std::move(traced.graph), options);
   summary.arena = planned.arena();
   summary.weight_bytes = planned.summary().weight_bytes;
+  summary.launches = planned.summary().launches;
   return summary;
 }
 

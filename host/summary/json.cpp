@@ -39,6 +39,14 @@ std::string to_json(const Summary& summary) {
   if (summary.outputs.size() > 1) {
     for (const auto& [name, shape] : summary.outputs) json["outputs"][name] = json_of(shape);
   }
+  if (summary.arena) json["launches"] = Json::array();
+  for (const auto& [layer, kernel, blocks, threads, shared_bytes] : summary.launches) {
+    json["launches"].push_back({{"layer", layer},
+                                {"kernel", kernel},
+                                {"blocks", blocks},
+                                {"threads", threads},
+                                {"shared_bytes", shared_bytes}});
+  }
   if (!summary.notes.empty()) json["notes"] = summary.notes;
   // As ASCII, so that no name has a character that a terminal obeys.
   return json.dump(-1, ' ', true, Json::error_handler_t::replace) + '\n';

@@ -10,7 +10,6 @@
 namespace convolt {
 namespace {
 
-constexpr std::size_t text_columns = 3;
 using Row = std::array<std::string, 7>;
 
 // One very long name or formula must not widen every line.
@@ -28,7 +27,8 @@ Row row_of(const LayerSummary& layer) {
       layer.receptive_field.empty() ? "" : to_string(layer.receptive_field)};
 }
 
-std::string aligned(const std::vector<Row>& rows) {
+/// The first `text_columns` are aligned to the left, and the rest to the right.
+std::string aligned(const std::vector<Row>& rows, std::size_t text_columns) {
   std::array<std::size_t, std::tuple_size_v<Row>> widths{};
   for (const Row& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i)
@@ -90,7 +90,15 @@ std::string to_string(const Summary& summary) {
       remarks += fmt::format("Layer {} ({}): {}.\n", printable(layer.name), layer.type, remark);
     }
   }
-  return aligned(rows) + "\n" + totals(summary) + (remarks.empty() ? "" : "\n" + remarks);
+  return aligned(rows, 3) + "\n" + totals(summary) + (remarks.empty() ? "" : "\n" + remarks);
+}
+
+std::string to_string(const std::vector<LaunchSummary>& launches) {
+  std::vector<Row> rows{{"Layer", "Kernel", "Blocks", "Threads", "Shared bytes"}};
+  for (const auto& [layer, kernel, blocks, threads, shared_bytes] : launches)
+    rows.push_back(
+        {printable(layer), kernel, with_commas(blocks), with_commas(threads), with_commas(shared_bytes)});
+  return aligned(rows, 2);
 }
 
 std::ostream& operator<<(std::ostream& stream, const Summary& summary) {

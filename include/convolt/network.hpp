@@ -35,10 +35,10 @@ class CONVOLT_API Network {
   std::shared_ptr<const Definition> definition_;
 };
 
-/// Reads a layer list. Nothing in it is executed. The dialect is inferred if left out.
+/// Reads a model's source or layer list. Nothing in it is executed. The dialect is inferred if left out.
 CONVOLT_API Network parse_layers(std::string_view text, std::optional<Dialect> dialect = {});
 
-/// Reads an `.onnx` file, or a layer list from any other.
+/// Reads an `.onnx` file, or source or a layer list from any other.
 CONVOLT_API Network load_network(const std::filesystem::path& path, std::optional<Dialect> dialect = {});
 
 /// Shapes and counts for inputs that may have letters in them. Given no shapes, it takes the model's own.

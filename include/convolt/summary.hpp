@@ -22,6 +22,15 @@ struct LayerSummary {
   std::vector<std::string> remarks;
 };
 
+/// One kernel launch of a run.
+struct LaunchSummary {
+  std::string layer;   ///< The layer that it stands for. Others may be fused into it.
+  std::string kernel;  ///< For a convolution or pool, its family and its tiling.
+  std::int64_t blocks = 0;
+  int threads = 0;       ///< Of a block.
+  int shared_bytes = 0;  ///< Of a block.
+};
+
 struct Summary {
   struct Port {
     std::string name;
@@ -37,6 +46,7 @@ struct Summary {
   Layout axis_order = nchw;             ///< Where the shapes have their channel axis.
   std::optional<Arena> arena;           ///< Of a Plan.
   std::int64_t weight_bytes = 0;        ///< Of a Plan: its weights on the GPU, once folded and packed.
+  std::vector<LaunchSummary> launches;  ///< Of a Plan, in order.
   std::optional<Sizes> smallest_input;  ///< See `smallest_input` in network.hpp.
   std::vector<std::string> notes;       ///< Sentences on the whole network, such as what the reader assumed.
 };
@@ -44,6 +54,9 @@ struct Summary {
 /// A table for people to read.
 CONVOLT_API std::string to_string(const Summary& summary);
 CONVOLT_API std::ostream& operator<<(std::ostream& stream, const Summary& summary);
+
+/// A table of its launches.
+CONVOLT_API std::string to_string(const std::vector<LaunchSummary>& launches);
 
 /// One line of JSON, as docs/shapes.md lays it out.
 CONVOLT_API std::string to_json(const Summary& summary);

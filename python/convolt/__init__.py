@@ -10,12 +10,13 @@ from convolt._arrays import to_device
 from convolt._core import DeviceArray, Error, InputError, MachineError, __version__, device_count
 from convolt._functions import conv, pool
 from convolt._model import Model, load
-from convolt._plan import Layer, Plan, plan
+from convolt._plan import Launch, Layer, Plan, plan
 
 __all__ = [
     "DeviceArray",
     "Error",
     "InputError",
+    "Launch",
     "Layer",
     "MachineError",
     "Model",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,6 +34,16 @@ class Layer(NamedTuple):
     in_features: Size | None
 
 
+class Launch(NamedTuple):
+    """A kernel launch of a run. Its threads and shared bytes are those of one block."""
+
+    layer: str
+    kernel: str
+    blocks: int
+    threads: int
+    shared_bytes: int
+
+
 class Plan:
     """What `convolt.plan` found. It prints as a table, and a notebook adds a picture."""
 
@@ -42,6 +53,7 @@ class Plan:
         self.params: Size = fields["params"]
         self.mult_adds: Size = fields["mult_adds"]
         self.arena_bytes: int | None = fields["arena_bytes"]
+        self.launches = [Launch(*row) for row in fields["launches"]]
         self.notes: list[str] = fields["notes"]
         self.svg: str = fields["svg"]
         self._table: str = fields["table"]
@@ -90,16 +102,18 @@ def _plan(network: _core.Network, shape: Any, options: _core.Options) -> Plan:
 
 
 def _plan_module(model: nn.Module, shape: Any, options: _core.Options) -> Plan:
-    from convolt.torch._trace import input_names, network_of
+    from convolt.torch._trace import follow, input_names
 
     if shape is None:
         raise InputError("a module does not say what shape its input has; give one, such as (1, 3, 224, 224)")
-    names = input_names(model, shape)
+    follow_with = functools.partial(
+        follow, model, input_names(model, shape), lambda network: _plan(network, shape, options)
+    )
     try:
-        return _plan(network_of(model, names, mend=False), shape, options)
+        return follow_with(mend=False)
     except InputError as error:
         try:
-            mended = _plan(network_of(model, names, mend=True), shape, options)
+            mended = follow_with(mend=True)
         except InputError:
             raise error from None
         import warnings

@@ -70,6 +70,11 @@ nb::dict summary_to_python(const Summary& summary) {
   fields["params"] = to_python(summary.params);
   fields["mult_adds"] = to_python(summary.mult_adds);
   fields["arena_bytes"] = summary.arena ? nb::cast(summary.arena->bytes) : nb::none();
+  nb::list launches;
+  for (const auto& [layer, kernel, blocks, threads, shared_bytes] : summary.launches)
+    launches.append(
+        nb::make_tuple(to_python(std::string_view(layer)), kernel, blocks, threads, shared_bytes));
+  fields["launches"] = launches;
   nb::list notes;
   for (const std::string& note : summary.notes) notes.append(to_python(std::string_view(note)));
   fields["notes"] = notes;

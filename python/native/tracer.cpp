@@ -142,6 +142,7 @@ void bind_builder(nb::module_& module) {
               const std::vector<Sizes>& shapes) {
              return untyped(self.call_without_rule({{name, function}}, typed(inputs, nb::dict()), shapes));
            })
+      .def("note", [](Builder& self, Text text) { self.tracer().note(text); })
       .def("count_idle", [](Builder& self, const std::vector<Tensor>& weights) {
         std::vector<layers::Slot> slots;
         slots.reserve(weights.size());

@@ -34,6 +34,25 @@ TEST(PlanCommand, HasAnArenaOnlyWithoutLetters) {
   EXPECT_EQ(planned("Conv1d(1, m, k)", "1,1,28")["output"].dump(), R"([1,"m","29-k"])");
 }
 
+TEST(PlanCommand, ListsTheLaunches) {
+  const std::string layers =
+      "Sequential(OrderedDict([('a\x1b[2J', Conv2d(3, 8, 3)), ('b', ReLU()), ('c', Softmax(1))]))";
+  const Json launches = planned(layers, "2,3,9,9")["launches"];
+  ASSERT_EQ(launches.size(), 2);
+  EXPECT_EQ(launches[1]["layer"], "c");
+  EXPECT_GT(launches[0]["blocks"].get<int>() * launches[0]["threads"].get<int>(), 0);
+
+  const std::string table =
+      test::run_convolt({"plan", "-", "--shape", "2,3,9,9", "--launches"}, {}, layers).out;
+  EXPECT_GT(table.find(launches[0]["kernel"].get<std::string>()), table.find("Kernel"));
+  EXPECT_NE(table.find(launches[0]["kernel"].get<std::string>()), std::string::npos) << table;
+  EXPECT_EQ(table.find('\x1b'), std::string::npos);
+
+  const test::Outcome open = test::run_convolt({"plan", "-", "--shape", "N,3,9,9", "--launches"}, {}, layers);
+  EXPECT_EQ(open.status, 2);
+  EXPECT_NE(open.err.find("--shape with numbers"), std::string::npos) << open.err;
+}
+
 TEST(PlanCommand, AWrongSizeIsBadInput) {
   const test::Outcome outcome =
       test::run_convolt({"plan", "-", "--shape", "1,64,12,12"}, {}, "Flatten() Linear(6400, 128)");

@@ -16,6 +16,7 @@ def test_finds_the_linear_size(model, shape):
     assert [layer.in_features for layer in plan.layers if layer.type == "Linear"] == [9216, 128]
     assert (plan.output, plan.params) == ((64, 10), 1_199_882)
     assert plan.arena_bytes > 0
+    assert {"0", "2", "6"} <= {launch.layer for launch in plan.launches if launch.blocks > 0}
 
 
 def test_letters_give_formulas_and_no_arena():

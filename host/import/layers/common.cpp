@@ -59,7 +59,9 @@ Traced look_up(Tracer& tracer, const Traced& indices, const Traced& table) {
   auto numbers = std::make_shared<HostTensor>(HostTensor{{table.shape[0].number(), 1}});
   numbers->values.resize(numbers->shape[0]);
   std::iota(numbers->values.begin(), numbers->values.end(), 0.0F);
-  const Expression kept = apply(Fn::if_positive, apply(Fn::abs, operand(0) - operand(1)), 0.0, operand(2));
+  const Expression ahead = operand(1) - operand(0);
+  const Expression kept =
+      apply(Fn::if_positive, ahead, 0.0, apply(Fn::if_positive, ahead + 1.0, operand(2), 0.0));
   const Traced column = emit::reshape(tracer, indices, {product(indices.shape), 1, 1});
   return emit::reshape(
       tracer, emit::map(tracer, apply(Fn::sum_over, kept), {column, tracer.constant(numbers), table}, {1}),

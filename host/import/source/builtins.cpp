@@ -309,8 +309,10 @@ std::optional<Value> Interpreter::call_builtin(const std::string& path, std::str
     return call(callee, {given.begin() + 1, given.end()});
   }
   if (is_among(word, "DropPath StochasticDepth")) return call_name({"Identity", Kind::name}, {});
-  if (is_among(word, "Tensor FloatTensor") && !given.empty())
+  if (is_among(word, "Tensor FloatTensor")) {
+    if (given.empty()) given.push_back({"", 0});
     return call_function(given[0].value.is_sequence() ? "tensor" : "empty", given);
+  }
   if (word == "Parameter") {
     const Value& data = required(given, 0, "data");
     return data.is(Kind::tensor) ? stored_tensor(data.tensor().traced.shape, true) : data;

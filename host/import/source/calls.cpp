@@ -133,6 +133,8 @@ Value Interpreter::call_defined(Object& function, Given given) {
 
 Value Interpreter::instantiate(Object& type, Given given) {
   const std::string base = outside_base(type);
+  // A subclass of dict nearly always only lets its keys be read as attributes.
+  if (base == "dict" && !class_member(type, "__init__", {})) return *call_on_sequences("dict", given);
   const bool has_forward = class_member(type, "forward", {}) || class_member(type, "call", {});
   const bool is_module = base != "Function" && (has_forward || is_module_class(base));
   Object& object = is_module ? make_module(Module::Role::custom, &type) : make(Object::Kind::instance);
@@ -189,6 +191,9 @@ Value Interpreter::call(const Value& callee, Given given) {
 }
 
 Value Interpreter::call_name(const Value& name, Given given) {
+  // Whatever tensor these are called on gives only its type.
+  if (failure_of(name) && is_among(name.text, "new new_zeros new_ones"))
+    return call_function(name.text == "new_ones" ? "ones" : "zeros", std::move(given));
   if (failure_of(name)) return unknown_result(name);
   const std::string& path = name.text;
   const std::string_view word = name.word();

@@ -194,7 +194,12 @@ std::optional<Value> Interpreter::find_attribute(const Value& object, const std:
   if (object.is(Kind::tuple) && is_among(name, "values indices") && object.items().size() == 2)
     return object.items()[name == "values" ? 0 : 1];
   Object* target = object_of(object);
-  if (!target || target->kind == Object::Kind::dict) return bound(name, object);
+  if (!target || target->kind == Object::Kind::dict) {
+    const Value* pair = target && !is_among(name, "keys values items get pop copy update")
+                            ? target->members.find(key_of(name))
+                            : nullptr;
+    return pair ? pair->items()[1] : bound(name, object);
+  }
   if (target->kind == Object::Kind::super) {
     const Value& self = target->values[0];
     const std::optional<Value> member =

@@ -116,6 +116,7 @@ class Interpreter {
     int version = 0;   ///< Of its storage, when it was made.
     Value failure;     ///< Why a Keras tensor's shape is not known before the trace.
     std::optional<Network::Input> input;
+    Value uncast;   ///< What it was before a cast to integers, which an embedding does for itself.
     Value numbers;  ///< Its values, if it is a short list of known numbers or one of them.
   };
 

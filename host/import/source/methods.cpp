@@ -68,6 +68,11 @@ std::optional<Value> Interpreter::text_method(const std::string& string, const s
     for (char& c : changed) c = static_cast<char>(name == "lower" ? std::tolower(c) : std::toupper(c));
     return changed;
   }
+  if (is_among(name, "isupper islower"))
+    return !equal(string, *text_method(string, name == "isupper" ? "lower" : "upper", {})) &&
+           equal(string, *text_method(string, name.substr(2), {}));
+  if (name == "isdigit")
+    return !string.empty() && string.find_first_not_of("0123456789") == std::string::npos;
   if (values.size() != 1) return {};
   if (name == "join") {
     std::string joined;

@@ -103,6 +103,9 @@ Value Interpreter::binary(const std::string& sign, const Value& a, const Value& 
     std::ranges::move(iterate(b), std::back_inserter(items));
     return sequence(std::move(items), a.kind);
   }
+  if (sign == "+" && module_of(a) && module_of(b) && module_of(a)->role == Module::Role::sequential)
+    return call_name({"Sequential", Kind::name},
+                     layers::by_position({sequence(iterate(a)), sequence(iterate(b))}));
   if (sign == "*" && (a.is_sequence() || b.is_sequence())) {
     const Value& items = a.is_sequence() ? a : b;
     const Value& times = a.is_sequence() ? b : a;

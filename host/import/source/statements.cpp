@@ -193,6 +193,7 @@ void Interpreter::set_attribute(const Value& object, const std::string& name, co
     object.tensor().traced.shape = value.tensor().traced.shape;
   }
   if (!target) return;
+  if (target->kind == Object::Kind::dict) return set_item(object, name, value);
   if (target->module && target->module->layer) set_layer_attribute(*target, name, value);
   if (!target->module) return target->members.set(name, named(value, name));
 

@@ -238,6 +238,7 @@ Value Interpreter::call_function(std::string function, Given given) {
       if (function == "clone" && made.is(Kind::tensor)) made.tensor().id = -1;
       adopt(made, is_among(function, viewing) ? &input : nullptr);
       if (made.is(Kind::tensor)) facts_[made.tensor().id].numbers = numbers_of(function, ready);
+      if (is_among(function, "long int")) facts_[made.tensor().id].uncast = ready[0].value;
       return made;
     } catch (const InputError&) {
       if (open) raise(*open);
@@ -284,6 +285,8 @@ Value Interpreter::apply_layer(Object& object, Given given, const std::string& r
   for (const auto& [name, value] : object.members.entries()) {
     if (value.is(Kind::tensor) || value.is(Kind::none)) place.held.push_back({name, frozen(value)});
   }
+  if (type == "Embedding" && is_live(input) && is_live(facts_[input.tensor().id].uncast))
+    given[0].value = facts_[input.tensor().id].uncast;
   for (Argument& argument : given) argument.value = frozen(argument.value);
   Value result;
   try {

@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import math
 import numbers
+import traceback
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +25,8 @@ from convolt.torch._symbols import Symbol, size_of
 
 _NAMES = {"T": "t", "data": "detach", "truediv": "div", "rtruediv": "rdiv", "radd": "add", "rmul": "mul"}
 _NAMES |= {"invert": "bitwise_not", "and": "bitwise_and", "or": "bitwise_or", "floordiv": "floor_divide"}
+
+_MOST_BRANCHES = 1000
 
 _SIZE_QUESTIONS: dict[str, Callable[..., Any]] = {
     "shape": lambda shape: shape,
@@ -43,6 +48,25 @@ _OTHER_QUESTIONS = {
     "repr",
     "format",
 }
+
+
+@dataclass
+class Assumptions:
+    mend: bool
+    """Whether each Linear layer, and a view before it, takes the size that reaches it."""
+    branch: bool
+    """What a test of a tensor's values gives."""
+    first_branch: str = ""
+    """Where the first such test is, once one has been met."""
+    was_refused: bool | None = None
+    """Whether the first error, if any, was one that the model raised itself."""
+
+
+def place_of(frames: traceback.StackSummary) -> str:
+    """The last line outside PyTorch and convolt."""
+    libraries = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    return f"{Path(own[-1].filename).name}, line {own[-1].lineno}" if own else "one of PyTorch's layers"
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
@@ -76,11 +100,23 @@ def _name_of(function: Any) -> str:
     return str(_NAMES.get(name, name))
 
 
+def _is_known_scalar(leaf: Any) -> bool:
+    return isinstance(leaf, Tensor) and not leaf.is_meta and leaf.dim() == 0
+
+
 def _on_meta(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    args, kwargs = mapped(
-        lambda leaf: without_values(leaf) if isinstance(leaf, Tensor) else leaf, (args, kwargs)
-    )
-    return function(*args, **(kwargs | {"device": "meta"} if "device" in kwargs else kwargs))
+    def run(is_kept: Callable[[Any], bool]) -> Any:
+        given, named = mapped(
+            lambda leaf: leaf if not isinstance(leaf, Tensor) or is_kept(leaf) else without_values(leaf),
+            (args, kwargs),
+        )
+        return function(*given, **(named | {"device": "meta"} if "device" in named else named))
+
+    try:
+        return run(lambda _: False)
+    except Exception:
+        # A scalar may stand for a size, or for a value to fill with.
+        return run(_is_known_scalar)
 
 
 def _compute_constant(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -99,11 +135,13 @@ def _compute_constant(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 
 class Recorder(TorchFunctionMode):
-    def __init__(self, builder: _core.Builder, dtype: torch.dtype, mend: bool) -> None:
+    def __init__(self, builder: _core.Builder, dtype: torch.dtype, assumed: Assumptions) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.builder = builder
         self.dtype = dtype
-        self.mend = mend
+        self.assumed = assumed
+        self.mend = assumed.mend
+        self._branches = 0
         self.scopes = [""]
         # The tensors are kept, so that their ids stay their own.
         self._twins: dict[int, tuple[Tensor, _core.Tensor]] = {}
@@ -128,6 +166,8 @@ class Recorder(TorchFunctionMode):
         """A call's arguments as the builder takes them."""
 
         def convert(leaf: Any) -> Any:
+            if not self.twin(leaf) and _is_known_scalar(leaf) and not leaf.is_complex():
+                return leaf.item()
             if isinstance(leaf, Tensor):
                 self._constants += 1
                 return self.twin(leaf) or _core.Tensor(f"constant {self._constants}", leaf.shape, False)
@@ -157,11 +197,24 @@ class Recorder(TorchFunctionMode):
         has_letters = any(isinstance(size, (Symbol, _core.Formula)) for size in sizes)
         if not twins and not has_letters:
             return _compute_constant(func, args, kwargs)
+        if name == "__bool__":
+            return self._branch()
+        if not has_letters and name.startswith("new_") and len(twins) == 1 and self.twin(args[0]):
+            return _compute_constant(
+                func, (torch.empty(0, dtype=args[0].dtype, device="cpu"), *args[1:]), kwargs
+            )
         if has_letters and name in _SIZE_QUESTIONS:
             return _SIZE_QUESTIONS[name](torch.Size(map(size_of, twins[0].shape)), *args[1:], **kwargs)
         if has_letters and name not in _OTHER_QUESTIONS:
             return self._with_letters(name, args, kwargs)
         return self._with_numbers(name, func, args, kwargs)
+
+    def _branch(self) -> bool:
+        self._branches += 1
+        self.assumed.first_branch = self.assumed.first_branch or place_of(traceback.extract_stack())
+        if self._branches > _MOST_BRANCHES:
+            raise InputError("it loops on a tensor's values")
+        return self.assumed.branch
 
     def _by_rule(self, name: str, row: str, args: Any, kwargs: Any, expected: list[torch.Size]) -> Any:
         return self.builder.call(name.rstrip("_"), row, *self.typed((args, kwargs)), expected, self.mend)

@@ -9,8 +9,7 @@ import inspect
 import io
 import operator
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -18,8 +17,9 @@ from torch import Tensor, nn
 
 from convolt import _core
 from convolt._core import InputError
+from convolt._plan import Plan
 from convolt.torch._modules import SUBCLASSES
-from convolt.torch._recorder import Recorder
+from convolt.torch._recorder import Assumptions, Recorder, place_of
 from convolt.torch._stand_in import stand_in
 
 
@@ -81,16 +81,9 @@ def _outputs(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
 
 
 def _explained(error: Exception, model: nn.Module) -> InputError:
-    """With the last line outside PyTorch and convolt that led to it."""
     if str(error).startswith("layer "):
         return InputError(str(error))
-    libraries = (str(Path(torch.__file__).parent), str(Path(__file__).parent))
-    frames = [
-        frame
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith(libraries)
-    ]
-    place = f" at {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
+    place = place_of(traceback.extract_tb(error.__traceback__))
     needs_values = (
         "meta tensor" in str(error).lower()
         or "data-dependent" in str(error)
@@ -103,16 +96,20 @@ def _explained(error: Exception, model: nn.Module) -> InputError:
         if isinstance(error, InputError)
         else repr(error)
     )
-    return InputError(f"{type(model).__name__}.forward cannot be followed{place}: {cause}")
+    return InputError(f"{type(model).__name__}.forward cannot be followed at {place}: {cause}")
 
 
 def _trace(
-    model: nn.Module, names: Sequence[str], mend: bool, builder: _core.Builder, inputs: list[_core.Tensor]
+    model: nn.Module,
+    names: Sequence[str],
+    assumed: Assumptions,
+    builder: _core.Builder,
+    inputs: list[_core.Tensor],
 ) -> list[tuple[str, _core.Tensor]]:
     copy = stand_in(model, {})
     parameters = {name: each for name, each in copy.named_parameters() if not nn.parameter.is_lazy(each)}
     dtype = next((each.dtype for each in parameters.values() if each.is_floating_point()), torch.float32)
-    recorder = Recorder(builder, dtype, mend)
+    recorder = Recorder(builder, dtype, assumed)
     weights = [_core.Tensor(name, each.shape, True) for name, each in parameters.items()]
     for parameter, weight in zip(parameters.values(), weights, strict=True):
         recorder.pair(parameter, weight)
@@ -132,11 +129,18 @@ def _trace(
         with torch.no_grad(), torch.random.fork_rng(devices=[]), quiet, recorder:
             result = copy(*by_position, **given)
     except Exception as error:
+        if assumed.was_refused is None:
+            assumed.was_refused = type(error) in (AssertionError, ValueError)
         raise _explained(error, model) from error
     outputs = [(name, twin) for name, tensor in _outputs(result, "output") if (twin := recorder.twin(tensor))]
     if not outputs:
         raise InputError("forward gives no tensor that depends on its input")
     builder.count_idle(weights)
+    if assumed.first_branch:
+        builder.note(
+            f"The model tests a tensor's values, first at {assumed.first_branch}. "
+            "Its outputs have these shapes whether all such tests pass or fail."
+        )
     return outputs
 
 
@@ -160,8 +164,24 @@ def input_names(model: nn.Module, shape: Any) -> list[str]:
     return names[: max(needed, len(shape) if is_several else 1)]
 
 
-def network_of(model: nn.Module, names: Sequence[str], *, mend: bool) -> _core.Network:
-    """With `mend`, each Linear layer, and a view before it, takes the size that reaches it."""
-    return _core.define_network(
-        names, functools.partial(_trace, getattr(model, "_orig_mod", model), names, mend)
-    )
+def follow(
+    model: nn.Module, names: Sequence[str], plan: Callable[[_core.Network], Plan], *, mend: bool
+) -> Plan:
+    """A model may test its data only to check it or to take a short cut, so such tests go both ways."""
+    plans = []
+    for branch in (False, True):
+        assumed = Assumptions(mend, branch)
+        trace = functools.partial(_trace, getattr(model, "_orig_mod", model), names, assumed)
+        try:
+            plans.append(plan(_core.define_network(names, trace)))
+        except InputError:
+            if not (assumed.first_branch and assumed.was_refused) or (branch and not plans):
+                raise
+        if not assumed.first_branch:
+            break
+    if plans[0].outputs != plans[-1].outputs:
+        raise InputError(
+            f"{type(model).__name__}.forward cannot be followed at {assumed.first_branch}: "
+            "it depends on a tensor's values"
+        )
+    return plans[0]

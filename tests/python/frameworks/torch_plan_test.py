@@ -116,6 +116,17 @@ def test_an_operation_with_no_rule_has_its_shape_and_no_arena():
     assert any("fft_rfft" in note for note in plan.notes)
 
 
+def test_a_test_of_values_that_changes_no_shape_is_followed():
+    def checked(m, x):
+        assert x.isfinite().all()
+        return x[0]
+
+    for function in (checked, lambda m, x: x[0] if x.sum() > 0 else -x[1]):
+        plan = convolt.plan(Forward(function), (3, 4, 8, 10))
+        assert plan.output == (4, 8, 10)
+        assert any("torch_plan_test.py, line" in note for note in plan.notes)
+
+
 def test_a_module_that_changes_itself_stays_as_it_was():
     def function(m, x):
         m.seen.append(x)

@@ -313,7 +313,11 @@ Value unbind(const Call& call) {
 }
 
 Traced cat(const Call& call) {
-  return emit::concat(call.tracer, call.tensors(call.args["tensors"]), axis_of(call, "dim"));
+  std::vector<Traced> parts = call.tensors(call.args["tensors"]);
+  // An empty vector joins anything, so caches start as one.
+  std::erase_if(parts, [](const Traced& part) { return part.shape == Sizes{0}; });
+  if (parts.empty()) return call.x;
+  return emit::concat(call.tracer, parts, emit::resolve_axis(call.args.integer("dim"), parts[0].rank()));
 }
 
 Traced stack(const Call& call) {
