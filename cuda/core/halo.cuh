@@ -143,7 +143,7 @@ class HaloLoader {
       at.sample += rest;
       inside &= within(at.sample, args_.batch);
     }
-    inside &= is_inside<layer.rank>(at.point, args_.in);
+    repeat<3, 3 - layer.rank>([&](auto a) { inside &= within(at.point.at[a], args_.in[a].value); });
     return x_.at(x_.offset({at.sample, source.first_channel + static_cast<int>(where.channel),
                             pixel_of<layer.rank>(at.point, args_.in)}));
   }

@@ -24,25 +24,29 @@ class StackMma {
 
   Accumulators<m, config.warp_bundles() * n> acc;
 
+  __forceinline__ StackMma() {
+    const Corner<int> at = top_of_row(ldmatrix_row()).position;
+    const int bundle = first_column() / config.bundle_n();
+    a_offset_ = config.halo.line_offset(at.sample, at.point.at[0] * config.window[0].stride,
+                                        at.point.at[1] * height.stride) +
+                config.halo.pixel_offset(at.point.at[2] * config.window[2].stride) + bundle * bundle_pitch;
+    b_offset_ = bundle * config.weight_bytes() + first_column() % config.bundle_n() * chunk_bytes;
+  }
+
   /// Adds one K block.
   __forceinline__ void add(unsigned halo, unsigned weights) {
-    const Corner<int> at = top_of_row(ldmatrix_row()).position;
-    halo += config.halo.line_offset(at.sample, at.point.at[0] * config.window[0].stride,
-                                    at.point.at[1] * height.stride) +
-            config.halo.pixel_offset(at.point.at[2] * config.window[2].stride);
-    weights += first_column() % config.bundle_n() * chunk_bytes;
     // Enough unrolling to overlap loads with MMAs, and little enough to compile quickly.
     constexpr int unroll = config.layer.math == Math::tf32x3 ? 1 : greater(96 / (lines * m * n), 1);
 #pragma unroll
     for (int bundle = 0; bundle < config.warp_bundles(); ++bundle) {
-      const int in_block = first_column() / config.bundle_n() + bundle;
 #pragma unroll 1
       for (int line = 0; line < config.window[0].kernel * height.kernel; line += lines) {
         int z = line;
         const int y = divmod(z, height.kernel);
-        const unsigned a = halo + in_block * config.chunks() * config.halo.plane_bytes +
+        const unsigned a = halo + a_offset_ + bundle * bundle_pitch +
                            config.halo.line_offset(0, z * config.window[0].dilation, y * height.dilation);
-        const unsigned b = weights + in_block * config.weight_bytes() + line * line_chunks * chunk_pitch;
+        const unsigned b =
+            weights + b_offset_ + bundle * config.weight_bytes() + line * line_chunks * chunk_pitch;
 #pragma unroll unroll
         for (int chunk = 0; chunk < line_chunks - 1; chunk += 2) add_chunks<2>(bundle, a, b, chunk);
         if constexpr (line_chunks % 2 == 1) add_chunks<1>(bundle, a, b, line_chunks - 1);
@@ -79,6 +83,7 @@ class StackMma {
   static constexpr int stacked_step = config.layer.rank < 2 ? config.stack_width() : 1;
   /// The K of one line of the window, which counts through [tap][chunk of channels].
   static constexpr int line_chunks = config.window[2].kernel * config.chunks();
+  static constexpr int bundle_pitch = config.chunks() * config.halo.plane_bytes;
   static constexpr int chunk_pitch = config.bundle_n() * chunk_bytes;
 
   /// A row of fragment 0. One that does not exist gets the position of one that does. Eight rows never span
@@ -143,6 +148,9 @@ class StackMma {
       mma.add(acc, fragments[y], y, bundle * n);
     }
   }
+
+  unsigned a_offset_;  ///< Of the lane, in a stage.
+  unsigned b_offset_;
 };
 
 /// Sends a block's accumulators through an epilogue tile at `shared`, which its main loop may still be
@@ -242,11 +250,13 @@ __forceinline__ void grouped(const Pointers& pointers, const GroupedArgs& args) 
 #pragma unroll 1
     for (; pipe.is_running(); pipe.advance()) {
       if (pipe.computes()) pipe.wait();
-      if (pipe.loads()) a.start_load(source(pipe.loading), a_stage(pipe.write_stage));
-      if (pipe.loads() && !tile.persistent) start_b_load(pipe.loading, pipe.write_stage);
+      if (pipe.loads()) {
+        a.start_load(source(pipe.loading), a_stage(pipe.write_stage));
+        if constexpr (!tile.persistent) start_b_load(pipe.loading, pipe.write_stage);
+      }
       ptx::commit_copies();
       if (pipe.computes()) {
-        if constexpr (tile.persistent) mma.acc = {};
+        if constexpr (tile.persistent) mma = {};
         mma.add(a_stage(pipe.read_stage()), b_stage(pipe.read_stage()));
         if constexpr (tile.persistent)
           store_tile(pointers, args.layer, mma, corner(pipe.loading - 1), channels,

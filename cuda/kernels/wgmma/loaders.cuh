@@ -103,6 +103,8 @@ class AProducer {
       for (int c = 0; c < config.block_k(); ++c)
         held[i * chunks + c / 8].load(c % 8, from.at(c), from.holds(c / per_check * per_check));
     }
+    // Else the assembler may put a store, which waits for its loads, ahead of the last loads.
+    ptx::sync_warp();
 #pragma unroll
     for (int i = 0; i < gathered * chunks; ++i) {
       if (exists(i / chunks))
