@@ -13,7 +13,11 @@ constexpr std::array<int, 4> block_shapes[] = {
     {128, 64, 2, 2},  {64, 128, 1, 4},  {64, 64, 2, 2},   {128, 32, 4, 1},  {64, 32, 2, 2},
     {32, 64, 1, 4},   {32, 32, 2, 2},   {128, 16, 4, 1},  {128, 8, 4, 1},
 };
-constexpr int most_registers = 232;
+
+/// Past this a kernel may spill. In a long K block of 3xTF32, ptxas splits several K steps' fragments ahead.
+int most_registers(const IgemmConfig& config) {
+  return config.layer.math == Math::tf32x3 && config.tile.k_bytes > 64 ? 216 : 232;
+}
 
 GemmArgs args_of(const Problem& problem) {
   GemmArgs args{.layer = problem.args, .m = problem.args.batch};
@@ -84,7 +88,7 @@ Candidates propose_igemm(const Request& request) {
       const int deepest = loads_through_registers(config) ? 2 : config.tile.stage_bytes() > 16384 ? 3 : 4;
       config.tile.stages =
           static_cast<int>(std::clamp(std::ceil(k_bytes / block_bytes) + 1, 2.0, 1.0 * deepest));
-      if (!loaders_fit(config) || igemm_registers(config) > most_registers) continue;
+      if (!loaders_fit(config) || igemm_registers(config) > most_registers(config)) continue;
       const double most_splits = m * n > 64 * config.threads() ? 1 : k_bytes / block_bytes / 2;
       for (const int splits : split_counts(request.device, tiles, most_splits)) {
         config.split_k = splits > 1;
