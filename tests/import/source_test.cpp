@@ -223,6 +223,8 @@ TEST(Advice, AMissingBatchIsNamedWithTheSizeThatItGives) {
 }
 
 TEST(Sources, FollowingIsBounded) {
+  EXPECT_TRUE(holds(said("y, h, c = LSTM(5, return_state=True)(x)\nmodel = Model(x, y)"),
+                    {"error: line 1", "input's shape"}));
   EXPECT_TRUE(holds(said(net("pass", "while True:\n  pass")), {"error: ", "steps"}));
   EXPECT_TRUE(
       holds(said(net("pass", "return self.forward(torch.zeros(2, 3, 9, 9))")), {"error: ", "levels deep"}));

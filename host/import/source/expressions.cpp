@@ -50,7 +50,7 @@ Value Interpreter::evaluate(const Node& node, Object& scope) {
       std::string joined;
       for (const Value& piece : values()) {
         if (piece.is(Kind::name)) return derived(piece);
-        joined = text(joined + shown(piece)).text;
+        text(joined += shown(piece));
       }
       return joined;
     }
@@ -249,7 +249,9 @@ std::vector<Value> Interpreter::iterate(const Value& value) {
     }
   } else if (value.is(Kind::tensor)) {
     const Value numbers = facts_[value.tensor().id].numbers;
-    return iterate(numbers.is_sequence() ? numbers : call_function("unbind", {{"", value}}));
+    const Value rows = numbers.is_sequence() ? numbers : call_function("unbind", {{"", value}});
+    // A Keras step that has failed gives one tensor, with no shape.
+    return iterate(rows.is(Kind::tensor) ? facts_[rows.tensor().id].failure : rows);
   } else if (const Object* object = object_of(value);
              object && (object->module || object->kind == Object::Kind::dict)) {
     if (failure_of(object->spoiled)) raise(object->spoiled);

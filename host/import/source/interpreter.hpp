@@ -133,7 +133,7 @@ class Interpreter {
   [[nodiscard]] Level deeper();
   Object& make(Object::Kind kind);
   Value sequence(std::vector<Value> items, Kind kind = Kind::list);
-  Value text(std::string characters);
+  Value text(std::string characters);  ///< Refuses one that is too long.
   Value unknown(Failure failure);
   Value unknown(const InputError& error);
   Value unknown_number();

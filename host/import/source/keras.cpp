@@ -112,7 +112,7 @@ std::optional<Value> Interpreter::call_keras(const std::string& path, std::strin
   if (word == "image_data_format") return "channels_last";
   if (word == "epsilon") return 1e-7;
   if (given.empty()) return {};
-  const Value first = given[0].value;
+  Value first = given[0].value;
   if (is_among(word, "add subtract multiply average maximum minimum concatenate dot") &&
       first.is_sequence()) {
     std::string type(word);

@@ -78,7 +78,7 @@ std::optional<Value> Interpreter::text_method(const std::string& string, const s
     std::string joined;
     bool first = true;
     for (const Value& each : iterate(values[0]))
-      joined = text(joined + (std::exchange(first, false) ? "" : string) + shown(each)).text;
+      text(joined.append(std::exchange(first, false) ? "" : string).append(shown(each)));
     return joined;
   }
   if (!values[0].is(Kind::text)) return {};

@@ -268,7 +268,7 @@ void Interpreter::set_layer_attribute(Object& object, const std::string& name, c
 
 std::optional<Value> Interpreter::module_method(Object& object, const std::string& name, const Given& given) {
   Module& module = *object.module;
-  const Value self = value_of(&object);
+  Value self = value_of(&object);
   const Value* first = find_argument(given, 0, "name");
   if (is_among(name, moving_methods)) return self;
   if (is_among(name, "forward call")) return call_module(object, given);

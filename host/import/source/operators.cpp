@@ -179,7 +179,7 @@ std::string Interpreter::shown(const Value& value) {
   if (value.is(Kind::text) || value.is(Kind::name)) return value.text;
   if (!value.is_sequence()) return value.describe();
   std::string all = "(";
-  for (const Value& each : items_of(value)) all = text(all + (all.size() > 1 ? ", " : "") + shown(each)).text;
+  for (const Value& each : items_of(value)) text(all.append(all.size() > 1 ? ", " : "").append(shown(each)));
   return all + ")";
 }
 

@@ -198,7 +198,7 @@ Value Interpreter::call_function(std::string function, Given given) {
   const Value* in_place = find_argument(given, given.size(), "inplace");
   const bool changes_input = (function.ends_with('_') || (in_place && truth(*in_place))) && !given.empty() &&
                              given[0].value.is(Kind::tensor);
-  const Value input = given.empty() ? Value() : given[0].value;
+  Value input = given.empty() ? Value() : given[0].value;
   if (function.ends_with('_')) function.pop_back();
   std::erase_if(
       given, [](const Argument& argument) { return is_among(argument.key, "inplace device requires_grad"); });
@@ -228,7 +228,7 @@ Value Interpreter::call_function(std::string function, Given given) {
   const bool takes_numbers = callable && callable->entry->inputs.empty();
   if (input.is(Kind::name) && !takes_numbers && dialect_ == Dialect::torch) return unknown_result(input);
 
-  const Value result = recorded(function, std::move(given), [&](Given ready) {
+  Value result = recorded(function, std::move(given), [&](Given ready) {
     for (Argument& argument : ready) argument.value = frozen(argument.value);
     if (builder().tracer().rows() >= max_layers)
       throw input_error("a model has at most {} layers", max_layers);
@@ -254,7 +254,7 @@ Value Interpreter::apply_layer(Object& object, Given given, const std::string& r
   Module& module = *object.module;
   if (!module.layer) cannot_follow("the layer of line {} is called before it is made", module.line);
   const std::string type = module.layer->type();
-  const Value input = given.empty() ? Value() : given[0].value;
+  Value input = given.empty() ? Value() : given[0].value;
   for (const Argument& argument : given) {
     for (const Value& each : argument.value.spread()) {
       if (each.is(Kind::name) && argument.key != "training") return unknown_result(each);

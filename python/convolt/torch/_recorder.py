@@ -136,7 +136,7 @@ def _compute_constant(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
 
 class Recorder(TorchFunctionMode):
     def __init__(self, builder: _core.Builder, dtype: torch.dtype, assumed: Assumptions) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.builder = builder
         self.dtype = dtype
         self.assumed = assumed
@@ -217,7 +217,9 @@ class Recorder(TorchFunctionMode):
         return self.assumed.branch
 
     def _by_rule(self, name: str, row: str, args: Any, kwargs: Any, expected: list[torch.Size]) -> Any:
-        return self.builder.call(name.rstrip("_"), row, *self.typed((args, kwargs)), expected, self.mend)
+        return self.builder.call(
+            name.rstrip("_"), row, self.typed(args), self.typed(kwargs), expected, self.mend
+        )
 
     def _with_letters(self, name: str, args: Any, kwargs: Any) -> Any:
         twin = self._by_rule(name, self.builder.name_for(self.scopes[-1], name.rstrip("_")), args, kwargs, [])

@@ -26,7 +26,7 @@ class Symbol(torch.SymInt):
         raise _core.InputError(f"a number is needed here, not '{self}'; give a shape with numbers")
 
     @property
-    def node(self) -> NoReturn:  # type: ignore[override]
+    def node(self) -> NoReturn:
         self.refuse()
 
 

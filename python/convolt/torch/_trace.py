@@ -27,9 +27,10 @@ def _layer_class(module: nn.Module) -> type[nn.Module] | None:
     """The class that the catalogue knows the module by, if the module computes just what that class does."""
     own: Any = type(module).__mro__[1] if type(module) in SUBCLASSES else type(module)
     for base in () if "forward" in vars(module) else own.__mro__:
-        is_known = vars(nn).get(base.__name__) is base and _core.layer_parameters(base.__name__) is not None
+        name = base.__name__
+        is_known = _core.layer_parameters(name) is not None and vars(nn).get(name) is base
         if is_known and all(
-            getattr(base, name, None) is getattr(own, name, None) for name in ("forward", "_conv_forward")
+            getattr(base, key, None) is getattr(own, key, None) for key in ("forward", "_conv_forward")
         ):
             return base  # type: ignore[no-any-return]
     return None
@@ -53,8 +54,9 @@ def _apply_layer(
         held = {key: operator.attrgetter(key)(module) for key in layer.weights}
     except (InputError, AttributeError):
         return kind.forward(module, *args, **kwargs)
-    with torch._C.DisableTorchFunction():
-        twin = recorder.builder.apply(layer, name, *recorder.typed((held, args, kwargs)), recorder.mend)
+    with torch._C.DisableTorchFunction():  # type: ignore[no-untyped-call]
+        weights, inputs, keywords = recorder.typed((held, args, kwargs))
+        twin = recorder.builder.apply(layer, name, weights, inputs, keywords, recorder.mend)
         if twin is not None:
             return recorder.placeholders(twin)
     return kind.forward(module, *args, **kwargs)

@@ -19,6 +19,7 @@ std::vector<std::string> pass_suffixes(const Arguments& args) {
   if (count < 1 || count > most_layers)
     throw input_error("num_layers must be from 1 to {}, not {}", most_layers, count);
   std::vector<std::string> suffixes;
+  suffixes.reserve(count * directions_of(args));
   for (int pass = 0; pass < count * directions_of(args); ++pass)
     suffixes.push_back(
         fmt::format("_l{}{}", pass / directions_of(args), pass % directions_of(args) == 1 ? "_reverse" : ""));
