@@ -46,7 +46,7 @@ def fault_of(path, included, allowed):
 
 def main():
     allowed = allowed_includes()
-    folders = ["include", "cuda", "host", "python", "bench"]
+    folders = ["include", "cuda", "host", "python", "tools", "bench"]
     listed = ["git", "ls-files", "--cached", "--others", "--exclude-standard", *folders]
     faults = [
         f"{path} includes {included}: {fault} (see docs/architecture.md)"

@@ -250,7 +250,7 @@ class StencilTile {
   __forceinline__ void pool_row(int z, int y, const Read& read) {
     Pixel across[width];
 #pragma unroll
-    for (auto& each : across) each = broadcast<channels>(identity_of<reduce>());
+    for (int o = 0; o < width; ++o) across[o] = broadcast<channels>(identity_of<reduce>());
     read([&](int line, const Pixel& values) {
       for_users<2>(line, [&](int o, int tap) {
         if (tap == 0) across[o] = values;
