@@ -285,12 +285,12 @@ std::optional<Value> Interpreter::call_builtin(const std::string& path, std::str
     return value_of(&object);
   }
   if (word == "namedtuple") {
-    const Value& fields = required(given, 1, "field_names");
-    std::string listed = fields.text;
-    std::ranges::replace(listed, ',', ' ');
+    Value fields = required(given, 1, "field_names");
+    std::ranges::replace(fields.text, ',', ' ');
+    if (fields.is(Kind::text)) fields = call_method(fields, "split", {{"", " "}});
     Object& type = make(Object::Kind::type);
     type.values = {{"NamedTuple", Kind::name}};
-    type.members.set("_fields", fields.is(Kind::text) ? call_method(listed, "split", {{"", " "}}) : fields);
+    type.members.set("_fields", fields);
     return value_of(&type);
   }
   if (is_among(word, "_pair _triple to_2tuple"))
@@ -320,8 +320,8 @@ std::optional<Value> Interpreter::call_builtin(const std::string& path, std::str
   if (is_among(word, "weight_norm spectral_norm")) {
     const Value& layer = required(given, 0);
     Module* module = module_of(layer);
-    if (!module || !module->layer || given.size() > 1)
-      return layer.is(Kind::name) ? layer : unknown({.callee = path});
+    if (layer.is(Kind::name)) return layer;
+    if (!module || !module->layer || given.size() > 1) return unknown({.callee = path});
     module->norm = fmt::format(
         "{}{}", path.find("parametrizations") == std::string::npos ? "" : "parametrizations.", word);
     return layer;
