@@ -17,17 +17,17 @@ nvtxDomainHandle_t nvtx_domain() {
 
 bool is_profiled() { return nvtx_domain() != nullptr; }
 
-ProfilerRange::ProfilerRange(const std::string& name) {
-  if (!is_profiled()) return;
+ProfilerRange::ProfilerRange(const std::string& name) : domain_(nvtx_domain()) {
+  if (!domain_) return;
   const nvtxEventAttributes_t range{.version = NVTX_VERSION,
                                     .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE,
                                     .messageType = NVTX_MESSAGE_TYPE_ASCII,
                                     .message = {.ascii = name.c_str()}};
-  nvtxDomainRangePushEx(nvtx_domain(), &range);
+  nvtxDomainRangePushEx(domain_, &range);
 }
 
 ProfilerRange::~ProfilerRange() {
-  if (is_profiled()) nvtxDomainRangePop(nvtx_domain());
+  if (domain_) nvtxDomainRangePop(domain_);
 }
 
 }  // namespace convolt

@@ -3,6 +3,8 @@
 
 #include <string>
 
+struct nvtxDomainRegistration_st;  // NOLINT(readability-identifier-naming): NVTX's own name.
+
 namespace convolt {
 
 /// Whether a tool that takes NVTX ranges is attached, unless CONVOLT_NVTX is 0. It is decided once.
@@ -15,6 +17,9 @@ class ProfilerRange {
   ProfilerRange(const ProfilerRange&) = delete;
   ProfilerRange& operator=(const ProfilerRange&) = delete;
   ~ProfilerRange();
+
+ private:
+  nvtxDomainRegistration_st* domain_;
 };
 
 }  // namespace convolt

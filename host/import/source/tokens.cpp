@@ -125,13 +125,18 @@ class Scanner {
     int breaks = 0;
     std::size_t end = start;
     for (; end < rest_.size() && !rest_.substr(end).starts_with(close) &&
-           (may_span_lines || !is_break(rest_[end]));
+           (may_span_lines || rest_[end] != '\n');
          ++end) {
       if (rest_[end] == '\\' && end + 1 < rest_.size())
         end += rest_.substr(end + 1).starts_with("\r\n") ? 2 : 1;
       if (rest_[end] == '\n' || (rest_[end] == '\r' && !rest_.substr(end).starts_with("\r\n"))) ++breaks;
     }
     const bool closed = rest_.substr(end).starts_with(close);
+    // A lone carriage return belongs to a text that is closed, and ends one that is not.
+    if (!closed && !may_span_lines) {
+      end = std::ranges::find_if(rest_, is_break) - rest_.begin();
+      breaks = 0;
+    }
     const bool is_format = rest_.substr(0, prefix).find_first_of("fF") != std::string_view::npos;
     Token token =
         closed ? take(is_format ? Kind::format : Kind::text, end + close.size()) : take(Kind::stray, end);
