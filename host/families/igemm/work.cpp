@@ -3,10 +3,15 @@
 #include "host/families/igemm/igemm.hpp"
 
 namespace convolt {
+namespace {
+
+int fragments_of(const GemmTile& tile) { return tile.m / tile.warps_m / 4 + tile.n / tile.warps_n / 4; }
+
+}  // namespace
 
 int igemm_registers(const IgemmConfig& config) {
   const GemmTile& tile = config.tile;
-  const int fragments = tile.m / tile.warps_m / 4 + tile.n / tile.warps_n / 4;
+  const int fragments = fragments_of(tile);
   const int chunks = tile.m * tile.k_bytes / chunk_bytes / tile.threads();
   // A row has a sample, a place on each axis and an offset. A copy along a plane has an address of its own.
   const int rows = config.a_load == ALoad::channels ? chunks : 1;
@@ -28,6 +33,9 @@ Work igemm_work(const Problem& problem, const IgemmConfig& config, Offset tiles,
             .shared_bytes = config.shared_bytes(),
             .registers = igemm_registers(config),
             .memory_bytes = problem.traffic_bytes};
+  // With 128 accumulators more registers cost no occupancy, so ptxas loads the next K step's fragments ahead.
+  if (tile.m * tile.n >= 128 * tile.threads())
+    work.registers = lesser(work.registers + fragments_of(tile), 255);
   // Two blocks hide each other's barriers. Asking for more would squeeze the epilogue's registers.
   work.min_blocks = tile.threads() == 256 && work.registers <= 128 && !layer.wide ? 2 : 1;
 

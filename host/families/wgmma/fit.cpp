@@ -120,9 +120,11 @@ bool fit_registers(WgmmaConfig& config) {
   const int k_steps = tile.k_bytes / 32;
   // 3xTF32 keeps the sums of a chain and two terms of each A fragment. The epilogue needs 32 in any case.
   const int operands = config.layer.math == Math::tf32x3 ? tile.n / 2 + 8 * k_steps : 4 * k_steps * tile.mmas;
+  // ptxas overlaps the addressing of more than two MMAs, which keeps more of it live.
+  const int indices = (tile.mmas > 2 ? 7 : 4) * tile.mmas;
   const int needed = registers_for(
       scalar_registers::wgmma, false,
-      {.accumulators = tile.mmas * tile.n / 2, .operands = greater(operands, 32), .indices = 4 * tile.mmas});
+      {.accumulators = tile.mmas * tile.n / 2, .operands = greater(operands, 32), .indices = indices});
   budget.producer_registers = config.a_stage.load == ALoad::gather   ? 104
                               : config.a_stage.load == ALoad::planes ? 56
                                                                      : 40;
