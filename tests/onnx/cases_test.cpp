@@ -138,9 +138,9 @@ fs::path exported(const std::string& name) {
   return folder && fs::exists(fs::path(folder) / name) ? fs::path(folder) / name : fs::path();
 }
 
-Engine expect_a_cat_in_half_precision(const fs::path& folder) {
+Engine expect_a_cat_in_half_precision(const fs::path& folder, const std::string& family = {}) {
   const Case resnet = load_case(folder);
-  Engine engine(plan(resnet.network, resnet.shapes, {.dtype = f16}), resnet.weights);
+  Engine engine(plan(resnet.network, resnet.shapes, {.dtype = f16, .family = family}), resnet.weights);
   const HostTensor scores = run_guarded(engine, resnet.inputs)[0];
   EXPECT_TRUE(test::is_close(scores, load_npy(folder / "output_0.npy"), 2e-3));
   // ImageNet's domestic cats.
@@ -158,7 +158,7 @@ TEST(OnnxModels, PretrainedResNet18SeesThePhotographInHalfPrecision) {
 TEST(OnnxModels, PretrainedResNet50SeesItWithItsDenseLayersOnWgmma) {
   const fs::path folder = exported("resnet50");
   if (folder.empty()) GTEST_SKIP() << "scripts/test-models exports it";
-  const Engine engine = expect_a_cat_in_half_precision(folder);
+  const Engine engine = expect_a_cat_in_half_precision(folder, "wgmma");
   if (device_facts().arch != 90) return;
   int dense = 0;
   for (const Launch& launch : engine.state().program().launches) {
