@@ -27,6 +27,7 @@ struct EpilogueShape {
   int most_in_flight = 4;
   /// For channels-first: lines have `padded_pitch`, so that rows at any distance are a constant offset apart.
   bool padded = false;
+  bool unrolled = false;  ///< For a kernel with too few warps to hide the latency of a loop.
 };
 
 template <const LayerConfig& layer, const EpilogueShape& shape>
@@ -77,8 +78,8 @@ class EpilogueTile {
       return channels_last ? Slot{major, minor} : Slot{minor, major};
     };
     channels.count = lesser(channels.count, shape.n);
-    store_outputs<layer,
-                  StoreLoop{shape.vector, count, even_part(count, shape.most_in_flight), 1, shape.pool}>(
+    store_outputs<layer, StoreLoop{shape.vector, count, even_part(count, shape.most_in_flight),
+                                   shape.unrolled ? count : 1, shape.pool}>(
         pointers, args,
         [&](int i) {
           PixelCoord<Index> pixel = locate(slot(i).row);

@@ -12,6 +12,7 @@ CONVOLT_ENUM(ALoad,
              tma,       ///< Channels-last: one im2col load a stage.
              gather,    ///< Any strides: an element at a time, through registers.
              planes,    ///< Channels-first: cp.async along pixels. The stage has a row for each channel.
+             span,      ///< Likewise, in aligned chunks of the planes as they lie, with no padding.
              channels)  ///< Channels-last: cp.async along channels.
 
 struct GemmConfig {

@@ -77,7 +77,11 @@ struct PhasedAxis : AxisConfig {
 CONVOLT_ENUM(Math,
              native,  ///< f16 or bf16.
              tf32,
-             tf32x3)  ///< 3xTF32: f32 as three tf32 products.
+             tf32x3,  ///< 3xTF32: f32 as three tf32 products.
+             f16x3)   ///< 3xF16: f32 as three scaled f16 products. A family may choose it in place of 3xTF32.
+
+/// Whether each operand is split into a high and a low term.
+constexpr bool is_split(Math math) { return math == Math::tf32x3 || math == Math::f16x3; }
 
 struct LayerConfig {
   Math math;

@@ -38,6 +38,7 @@ class MbarrierPipeline {
   __forceinline__ unsigned full() const { return ptx::shared_base() + shape.barriers_at + 16 * stage_; }
 
   __forceinline__ void producer_acquire() const { ptx::wait<shape.timeout>(empty(), phase_ ^ 1); }
+  __forceinline__ bool is_full() const { return ptx::try_wait(full(), phase_); }
   __forceinline__ void consumer_wait() const { ptx::wait<shape.timeout>(full(), phase_); }
 
   /// By a whole warp, and with no branch.

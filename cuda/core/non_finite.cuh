@@ -43,7 +43,7 @@ __forceinline__ float load_weight(const char* packed, int out_channel, int tap, 
         static_cast<unsigned>(at[static_cast<int>(mode.axis)]) / greater(mode.step, -mode.step) % size;
     packed = advance<layout.type>(packed, (mode.step < 0 ? size - 1 - digit : digit) * stride);
   });
-  constexpr int terms = layout.math == Math::tf32x3 ? 2 : 1;
+  constexpr int terms = is_split(layout.math) ? 2 : 1;
   constexpr Offset elements = layout.stride(-1);
   const Floats<terms> weight = load_floats<layout.type, terms, 1>(packed, elements);
   return terms == 1 ? weight.at[0] : weight.at[0] + weight.at[terms - 1];

@@ -49,11 +49,12 @@ __forceinline__ void store_to_cluster(unsigned address, const Words<4>& r) {
 }
 
 /// A store whose 16 bytes `barrier`, in the same block as `address`, counts.
-__forceinline__ void send_to_cluster(unsigned address, const Words<4>& r, unsigned barrier) {
+__forceinline__ void send_to_cluster(unsigned address, const Words<4>& r, unsigned barrier, bool due = true) {
   asm volatile(
-      "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(
+      "{ .reg .pred p; setp.ne.b32 p, %6, 0; "
+      "@p st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5]; }" ::"r"(
           address),
-      "r"(r.at[0]), "r"(r.at[1]), "r"(r.at[2]), "r"(r.at[3]), "r"(barrier)
+      "r"(r.at[0]), "r"(r.at[1]), "r"(r.at[2]), "r"(r.at[3]), "r"(barrier), "r"(int{due})
       : "memory");
 }
 

@@ -22,4 +22,24 @@ __forceinline__ float divide(float a, float b) {
   return result;
 }
 
+__forceinline__ unsigned multiply_f16_pairs(unsigned a, unsigned b) {
+  unsigned result;
+  asm("mul.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+  return result;
+}
+
+#if __CUDA_ARCH__ >= 900
+// On the two halves of a word, as unsigned integers.
+#define CONVOLT_ON_HALVES(name, instruction)                         \
+  __forceinline__ unsigned name(unsigned a, unsigned b) {            \
+    unsigned result;                                                 \
+    asm(instruction " %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b)); \
+    return result;                                                   \
+  }
+CONVOLT_ON_HALVES(add_halves, "add.u16x2")
+CONVOLT_ON_HALVES(min_halves, "min.u16x2")
+CONVOLT_ON_HALVES(max_halves, "max.u16x2")
+#undef CONVOLT_ON_HALVES
+#endif
+
 }  // namespace convolt::ptx

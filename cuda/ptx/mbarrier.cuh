@@ -48,13 +48,20 @@ __forceinline__ void arrive_after_copies(unsigned barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
-/// Whether the phase of this parity is over. On a fresh barrier, parity 1 is.
+/// Whether the phase of this parity is over. On a fresh barrier, parity 1 is. With `remote`, the thread then
+/// sees what other blocks have sent.
+template <bool remote = false>
 __forceinline__ bool try_wait(unsigned barrier, unsigned parity) {
   unsigned over;
-  asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
-               : "=r"(over)
-               : "r"(barrier), "r"(parity)
-               : "memory");
+#define CONVOLT_TRY_WAIT(scope)                                        \
+  asm volatile("{ .reg .pred p; mbarrier.try_wait.parity" scope        \
+               ".shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }" \
+               : "=r"(over)                                            \
+               : "r"(barrier), "r"(parity)                             \
+               : "memory")
+  if constexpr (remote) CONVOLT_TRY_WAIT(".acquire.cluster");
+  if constexpr (!remote) CONVOLT_TRY_WAIT("");
+#undef CONVOLT_TRY_WAIT
   return over != 0;
 }
 
@@ -68,9 +75,9 @@ __forceinline__ void fault_if(bool due) {
 /// Faults if the phase is not over after `ticks` of 2^24 clocks, 9 ms each on an H100, so that a lost arrival
 /// is an error and no hang. Only ticks that the thread sees count: time in a debugger or another process does
 /// not.
-template <unsigned ticks = 1024>
+template <unsigned ticks = 1024, bool remote = false>
 __forceinline__ void wait(unsigned barrier, unsigned parity) {
-  for (unsigned seen = 0; !try_wait(barrier, parity);) {
+  for (unsigned seen = 0; !try_wait<remote>(barrier, parity);) {
     unsigned clock;
     asm volatile("mov.u32 %0, %%clock;" : "=r"(clock));
     seen += (clock >> 24 ^ seen) & 1;

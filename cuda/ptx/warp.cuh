@@ -16,6 +16,8 @@ __forceinline__ int block_index_again() {
 /// A block barrier that also tells whether any thread passed true.
 __forceinline__ bool sync_block_any(bool vote) { return __syncthreads_or(vote) != 0; }
 
+__forceinline__ bool any_lane(bool vote) { return __any_sync(0xffffffff, vote) != 0; }
+
 /// The value of the lane whose number differs by the bits of `mask`.
 __forceinline__ float shuffle_xor(float value, int mask) {
   float other;

@@ -65,6 +65,8 @@ __forceinline__ void pin(float (&acc)[count]) {
   for (float& each : acc) asm volatile("" : "+f"(each)::"memory");
 }
 
+__forceinline__ void pin(int& value) { asm volatile("" : "+r"(value)::"memory"); }
+
 __forceinline__ void pin(Words<4>& a) {
 #pragma unroll
   for (unsigned& word : a.at) asm volatile("" : "+r"(word)::"memory");
@@ -85,6 +87,16 @@ __forceinline__ void grow_registers() {
 /// A barrier among `threads` threads, such as one warpgroup. Number 0 is sync_block's; there are 16.
 __forceinline__ void sync_threads(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+/// The same, and it tells whether any of them passed true.
+__forceinline__ bool sync_threads_any(int barrier, int threads, bool vote) {
+  unsigned any;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; bar.red.or.pred p, %1, %2, p; selp.b32 %0, 1, 0, p; }"
+               : "=r"(any)
+               : "r"(barrier), "r"(threads), "r"(int{vote})
+               : "memory");
+  return any != 0;
 }
 
 /// Counts towards such a barrier without waiting for it.

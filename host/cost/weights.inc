@@ -112,7 +112,7 @@
   {"l1.wavefronts", 0.59}, {"l1.conflicts", 0.7}, {"l1.cache_lines", 0.755}, {"l1.staged", 1.91},
   {"l1.segments", 0.455}, {"l2.loaded_bytes", 0.0127}, {"l2.reloaded_bytes", 0.01}, {"l2.stored_bytes", 0.00477},
   {"l2.unfilled_bytes", 0.032}, {"l2.segments", 0.158}, {"dram.segments", 3.35}, {"wait.k_blocks", 16.3},
-  {"wait.multicasts", 52}, {"wait.round_trips", 636}, {"wait.reductions", 1.04e+03}, {"wait.reduced_bytes", 0.0858},
+  {"wait.multicasts", 52}, {"wait.round_trips", 636}, {"wait.reductions", 250}, {"wait.reduced_bytes", 0.0858},
   {"wait.barriers", 144}, {"pipeline.pipelined_trips", 541}, {"pipeline.producer_loads", 13.6}, {"prologue_instructions", 85.3},
   {"tile_instructions", 37.1}, {"issue_interval", 4.26}, {"mma_stall", 0.878}, {"queueing", 0.143},
   {"l2_contention", 1.96}, {"dram_slowdown", 1.08}, {"dram_latency", 917}, {"main_loop_tail", 0.124},

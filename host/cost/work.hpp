@@ -8,11 +8,12 @@ namespace convolt {
 /// Of one block, in one stage of its kernel.
 struct Counts {
   // Instructions, summed over the block's warps.
-  double mmas = 0;            ///< m16n8, with 32 bytes of K.
-  double wgmma_columns = 0;   ///< The N of each m64 instruction.
-  double arithmetic = 0;      ///< Multiply-adds, sums, maxima and shuffles.
-  double conversions = 0;     ///< Of type, or of a value's place in its register.
-  double split_operands = 0;  ///< Registers that 3xTF32 splits into a high and a low term.
+  double mmas = 0;             ///< m16n8, with 32 bytes of K.
+  double wgmma_columns = 0;    ///< The N of each m64 instruction.
+  double arithmetic = 0;       ///< Multiply-adds, sums, maxima and shuffles.
+  double conversions = 0;      ///< Of type, or of a value's place in its register.
+  double split_operands = 0;   ///< Registers that 3xTF32 splits into a high and a low term.
+  double scaled_operands = 0;  ///< Likewise for 3xF16, which finds their range and scales them too.
   double shared_loads = 0;
   double global_loads = 0;
   double async_copies = 0;
@@ -33,6 +34,7 @@ struct Counts {
 
   // What the block waits for, one after another.
   double k_blocks = 0;         ///< Each has a barrier.
+  double drains = 0;           ///< Waits for all of a warpgroup's MMAs.
   double barriers = 0;         ///< Outside the main loop.
   double multicasts = 0;       ///< K blocks whose barrier spans a cluster.
   double round_trips = 0;      ///< To memory, with nothing else to do.

@@ -172,8 +172,9 @@ TEST_F(Wgmma, AHaloLoadsEachPixelFewTimesWithNoBankConflict) {
     const Operation operation =
         conv_operation({4, 32, 32, 32}, {32, 32, 3, 3}, {.padding = 1}, dtype, layout);
     const PlanOptions options = on_few_multiprocessors(2);
-    const sim::Counters counters = count_run(
-        program_of(operation, candidate_with("wgmma", "halo 2 warpgroups 2+1", operation, options), options));
+    const sim::Counters counters = count_run(program_of(
+        operation, candidate_with("wgmma", "halo 2 warpgroups 2+1 occupancy 1 resident", operation, options),
+        options));
     // Nine taps would ask for the input nine times. A line that starts in padding straddles more sectors.
     EXPECT_LT(counters.load_sectors * 32, 3 * element_count(operation.x) * element_bytes(dtype))
         << to_string(operation);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cuda/core/team.hpp"
 #include "cuda/core/weight_layout.hpp"
 
 namespace convolt {
@@ -13,7 +14,9 @@ struct PackConfig {
   CONVOLT_FIELDS(from, to, wide, math)
 
   static constexpr int threads() { return 256; }
-  static constexpr int shared_bytes() { return 0; }
+  /// For 3xF16, a block takes a column and finds its range.
+  static constexpr Teams team() { return {threads(), threads(), 1}; }
+  constexpr int shared_bytes() const { return math == Math::f16x3 ? team().shared_bytes(2) : 0; }
 };
 
 struct PackArgs {
@@ -24,7 +27,7 @@ struct PackArgs {
     int channel_step;
   };
 
-  Offset count;
+  Offset count;  ///< Of one term.
   Offset mode_count;
   Mode modes[max_modes];  ///< The fastest first.
   FastDivisor flat[3];    ///< What `flat` counts through before depth: channels, width, height.

@@ -1,7 +1,7 @@
 // Rewrites weights in a family's WeightLayout.
 #pragma once
 
-#include "cuda/core/expression.cuh"
+#include "cuda/core/team.cuh"
 #include "cuda/kernels/pack_weights/config.hpp"
 
 namespace convolt {
@@ -14,14 +14,9 @@ __forceinline__ float tf32_term(float weight, bool low) {
   return low ? weight - high : high;
 }
 
-template <const PackConfig& config>
-__forceinline__ void pack_weights(const Pointers& pointers, const PackArgs& args) {
-  static_assert(config.math == Math::native || config.to == Storage::f32, "tf32 is stored in floats");
-  using Index = IndexType<config.wide>;
-  const Index element = Index{block_index()} * config.threads() + thread_index();
-  pdl_wait();
-  if (element >= static_cast<Index>(args.count)) return;
-
+/// The weight that belongs at an element of the packed array.
+template <const PackConfig& config, class Index>
+__forceinline__ float weight_at(const Pointers& pointers, const PackArgs& args, Index element) {
   Index at[weight_axes + 2] = {};
   const auto on = [&](WeightAxis axis) -> Index& { return at[static_cast<int>(axis)]; };
   Index rest = element;
@@ -48,12 +43,83 @@ __forceinline__ void pack_weights(const Pointers& pointers, const PackArgs& args
     inside &= within(index, args.sizes[axis]);
     offset += index * args.strides[axis];
   }
-  Floats<1> value =
-      inside ? load_floats<config.from, 1, 1>(pointers.x + offset * bytes_of(config.from), 0) : Floats<1>{};
-  if constexpr (config.math == Math::tf32) value.at[0] = __uint_as_float(ptx::to_tf32(value.at[0]));
-  // The modes count through the high terms only, so among the low terms they leave one over.
-  if constexpr (config.math == Math::tf32x3) value.at[0] = tf32_term(value.at[0], rest != 0);
-  store_floats<config.to, 1>(pointers.y + Offset{element} * bytes_of(config.to), 0, value);
+  return inside ? load_floats<config.from, 1, 1>(advance<config.from>(pointers.x, offset), 0).at[0] : 0;
+}
+
+template <Storage type>
+__forceinline__ void store_weight(const Pointers& pointers, Offset element, float value) {
+  store_floats<type, 1>(pointers.y + element * bytes_of(type), 0, Floats<1>{value});
+}
+
+/// Packs an element, both terms if it has two, and returns its weight.
+template <const PackConfig& config, class Index>
+__forceinline__ float pack_element(const Pointers& pointers, const PackArgs& args, Index element) {
+  const float weight = weight_at<config>(pointers, args, element);
+  if constexpr (is_split(config.math)) {
+    store_weight<config.to>(pointers, element, tf32_term(weight, false));
+    store_weight<config.to>(pointers, element + args.count, tf32_term(weight, true));
+  } else {
+    store_weight<config.to>(pointers, element,
+                            config.math == Math::tf32 ? __uint_as_float(ptx::to_tf32(weight)) : weight);
+  }
+  return weight;
+}
+
+/// A block packs one column of an F16x3Layout.
+template <const PackConfig& config>
+__forceinline__ void pack_column(const Pointers& pointers, const PackArgs& args) {
+  using Index = IndexType<config.wide>;
+  constexpr int in_row = F16x3Layout::row_floats;
+  const F16x3Layout layout{args.count / in_row};
+  const Index columns = gridDim.x;
+  const int k = thread_index() % in_row;
+  const auto for_rows = [&](const auto& visit) {
+    for (Index nth = thread_index() / in_row; nth * columns < layout.tf32_rows;
+         nth += config.threads() / in_row)
+      visit(nth, (nth * columns + block_index()) * in_row + k);
+  };
+
+  // The largest magnitude, and minus the least that the error bound speaks of.
+  Floats<2> range{0, -infinity()};
+  for_rows([&](Index, Index element) {
+    const float magnitude = fabsf(pack_element<config>(pointers, args, element));
+    reduce_into<Fn::max_over>(range, {magnitude, magnitude < 0x1p-100F ? -infinity() : -magnitude});
+  });
+  Team<constant<config.team()>>::template all_reduce<Fn::max_over>(range);
+
+  // The largest goes just under 2^16. A scale below 1 would make sums underflow sooner than they do in f32.
+  const int exponent = static_cast<int>((__float_as_uint(range.at[0]) + 0x10000U) >> 23) - 127;
+  const int up = lesser(greater(15 - exponent, 0), 126);
+  const float scale = __uint_as_float((127 + up) << 23);
+  const bool fits = exponent <= 15 && -range.at[1] * scale >= 0x1p-13F;
+  if (thread_index() == 0) {
+    store_weight<Storage::f32>(pointers, layout.scales_at() / 4 + block_index(),
+                               fits ? __uint_as_float((127 - up) << 23) : -1);
+  }
+  for_rows([&](Index nth, Index element) {
+    const Floats<2> tf32 =
+        load_floats<Storage::f32, 2, 1>(advance<Storage::f32>(pointers.y, element), args.count);
+    const float weight = (tf32.at[0] + tf32.at[1]) * scale;
+    const float high = compute<Fn::round_f16>(weight);
+    const Offset at = (nth / 2 * columns + block_index()) * 2 * in_row + nth % 2 * in_row + k / 8 * 8 +
+                      k % 4 * 2 + k / 4 % 2;
+    store_weight<Storage::f16>(pointers, layout.f16_row(0) * 2 * in_row + at, high);
+    store_weight<Storage::f16>(pointers, layout.f16_row(1) * 2 * in_row + at,
+                               (weight - high) * layout.low_scale);
+  });
+}
+
+template <const PackConfig& config>
+__forceinline__ void pack_weights(const Pointers& pointers, const PackArgs& args) {
+  static_assert(config.math == Math::native || config.to == Storage::f32, "tf32 is stored in floats");
+  using Index = IndexType<config.wide>;
+  pdl_wait();
+  if constexpr (config.math == Math::f16x3) {
+    pack_column<config>(pointers, args);
+  } else if (const Index element = Index{block_index()} * config.threads() + thread_index();
+             element < args.count) {
+    pack_element<config>(pointers, args, element);
+  }
 }
 
 }  // namespace convolt

@@ -22,8 +22,9 @@ struct AStageConfig {
   ALoad load;
   int halo_axes;  ///< The last so many.
   int length;     ///< Positions.
-  int vector;     ///< Positions that one copy of ALoad::planes brings.
-  CONVOLT_FIELDS(load, halo_axes, length, vector)
+  int vector;     ///< Positions that one copy along a plane brings.
+  int skew;       ///< For ALoad::span: the pixels of a plane, modulo `vector`.
+  CONVOLT_FIELDS(load, halo_axes, length, vector, skew)
 };
 
 /// A block's share of its multiprocessor.
@@ -46,11 +47,13 @@ struct WgmmaConfig {
   /// If above 1, the stride of a transposed layer's last axis, whose phases are then folded into N.
   int fold;
   int store_vector;
+  bool is_staged;   ///< Accumulators go through an epilogue tile, to be stored along M.
   bool skips_taps;  ///< As in GemmConfig,
   int bands;        ///< and so is this. Above 1 only with no halo.
   int multicast;    ///< Blocks of a cluster with successive M tiles, which each load a share of B for all.
   int split_k;      ///< Blocks of a cluster that split K. One of these two is 1.
-  CONVOLT_FIELDS(layer, tile, a_stage, budget, fold, store_vector, skips_taps, bands, multicast, split_k)
+  CONVOLT_FIELDS(layer, tile, a_stage, budget, fold, store_vector, is_staged, skips_taps, bands, multicast,
+                 split_k)
 
   /// An axis of the window as the GEMM sees it. Folding leaves the taps of one phase, at stride 1.
   constexpr PhasedAxis axis(int a) const {
@@ -63,27 +66,48 @@ struct WgmmaConfig {
   constexpr int phase_count(int a) const { return axis(a).phases() * (a == 2 ? bands : 1); }
   constexpr int phases() const { return phase_count(0) * phase_count(1) * phase_count(2); }
   constexpr bool in_halo(int a) const { return a >= 3 - a_stage.halo_axes; }
+  /// Whether an A stage has a position for each input along an axis, and not for each output.
+  constexpr bool follows_input(int a) const { return in_halo(a) || a_stage.load == ALoad::span; }
   /// Inputs between an A stage's positions, and positions between the tile's rows.
-  constexpr int load_stride(int a) const { return in_halo(a) ? 1 : axis(a).input_stride(); }
-  constexpr int read_stride(int a) const { return in_halo(a) ? axis(a).input_stride() : 1; }
+  constexpr int load_stride(int a) const { return follows_input(a) ? 1 : axis(a).input_stride(); }
+  constexpr int read_stride(int a) const { return follows_input(a) ? axis(a).input_stride() : 1; }
+  /// Taps along the last axis that the main loop unrolls. A K block of f32 is long enough alone.
+  constexpr int unrolled_taps() const {
+    const bool is_fixed = in_halo(2) && axis(2).phases() == 1 && !is_split(layer.math);
+    return is_fixed && axis(2).kernel <= 4 ? axis(2).kernel : 1;
+  }
+  /// Whether the tensor cores read A from its stage. Otherwise it goes through registers.
+  constexpr bool describes_a() const {
+    return a_stage.load == ALoad::tma && a_stage.halo_axes == 0 && tile.mmas == 1 &&
+           layer.math == Math::native;
+  }
 
   constexpr int block_k() const { return tile.k_bytes / bytes_of(layer.x.type); }
   constexpr int channel_blocks() const { return ceil_div(layer.in_channels, block_k()); }
-  /// 3xTF32 has a high and a low term.
-  constexpr int b_terms() const { return layer.math == Math::tf32x3 ? 2 : 1; }
+  /// In a span, each eight rows of a stage hold channels that lie equally far into their chunks:
+  /// with 32 channels, 0 4 8 ... 28, then 1 5 9 ... 29, and so on.
+  constexpr int channel_in_row(int row) const {
+    return a_stage.skew == 0 ? row : row % 8 * (block_k() / 8) + row / 8;
+  }
+  constexpr int b_terms() const { return is_split(layer.math) ? 2 : 1; }
+  /// The B stages that a K block takes, at most. 3xF16 takes one, and the 3xTF32 behind it two.
+  constexpr int b_parts() const { return layer.math == Math::f16x3 ? 2 : 1; }
+  constexpr int b_row_bytes() const { return tile.k_bytes / b_parts(); }
 
-  /// Accumulators go through an epilogue tile only if the output is contiguous along M.
-  constexpr bool is_staged() const { return !layer.y.channels_last() && fold == 1; }
   /// N counts through [output channel][phase] if so, and otherwise through [phase][output channel].
   constexpr bool phases_are_inner() const { return !layer.y.channels_last() && fold > 1; }
   /// The packing permutes N, so that a lane's accumulators are this many successive outputs.
   constexpr int column_vector() const {
-    return is_staged() ? 2 : phases_are_inner() ? fold : greater(store_vector, 2);
+    return layer.y.channels_last() ? greater(store_vector, 2) : greater(fold, 2);
   }
   constexpr int lane_channels() const { return phases_are_inner() ? 1 : column_vector(); }
   constexpr int padded_out_channels() const { return round_up(layer.out_channels, 4 * lane_channels()); }
+  /// Of one group.
   constexpr int gemm_n() const { return padded_out_channels() * fold; }
   constexpr int n_tiles() const { return ceil_div(gemm_n(), tile.n); }
+  /// The rows of the packed weights, in one part of a K block and in all of a term.
+  constexpr int columns() const { return layer.groups * gemm_n(); }
+  constexpr int weight_rows() const { return taps() * channel_blocks() * b_parts() * columns(); }
   /// The columns of a tile that one block stores,
   constexpr int stored_n() const { return tile.n / split_k; }
   /// and that an epilogue tile holds.
@@ -93,44 +117,48 @@ struct WgmmaConfig {
     return width;
   }
 
-  /// [tap][channel block][N][input channel]
+  /// [tap][channel block][part][group][N][row of the A stage]
   constexpr WeightLayout weight_layout() const {
     using enum WeightAxis;
     const WeightAxis in_lane = phases_are_inner() ? width : out_channel;
+    const int in_part = block_k() / b_parts();
     return {.modes = {{axis(0).kernel, depth},
                       {axis(1).kernel, height},
                       {axis(2).kernel, width, fold},
                       {channel_blocks(), in_channel, block_k()},
+                      {b_parts(), in_channel, b_parts() == 1 ? 1 : channel_in_row(in_part)},
+                      {layer.groups, group},
                       {phases_are_inner() ? 1 : fold, width},
                       {padded_out_channels() / (4 * lane_channels()), out_channel, 4 * lane_channels()},
                       {column_vector() / 2, in_lane, 2},
                       {4, out_channel, lane_channels()},
                       {2, in_lane},
-                      {block_k(), in_channel}},
+                      {in_part / 8, in_channel, channel_in_row(8)},
+                      {8, in_channel, channel_in_row(1)}},
             .type = layer.x.type,
-            .math = layer.math};
+            .math = layer.math,
+            .columns = columns()};
   }
 
-  /// Eight more elements put a fragment's channels in different banks.
-  constexpr int plane_bytes() const { return (a_stage.length + 8) * bytes_of(layer.x.type); }
+  /// An odd multiple of eight elements puts a fragment's channels in different banks.
+  constexpr int plane_bytes() const { return (ceil_div(a_stage.length, 8) | 1) * 8 * bytes_of(layer.x.type); }
+  constexpr bool has_planes() const { return a_stage.load == ALoad::planes || a_stage.load == ALoad::span; }
   constexpr int a_stage_bytes() const {
-    return a_stage.load == ALoad::planes ? block_k() * plane_bytes() : a_stage.length * tile.k_bytes;
+    return has_planes() ? block_k() * plane_bytes() : a_stage.length * tile.k_bytes;
   }
-  constexpr int term_bytes() const { return tile.n * tile.k_bytes; }
+  constexpr int term_bytes() const { return tile.n * b_row_bytes(); }
   constexpr int b_stage_bytes() const { return b_terms() * term_bytes(); }
   constexpr int epilogue_bytes() const {
-    return is_staged() ? epilogue_tile_bytes(false, 64 * tile.mmas, epilogue_n()) : 0;
+    return is_staged ? 4 * epilogue_n() * padded_pitch(64 * tile.mmas) : 0;
   }
+  constexpr int inbox_bytes() const { return 4 * tile.m() * (tile.n - stored_n()); }
 
-  // Shared memory: | B stages | A stages | each consumer's epilogue tile | mbarriers |. Split-K reduces over
-  // the stages.
+  // Shared memory: | B stages | A stages | split-K's inbox | each consumer's epilogue tile | mbarriers |
   constexpr int a_stages_at() const { return budget.b_stages * b_stage_bytes(); }
-  constexpr int epilogue_at() const {
-    return greater(a_stages_at() + budget.a_stages * a_stage_bytes(),
-                   split_k > 1 ? 4 * tile.m() * tile.n : 0);
-  }
+  constexpr int inbox_at() const { return a_stages_at() + budget.a_stages * a_stage_bytes(); }
+  constexpr int epilogue_at() const { return inbox_at() + inbox_bytes(); }
   constexpr int barriers_at() const { return epilogue_at() + tile.consumers * epilogue_bytes(); }
-  constexpr int shared_bytes() const { return barriers_at() + 16 * (budget.a_stages + budget.b_stages); }
+  constexpr int shared_bytes() const { return barriers_at() + 16 * (budget.a_stages + budget.b_stages + 1); }
 
   constexpr int cluster() const { return multicast * split_k; }
   constexpr int threads() const { return (tile.consumers + budget.producers) * warpgroup_size; }
@@ -147,6 +175,8 @@ struct WgmmaConfig {
   constexpr GemmConfig gemm() const {
     GemmConfig gemm{layer, multicast * tile.m(), layer.in_channels, skips_taps, bands, no_pool};
     gemm.layer.axes[2] = axis(2);
+    // Unrolled taps are never skipped.
+    gemm.layer.axes[2].clipped &= unrolled_taps() == 1;
     return gemm;
   }
 };
@@ -155,7 +185,8 @@ struct WgmmaArgs {
   ptx::TensorMap input;
   ptx::TensorMap weights;
   GemmArgs gemm;
-  FastDivisor positions[3];  ///< Along each axis of the grid that A stages run through.
+  FastDivisor positions[3];  ///< Along each axis of the grid that A stages run through,
+  FastDivisor in_sample;     ///< and from one sample to the next.
   int tiles;                 ///< Of a cluster each.
 };
 

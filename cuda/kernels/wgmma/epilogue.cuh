@@ -16,13 +16,23 @@ class WgmmaEpilogue {
   using Acc = Accumulators<m, config.stored_n() / 8>;
 
   __forceinline__ WgmmaEpilogue(const Pointers& pointers, const LayerArgs& args, const TileView<config>& view)
-      : pointers_(pointers), args_(args), view_(view), n0_(view.n0() + view.split() * config.stored_n()) {}
+      : pointers_(pointers), args_(args), view_(view), n0_(view.n0() + view.split() * config.stored_n()) {
+#pragma unroll
+    for (int r = 0; r < (locates_early ? 2 * m : 0); ++r) {
+      rows_[r] = row(r);
+      ptx::pin(rows_[r].pixel.sample);
+      ptx::pin(rows_[r].pixel.pixel);
+    }
+  }
 
   __forceinline__ void store(Acc& acc) const {
-    if constexpr (config.layer.math == Math::tf32x3)
+    // By TMA, a group's last K block takes in channels of the next, which meet zeros.
+    constexpr bool overruns = config.layer.groups > 1 && config.a_stage.load == ALoad::tma &&
+                              config.layer.in_channels % config.block_k() != 0;
+    if constexpr (is_split(config.layer.math) || overruns)
       repair_non_finite<config>(pointers_, args_, acc,
                                 [&](int r, int column) { return output(row(r), column); });
-    if constexpr (config.is_staged()) {
+    if constexpr (config.is_staged) {
       store_staged(acc);
     } else {
       store_directly(acc);
@@ -36,10 +46,16 @@ class WgmmaEpilogue {
   /// So many stores load their operands at once, in the registers that A's fragments had.
   static constexpr int in_flight = registers <= 4 ? 8 : registers <= 10 ? 4 : registers <= 20 ? 2 : 1;
 
+  /// Where registers are to spare, the rows are located while the first loads are on their way.
+  static constexpr bool locates_early =
+      m == 1 && config.tile.n <= 64 && config.tile.consumers < 3 && !config.is_staged;
+
   struct Row {
     PixelCoord<int> pixel;  ///< If folded, of phase 0, which may lie before the start of its line.
     int x;                  ///< Where that is in the line.
   };
+
+  __forceinline__ int first_channel() const { return view_.group() * config.layer.out_channels; }
 
   __forceinline__ Row row(int nth) const {
     Row row{view_.stored_coord(16 * m * warp_index() + fragment_row(nth))};
@@ -67,6 +83,7 @@ class WgmmaEpilogue {
     if constexpr (config.gemm_n() % config.tile.n != 0) at.row.valid &= phase < config.fold;
     if constexpr (config.fold > 1) at.row.valid &= within(row.x + phase, args_.out[2].value);
     at.row.pixel += phase;
+    at.channel += first_channel();
     return at;
   }
 
@@ -74,7 +91,7 @@ class WgmmaEpilogue {
     constexpr int count = config.stored_n() / 4 / vector;
 #pragma unroll
     for (int r = 0; r < 2 * m; ++r) {
-      const Row own = row(r);
+      const Row own = locates_early ? rows_[r] : row(r);
       store_outputs<config.layer, StoreLoop{vector, count, power_of_two_in(count, in_flight)}>(
           pointers_, args_, [&](int i) { return output(own, i * vector); },
           [&](int i, int) { return generate_floats<vector>([&](int e) { return acc(r, i * vector + e); }); });
@@ -85,19 +102,22 @@ class WgmmaEpilogue {
   __forceinline__ void store_staged(Acc& acc) const {
     constexpr int n = config.epilogue_n();
     const int consumer = warpgroup_index();
-    static constexpr EpilogueShape shape{64 * m, n, warpgroup_size, vector, no_pool, in_flight};
+    static constexpr EpilogueShape shape{64 * m, n, warpgroup_size, vector, no_pool, in_flight, true, true};
     const EpilogueTile<config.layer, shape> tile(ptx::shared_base() + config.epilogue_at() +
                                                  consumer * config.epilogue_bytes());
 #pragma unroll 1
     for (int nth = 0; nth < config.stored_n() / n; ++nth) {
-      ptx::sync_threads(epilogue_barriers + consumer, warpgroup_size);
+      ptx::sync_threads(warpgroup_barriers + consumer, warpgroup_size);
       repeat<config.stored_n() / n>([&](int i) {
         if (nth == i) tile.template store<n>(acc, warp_index() % 4 * 16 * m, 0, i * n);
       });
-      ptx::sync_threads(epilogue_barriers + consumer, warpgroup_size);
+      ptx::sync_threads(warpgroup_barriers + consumer, warpgroup_size);
       const int first = n0_ + nth * n;
       tile.copy_to_global(pointers_, args_, thread_index() % warpgroup_size,
-                          {first, config.layer.out_channels - first},
+                          {first_channel() + first, config.gemm_n() % config.tile.n == 0 &&
+                                                            config.gemm_n() == config.layer.out_channels
+                                                        ? n
+                                                        : config.layer.out_channels - first},
                           [&](int row) { return view_.stored_coord(64 * m * consumer + row); });
     }
   }
@@ -106,6 +126,7 @@ class WgmmaEpilogue {
   const LayerArgs& args_;
   const TileView<config>& view_;
   int n0_;
+  Row rows_[2 * m];
 };
 
 }  // namespace convolt

@@ -5,8 +5,11 @@
 
 #include "cuda/core/mbarrier_pipeline.cuh"
 #include "cuda/core/split_k_cluster.cuh"
+#include "cuda/core/warpgroup_split_mma.cuh"
 #include "cuda/kernels/wgmma/epilogue.cuh"
 #include "cuda/kernels/wgmma/loaders.cuh"
+#include "cuda/kernels/wgmma/readers.cuh"
+#include "cuda/kernels/wgmma/weights.cuh"
 
 namespace convolt {
 
@@ -14,7 +17,7 @@ template <const WgmmaConfig& config>
 struct WgmmaBlock {
   static constexpr WgmmaTile tile = config.tile;
   static constexpr WgmmaBudget budget = config.budget;
-  static_assert(config.layer.groups == 1 && !config.layer.wide, "one GEMM, with 32-bit indices");
+  static_assert(!config.layer.wide, "indices have 32 bits");
   static_assert(tile.k_bytes == 64 || tile.k_bytes == 128, "a K block is one swizzled row, of two halves");
   static_assert(config.multicast == 1 || config.split_k == 1, "a cluster shares B or splits K, not both");
   static_assert(tile.n % (8 * config.cluster()) == 0, "the blocks of a cluster share N in whole fragments");
@@ -25,14 +28,17 @@ struct WgmmaBlock {
                     (tile.consumers + budget.producers) * config.launch_registers(),
                 "setmaxnreg would wait for ever");
 
-  static constexpr bool is_3xtf32 = config.layer.math == Math::tf32x3;
+  static_assert(config.layer.math != Math::f16x3 ||
+                    (tile.mmas == 1 && tile.k_bytes == 128 && !budget.resident_b),
+                "3xF16 takes 64 rows of 32 channels at a time, and streams twice the B if it falls back");
+
   static constexpr int consumer_warps = 4 * tile.consumers;
   /// The longest honest wait is for a lane that repairs 128 accumulators, at 2,048 clocks a multiply-add.
   static constexpr int timeout = 1024 + config.layer.taps() * config.layer.in_channels / 64;
 
   using View = TileView<config>;
-  using Order = PingPong<is_3xtf32 ? tile.consumers : 1>;
-  using Mma = WarpgroupMma<config.layer, tile.mmas, tile.n, tile.k_bytes>;
+  using Order = PingPong<is_split(config.layer.math) ? tile.consumers : 1>;
+  using Acc = Accumulators<tile.mmas, tile.n / 8>;
   using BPipeline = MbarrierPipeline<PipelineShape{.stages = budget.b_stages,
                                                    .stage_bytes = config.b_stage_bytes(),
                                                    .barriers_at = config.barriers_at(),
@@ -50,6 +56,13 @@ struct WgmmaBlock {
       .multicast = 1,
       .timeout = timeout}>;
 
+  using SplitK = ClusterSplitK<ClusterSplit{.splits = config.split_k,
+                                            .threads = tile.consumers * warpgroup_size,
+                                            .inbox_at = config.inbox_at(),
+                                            .inbox_bytes = config.inbox_bytes(),
+                                            .barrier_at = config.shared_bytes() - 16,
+                                            .timeout = timeout}>;
+
   const Pointers& pointers;
   const WgmmaArgs& args;
   int tile_index = block_index() / config.cluster();
@@ -62,41 +75,56 @@ struct WgmmaBlock {
 
   /// The main loop: K counts through [A block][tap that shares it]. Both loops run at least once, since a
   /// path around them would make the assembler copy accumulators in flight, and so serialise the MMAs.
-  __forceinline__ static void main_loop(const View& view, APipeline& a, BPipeline& b, Mma& mma) {
+  template <class Mma>
+  __forceinline__ static void main_loop(const View& view, ABlock block, APipeline& a, BPipeline& b, Mma mma) {
     AReader<config> reader(view);
-    BPipeline previous;    // The B stage that MMAs in flight may still be reading,
-    bool is_held = false;  // if it is to be released.
-    int a_block = view.first_a_block();
+    APipeline previous_a;  // The stages that MMAs in flight may still be reading,
+    BPipeline previous_b;
+    bool is_held = false;  // if they are to be released.
+    const auto release = [&] {
+      if constexpr (config.describes_a()) previous_a.consumer_release(is_held);
+      if constexpr (!budget.resident_b) previous_b.consumer_release(is_held);
+      is_held = false;
+    };
 #pragma unroll 1
     do {
-      a.consumer_wait();
-      reader.stage = a.stage();
-      Point<int> tap{};
-#pragma unroll 1
-      do {
-        b.consumer_wait();
-        reader.shift = view.shift(tap);
-        if constexpr (is_3xtf32) {
-          mma.template add_3xtf32<Order>(reader, b.stage());
-          if constexpr (!budget.resident_b) b.consumer_release();
-        } else {
-          mma.template issue_half<0>(reader, b.stage());
-          if constexpr (!budget.resident_b) previous.consumer_release(is_held);
-          mma.template issue_half<1>(reader, b.stage());
-          previous = b;
+      reader.start(block, a.stage());
+      // Two tests take no longer than one if nothing lies between them.
+      const bool are_full = config.describes_a() && (a.is_full() & b.is_full());
+      if (!are_full) a.consumer_wait();
+      view.for_taps(block, [&](const Point<int>& tap) {
+        reader.seek(tap);
+        repeat<Mma::parts>([&](auto part) {
+          if (!are_full) b.consumer_wait();
+          mma.template add<part>(reader, b.stage(), release);
+          previous_b = b;
           is_held = true;
-        }
-        b.advance();
-      } while (view.next_tap(tap));
-      a.consumer_release();
+          b.advance();
+        });
+      });
+      if constexpr (!config.describes_a()) a.consumer_release();
+      previous_a = a;
       a.advance();
-    } while (++a_block < view.end_a_block());
-    if constexpr (!is_3xtf32) mma.wait();
-    if constexpr (!is_3xtf32 && !budget.resident_b) previous.consumer_release();
+    } while (view.advance(block));
+    mma.finish();
+    release();
+  }
+
+  __forceinline__ void multiply(const View& view, APipeline& a, BPipeline& b, Acc& acc) const {
+    constexpr WarpgroupShape shape{tile.mmas, tile.n, config.b_row_bytes()};
+    const ABlock first = view.first_a_block();
+    if (view.is_empty(first)) return;
+    if constexpr (!is_split(config.layer.math)) {
+      main_loop(view, first, a, b, WarpgroupMma<config.layer, shape, config.describes_a()>(acc));
+    } else if (const TileWeights<config> weights(pointers, view); !weights.fit_f16()) {
+      main_loop(view, first, a, b, Tf32x3Mma<shape, Order, config.b_parts()>(acc));
+    } else if constexpr (config.layer.math == Math::f16x3) {
+      main_loop(view, first, a, b, F16x3Mma<tile.n, Order>(acc));
+      weights.unscale(acc);
+    }
   }
 
   __forceinline__ void consume() {
-    constexpr int threads = tile.consumers * warpgroup_size;
     APipeline a;
     BPipeline b;
     Order::open();
@@ -104,22 +132,17 @@ struct WgmmaBlock {
     do {
       const View view(pointers, args, tile_index);
       if constexpr (budget.resident_b) b = {};
-      Mma mma;
-      if (!view.is_empty()) main_loop(view, a, b, mma);
       const WgmmaEpilogue<config> epilogue(pointers, args.gemm.layer, view);
+      Acc acc;
+      multiply(view, a, b, acc);
       if constexpr (config.split_k == 1) {
-        epilogue.store(mma.acc);
+        epilogue.store(acc);
       } else {
-        // The partial sums overwrite the stages, which another consumer may still be reading.
-        ptx::sync_threads(consumer_barrier, threads);
-        auto totals = reduce_in_cluster<threads, config.split_k>(mma.acc, ptx::shared_base());
-        ptx::arrive_at_cluster();
+        auto totals = SplitK::reduce(acc);
         epilogue.store(totals);
       }
     } while (next_tile());
     Order::close();
-    if constexpr (config.multicast > 1) ptx::arrive_at_cluster();
-    if constexpr (config.cluster() > 1) ptx::wait_for_cluster();
   }
 
   __forceinline__ void produce_a(int warp) {
@@ -129,13 +152,12 @@ struct WgmmaBlock {
     do {
       const View view(pointers, args, tile_index);
 #pragma unroll 1
-      for (int a_block = view.first_a_block(); a_block < view.end_a_block(); ++a_block, a.advance()) {
-        const ABlock block = view.a_block(a_block);
+      for (ABlock block = view.first_a_block(); block.left > 0; view.advance(block), a.advance()) {
         a.producer_acquire();
         producer.load(view, block, a.stage(), a.full());
       }
     } while (next_tile());
-    if constexpr (config.a_stage.load == ALoad::planes) {
+    if constexpr (config.has_planes()) {
       ptx::commit_copies();
       ptx::wait_for_copies<0>();
     }
@@ -146,32 +168,22 @@ struct WgmmaBlock {
 #pragma unroll 1
     do {
       const View view(pointers, args, tile_index);
+      const TileWeights<config> weights(pointers, view);
 #pragma unroll 1
-      for (int a_block = view.first_a_block(); a_block < view.end_a_block(); ++a_block) {
-        const ABlock block = view.a_block(a_block);
-        Point<int> tap{};
+      for (ABlock block = view.first_a_block(); block.left > 0; view.advance(block)) {
+        view.for_taps(block, [&](const Point<int>& tap) {
 #pragma unroll 1
-        do {
-          b.producer_acquire();
-          const int first_row = view.k_block(block, tap) * config.gemm_n() + view.n0();
-          if (ptx::elect_one()) load_b(b, first_row);
-          b.advance();
-        } while (view.next_tap(tap));
+          for (int part = 0; part < weights.parts(); ++part, b.advance()) {
+            b.producer_acquire();
+            weights.load(args.weights, view.k_block(block, tap), part, b.stage(), b.full());
+          }
+        });
       }
     } while (!budget.resident_b && next_tile());
-  }
-
-  /// A tile that overhangs N reads on into the next K block, and those accumulators are dropped.
-  __forceinline__ void load_b(const BPipeline& b, int first_row) const {
-    const int share = View::multicast_rank() * (tile.n / config.multicast);
-    ptx::arrive_expecting(b.full(), config.b_stage_bytes());
-#pragma unroll
-    for (int term = 0; term < config.b_terms(); ++term) {
-      const unsigned target = b.stage() + term * config.term_bytes() + share * tile.k_bytes;
-      const int at[] = {0,
-                        term * config.taps() * config.channel_blocks() * config.gemm_n() + first_row + share};
-      ptx::load_box<(config.multicast > 1)>({target, b.full(), (1 << config.multicast) - 1}, args.weights,
-                                            at);
+    // A block must stay until the others have released its stages.
+    if constexpr (config.multicast > 1) {
+#pragma unroll 1
+      for (int stage = 0; stage < budget.b_stages; ++stage, b.advance()) b.producer_acquire();
     }
   }
 };
@@ -180,18 +192,20 @@ template <const WgmmaConfig& config>
 __forceinline__ void wgmma(const Pointers& pointers, const WgmmaArgs& args) {
   using Block = WgmmaBlock<config>;
   const int producer_warp = ptx::from_first_lane(warp_index()) - Block::consumer_warps;
-  if (producer_warp == 0 && ptx::elect_one()) {
+  const bool is_elected = ptx::elect_one();
+  if (producer_warp == 0 && is_elected) {
     ptx::prefetch_map(args.weights);
     Block::BPipeline::set_up();
-  } else if (producer_warp == 1 && ptx::elect_one()) {
+  }
+  if (producer_warp == 1 && is_elected) {
     if constexpr (config.a_stage.load == ALoad::tma) ptx::prefetch_map(args.input);
     Block::APipeline::set_up();
   }
+  if (config.split_k > 1 && producer_warp == 2 && is_elected) Block::SplitK::set_up();
   ptx::sync_block();
-  if constexpr (config.multicast > 1) {
-    ptx::arrive_at_cluster_relaxed();
-    ptx::wait_for_cluster();
-  }
+  // The other blocks' mbarriers must be ready for the first multicast, or for split-K's sums.
+  if constexpr (config.cluster() > 1) ptx::arrive_at_cluster_relaxed();
+  if constexpr (config.multicast > 1) ptx::wait_for_cluster();
   pdl_wait();
 
   if (producer_warp >= 0) {
@@ -202,9 +216,7 @@ __forceinline__ void wgmma(const Pointers& pointers, const WgmmaArgs& args) {
       Block{pointers, args}.produce_a(producer_warp - 1);
     }
     ptx::sync_warp();
-    // The first barrier is reduce_in_cluster's. The last keeps a block while others may use its memory.
-    if constexpr (config.split_k > 1) ptx::sync_cluster();
-    if constexpr (config.cluster() > 1) ptx::sync_cluster();
+    if constexpr (config.split_k > 1) ptx::wait_for_cluster();
   } else {
     if constexpr (config.moves_registers()) ptx::grow_registers<config.budget.consumer_registers>();
     Block{pointers, args}.consume();

@@ -1,5 +1,4 @@
-// Producers fill A stages, and consumers read fragments from them. What lies outside the input arrives as
-// zero.
+// The producers that fill A stages. What lies outside the input arrives as zero, apart from in a span.
 #pragma once
 
 #include "cuda/core/channels_first.cuh"
@@ -25,6 +24,7 @@ class AProducer {
       for (; next_ < config.a_stage.length; next_ += config.a_warps() * pass) {
         if constexpr (kind == ALoad::gather) gather(view, block, stage);
         if constexpr (kind == ALoad::planes) copy_planes(view, block, stage);
+        if constexpr (kind == ALoad::span) copy_span(view, block, stage);
       }
       next_ -= round_up(config.a_stage.length, pass);
       kind == ALoad::gather ? ptx::arrive(full) : ptx::arrive_after_copies(full);
@@ -37,7 +37,9 @@ class AProducer {
   static constexpr int vector = config.a_stage.vector;
   /// A lane that gathers collects 128 bytes before it stores any.
   static constexpr int gathered = 128 / config.tile.k_bytes;
-  static constexpr int lanes_along_m = power_of_two_in(config.a_stage.length / vector, warp_size);
+  static constexpr int lanes_along_m =
+      kind == ALoad::span ? 8 : power_of_two_in(config.a_stage.length / vector, warp_size);
+  static constexpr int lanes_along_k = warp_size / lanes_along_m;
   static constexpr int pass = kind == ALoad::gather ? gathered * warp_size : lanes_along_m * vector;
 
   /// A channel block at one position.
@@ -56,17 +58,25 @@ class AProducer {
     }
   };
 
+  __forceinline__ static int first_channel(const TileView<config>& view, const ABlock& block) {
+    return view.group() * config.layer.in_channels + block.channel_block * config.block_k();
+  }
+
+  __forceinline__ Source source(const TileView<config>& view, const ABlock& block, int sample, int pixel,
+                                bool inside) const {
+    inside &= within(sample, args_.gemm.layer.batch);
+    return {
+        view.x().at(view.x().offset({inside ? sample : 0, first_channel(view, block), inside ? pixel : 0})),
+        static_cast<unsigned>(view.x().channel_stride()) * bytes, inside,
+        config.layer.in_channels - block.channel_block * config.block_k()};
+  }
+
   __forceinline__ Source source(const TileView<config>& view, const ABlock& block, int position) const {
     const LayerArgs& layer = args_.gemm.layer;
     Corner<int> at = view.corner(view.position(0) + position);
-    repeat<3>([&](int a) { at.point.at[a] += block.shift[a]; });
-    const bool inside =
-        (at.sample < static_cast<int>(layer.batch)) & is_inside<config.layer.rank>(at.point, layer.in);
-    const int channel = block.channel_block * config.block_k();
-    const int pixel = pixel_of<config.layer.rank>(at.point, layer.in);
-    return {view.x().at(view.x().offset({inside ? at.sample : 0, channel, inside ? pixel : 0})),
-            static_cast<unsigned>(view.x().channel_stride()) * bytes, inside,
-            config.layer.in_channels - channel};
+    repeat<3>([&](int a) { at.point.at[a] += view.shift(block).at[a]; });
+    return source(view, block, at.sample, pixel_of<config.layer.rank>(at.point, layer.in),
+                  is_inside<config.layer.rank>(at.point, layer.in));
   }
 
   __forceinline__ void load_im2col(const TileView<config>& view, const ABlock& block, unsigned stage,
@@ -74,12 +84,12 @@ class AProducer {
     // A linear layer is one of a single pixel.
     constexpr int rank = greater(config.layer.rank, 1);
     const Corner<int> corner = view.corner(view.position(0));
-    int at[rank + 2] = {block.channel_block * config.block_k()};
+    int at[rank + 2] = {first_channel(view, block)};
     unsigned short shift[rank];
 #pragma unroll
     for (int i = 0; i < rank; ++i) {
       at[1 + i] = corner.point.at[2 - i];
-      shift[i] = static_cast<unsigned short>(block.shift[2 - i]);
+      shift[i] = static_cast<unsigned short>(view.shift(block).at[2 - i]);
     }
     at[rank + 1] = corner.sample;
     if (ptx::elect_one()) {
@@ -113,7 +123,6 @@ class AProducer {
   }
 
   __forceinline__ void copy_planes(const TileView<config>& view, const ABlock& block, unsigned stage) const {
-    constexpr int lanes_along_k = warp_size / lanes_along_m;
     const int position = next_ + lane_index() % lanes_along_m * vector;
     const Source from = source(view, block, position);
 #pragma unroll 8
@@ -124,46 +133,29 @@ class AProducer {
     }
   }
 
+  /// A plane that starts `late` elements into a chunk lies that much further on in its row of the stage.
+  __forceinline__ void copy_span(const TileView<config>& view, const ABlock& block, unsigned stage) const {
+    const int position = next_ + lane_index() % lanes_along_m * vector;
+    if (position >= config.a_stage.length) return;
+    int sample = (view.span_start(block) & -vector) + position;
+    const bool is_before = sample < 0;
+    const int pixel = divmod(sample, args_.in_sample);
+    const int lane_row = lane_index() / lanes_along_m;
+    Source from = source(view, block, sample, pixel, !is_before);
+    from.start = from.at(config.channel_in_row(lane_row));
+    from.channels -= config.channel_in_row(lane_row);
+    stage += lane_row * config.plane_bytes() + position * bytes;
+    repeat<config.block_k() / lanes_along_k>([&](auto i) {
+      constexpr int channel = config.channel_in_row(i * lanes_along_k);
+      constexpr int late = channel * config.a_stage.skew % vector;
+      ptx::copy_async<chunk_bytes>(stage + i * lanes_along_k * config.plane_bytes(),
+                                   from.at(channel) - late * bytes,
+                                   from.holds(channel) && pixel - late < view.x().channel_stride());
+    });
+  }
+
   const WgmmaArgs& args_;
   int next_;  ///< The first position of this warp's next pass.
-};
-
-/// Reads a warp's rows of an A stage. Each lane names its own row, so any shift will do, which a matrix
-/// descriptor does not promise.
-template <const WgmmaConfig& config>
-class AReader {
- public:
-  unsigned stage;
-  int shift;  ///< Of the tap, in positions.
-
-  __forceinline__ explicit AReader(const TileView<config>& view) {
-#pragma unroll
-    for (int i = 0; i < config.tile.mmas * rows; ++i) {
-      const int row = 16 * (config.tile.mmas * warp_index() + i / rows) +
-                      (by_planes ? Planes::row(i % rows) : ldmatrix_row());
-      positions_[i] = config.a_stage.halo_axes == 0 ? row : view.position(row) - view.position(0);
-    }
-  }
-
-  __forceinline__ Words<4> fragment(int i, int k_step) const {
-    if constexpr (by_planes) {
-      static_assert(rows == 2 || config.a_stage.halo_axes == 0, "ldmatrix transposes aligned pixels only");
-      return Planes::load(k_step, [&](int channel, int nth) {
-        return advance<config.layer.x.type>(stage + channel * config.plane_bytes(),
-                                            positions_[rows * i + nth] + shift);
-      });
-    } else {
-      const unsigned first = swizzled<config.tile.k_bytes>(positions_[i] + shift, ldmatrix_half());
-      return ptx::load_matrices<4>(stage + (first ^ k_step * mma_k_bytes));
-    }
-  }
-
- private:
-  using Planes = MMajorA<config.layer.x.type>;
-  static constexpr bool by_planes = config.a_stage.load == ALoad::planes;
-  static constexpr int rows = by_planes ? Planes::rows : 1;
-
-  int positions_[config.tile.mmas * rows];
 };
 
 }  // namespace convolt

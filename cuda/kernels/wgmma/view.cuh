@@ -9,7 +9,9 @@
 //   tap 0    r r r r . . r r r r           r: a row of the tile
 //   tap 1      r r r r . . r r r r
 //
-// Either way a tile's rows are successive outputs, whatever the size of the image.
+// A span has the inputs themselves along every axis, and no padding: a row that reaches into it reads
+// whatever lies there, and is masked. In each case a tile's rows are successive outputs, whatever the size of
+// the image.
 #pragma once
 
 #include "cuda/core/gemm_view.cuh"
@@ -20,8 +22,8 @@ namespace convolt {
 
 struct ABlock {
   int channel_block;
-  int shift[3];  ///< Of its tap, in inputs from the lowest. Zero along the halo.
-  int tap;       ///< In the weights, with the halo's axes at zero.
+  Point<int> tap;  ///< Counts the taps that the tile visits along each axis. Zero along the halo.
+  int left;        ///< A blocks from this one to the end of the block's share of K.
 };
 
 template <const WgmmaConfig& config>
@@ -33,26 +35,36 @@ class TileView {
   __forceinline__ TileView(const Pointers& pointers, const WgmmaArgs& args, int tile)
       : args_(args),
         n0_(divmod(tile, config.n_tiles()) * config.tile.n),
+        group_(divmod(tile, config.layer.groups)),
         phase_(divmod(tile, config.phases())),
         cluster_m0_(tile * config.multicast * config.tile.m()),
         gemm_(pointers, args.gemm, 0, phase_, cluster_m0_) {}
 
   __forceinline__ static int multicast_rank() { return config.multicast > 1 ? ptx::rank_in_cluster() : 0; }
   __forceinline__ static int split() { return config.split_k > 1 ? ptx::rank_in_cluster() : 0; }
+  __forceinline__ int group() const { return group_; }
+  /// The first column, in its group and in the packed weights.
   __forceinline__ int n0() const { return n0_; }
+  __forceinline__ int packed_n0() const { return group_ * config.gemm_n() + n0_; }
   __forceinline__ const auto& x() const { return gemm_.x; }
   __forceinline__ PixelCoord<int> stored_coord(int row) const { return gemm_.stored_coord(in_cluster(row)); }
 
-  /// Rows past the end of M lie where its last does.
-  __forceinline__ int position(int row) const {
-    int rest = lesser(cluster_m0_ + in_cluster(row), static_cast<int>(args_.gemm.m) - 1);
-    if constexpr (halo_axes == 0) return rest;
-    Point<int> point = divmod_point<rank>(rest, args_.gemm.grid);
-    repeat<3>([&](auto a) { point.at[a] *= Constant<config.read_stride(a)>{}; });
-    return rest * pitch<-1>() + pixel_of<rank>(point, args_.positions);
+  /// The sample of a row, and its place in the grid of outputs. Rows past the end of M lie where its last
+  /// does.
+  __forceinline__ Corner<int> place(int row) const {
+    int rest = index_of(row);
+    const Point<int> point = divmod_point<rank>(rest, args_.gemm.grid);
+    return {rest, point};
   }
 
-  /// Where a position lies in the input, before an A block's shift.
+  __forceinline__ int position(int row) const {
+    if constexpr (!config.follows_input(2)) return index_of(row);
+    Corner<int> at = place(row);
+    repeat<3>([&](auto a) { at.point.at[a] *= Constant<config.read_stride(a)>{}; });
+    return at.sample * static_cast<int>(args_.in_sample.value) + pixel_of<rank>(at.point, args_.positions);
+  }
+
+  /// Where a position lies in the input, before any `shift`.
   __forceinline__ Corner<int> corner(int position) const {
     Point<int> point = divmod_point<rank>(position, args_.positions);
     repeat<3>([&](auto a) {
@@ -61,45 +73,82 @@ class TileView {
     return {position, point};
   }
 
-  /// This block's share of K is the A blocks from the first up to the end.
-  __forceinline__ int first_a_block() const { return a_blocks_before(split()); }
-  __forceinline__ int end_a_block() const { return a_blocks_before(split() + 1); }
-  __forceinline__ bool is_empty() const { return config.skips_taps && first_a_block() == end_a_block(); }
-
-  __forceinline__ ABlock a_block(int index) const {
-    ABlock block{.channel_block = divmod(index, config.channel_blocks())};
-    repeat<rank, halo_axes>([&](auto i) {
-      constexpr int a = 2 - i;
-      const int nth = i == rank - 1 ? index : divmod(index, gemm_.taps(a));
-      block.shift[a] = shift_of<a>(nth);
-      block.tap += gemm_.template tap<a>(nth);
-    });
+  /// The first of this block's share of K.
+  __forceinline__ ABlock first_a_block() const {
+    unsigned count = config.channel_blocks();
+    repeat<3>([&](int a) { count *= a >= 3 - halo_axes ? gemm_.taps(a) > 0 : gemm_.taps(a); });
+    int first = static_cast<int>(count * split() / config.split_k);
+    ABlock block{.left = static_cast<int>(count * (split() + 1) / config.split_k) - first};
+    if (config.split_k == 1 || is_empty(block)) return block;
+    block.channel_block = divmod(first, config.channel_blocks());
+    repeat<rank, halo_axes>(
+        [&](auto i) { block.tap.at[2 - i] = i == rank - 1 ? first : divmod(first, gemm_.taps(2 - i)); });
     return block;
   }
+  __forceinline__ static bool is_empty(const ABlock& block) { return config.skips_taps && block.left == 0; }
 
-  /// Counts through the taps that share an A block, from zeros. False after the last.
-  __forceinline__ bool next_tap(Point<int>& nth) const {
-    bool carries = true;
-    repeat<halo_axes>([&](auto i) {
-      nth.at[2 - i] += carries;
-      carries = nth.at[2 - i] == gemm_.taps(2 - i);
-      if (carries && i < halo_axes - 1) nth.at[2 - i] = 0;
-    });
-    return !carries;
+  /// False after the last.
+  __forceinline__ bool advance(ABlock& block) const {
+    const bool wraps = ++block.channel_block == config.channel_blocks();
+    if (wraps) block.channel_block = 0;
+    carry<halo_axes, rank>(block.tap, wraps);
+    return --block.left > 0;
   }
 
-  /// How many positions on such a tap finds its inputs,
-  __forceinline__ int shift(const Point<int>& nth) const {
-    int sum = 0;
-    repeat<3, 3 - halo_axes>([&](auto a) { sum += shift_of<a>(nth.at[a]) * pitch<a>(); });
-    return sum;
+  /// Calls `visit` with each tap that shares an A block. There is at least one.
+  template <class Visit>
+  __forceinline__ void for_taps(const ABlock& block, const Visit& visit) const {
+    constexpr int unrolled = config.unrolled_taps();
+    Point<int> tap = block.tap;
+#pragma unroll 1
+    do {
+#pragma unroll
+      for (int i = 0; i < unrolled; ++i) {
+        if constexpr (unrolled > 1) tap.at[2] = i;
+        visit(tap);
+      }
+    } while (!carry<(unrolled > 1 ? 1 : 0), halo_axes>(tap, true));
+  }
+
+  /// Whether a tap finds an input for a place in the grid of outputs, and not padding.
+  __forceinline__ bool is_inside(const Point<int>& output, const Point<int>& tap) const {
+    bool inside = true;
+    repeat<3>([&](auto a) {
+      constexpr PhasedAxis axis = config.axis(a);
+      if constexpr (axis.clipped) {
+        inside &= within(output.at[a] * Constant<axis.input_stride()>{} + gemm_.template input<a>(tap.at[a]),
+                         args_.gemm.layer.in[a].value);
+      }
+    });
+    return inside;
+  }
+
+  /// Inputs from the lowest to an A block's own. Zero along the halo.
+  __forceinline__ Point<int> shift(const ABlock& block) const {
+    Point<int> shift{};
+    repeat<3 - halo_axes>([&](auto a) { shift.at[a] = from_lowest<a>(block.tap); });
+    return shift;
+  }
+
+  /// How many positions on in its A stage a tap finds its inputs,
+  __forceinline__ int shift_in_stage(const Point<int>& tap) const {
+    Point<int> shift{};
+    repeat<3, 3 - halo_axes>([&](auto a) { shift.at[a] = from_lowest<a>(tap); });
+    return pixel_of<halo_axes>(shift, args_.positions);
   }
 
   /// and its K block in the packed weights.
-  __forceinline__ int k_block(const ABlock& block, const Point<int>& nth) const {
-    int tap = block.tap;
-    repeat<3, 3 - halo_axes>([&](auto a) { tap += gemm_.template tap<a>(nth.at[a]); });
-    return tap * config.channel_blocks() + block.channel_block;
+  __forceinline__ int k_block(const ABlock& block, const Point<int>& tap) const {
+    int number = 0;
+    repeat<3>([&](auto a) { number += gemm_.template tap<a>(tap.at[a]); });
+    return number * config.channel_blocks() + block.channel_block;
+  }
+
+  /// The position at which an A block's span starts. It is negative in the first sample's padding.
+  __forceinline__ int span_start(const ABlock& block) const {
+    Point<int> lowest = shift(block);
+    repeat<3>([&](auto a) { lowest.at[a] += Constant<config.axis(a).lowest()>{}; });
+    return position(0) + pixel_of<rank>(lowest, args_.positions);
   }
 
  private:
@@ -108,27 +157,31 @@ class TileView {
 
   __forceinline__ static int in_cluster(int row) { return multicast_rank() * config.tile.m() + row; }
 
-  /// Positions between neighbours along an axis; along axis -1, between samples.
-  template <int a>
-  __forceinline__ int pitch() const {
-    int product = 1;
-    repeat<3, a + 1>([&](int inner) { product *= static_cast<int>(args_.positions[inner].value); });
-    return product;
+  __forceinline__ int index_of(int row) const {
+    return lesser(cluster_m0_ + in_cluster(row), static_cast<int>(args_.gemm.m) - 1);
   }
 
   template <int a>
-  __forceinline__ int shift_of(int nth) const {
-    return gemm_.template input<a>(nth) - Constant<config.axis(a).lowest()>{};
+  __forceinline__ int from_lowest(const Point<int>& tap) const {
+    return gemm_.template input<a>(tap.at[a]) - Constant<config.axis(a).lowest()>{};
   }
 
-  __forceinline__ int a_blocks_before(int of_split) const {
-    unsigned count = config.channel_blocks();
-    repeat<3>([&](int a) { count *= a >= 3 - halo_axes ? gemm_.taps(a) > 0 : gemm_.taps(a); });
-    return static_cast<int>(count * of_split / config.split_k);
+  /// Counts on through the axes from `first` up to `end`, the last axis being 0. True if they overflow.
+  template <int first, int end>
+  __forceinline__ bool carry(Point<int>& tap, bool carries) const {
+    repeat<end, first>([&](auto i) {
+      constexpr PhasedAxis axis = config.axis(2 - i);
+      if constexpr (axis.kernel <= axis.tap_step()) return;
+      tap.at[2 - i] += carries;
+      carries = tap.at[2 - i] == gemm_.taps(2 - i);
+      if (carries && i < end - 1) tap.at[2 - i] = 0;
+    });
+    return carries;
   }
 
   const WgmmaArgs& args_;
   int n0_;
+  int group_;
   int phase_;
   int cluster_m0_;
   GemmView<gemm> gemm_;

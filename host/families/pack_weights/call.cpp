@@ -26,21 +26,22 @@ View by_weight_axes(const WeightLayout& layout, const op::Conv& conv, const View
   return view;
 }
 
-Offset packed_elements(const WeightLayout& layout) {
-  return layout.stride(-1) * (layout.math == Math::tf32x3 ? 2 : 1);
-}
-
 auto innermost_first(const WeightLayout& layout) {
   return std::span(layout.modes, layout.rank()) | std::views::reverse;
 }
 
 }  // namespace
 
-Offset packed_bytes(const WeightLayout& layout) { return packed_elements(layout) * bytes_of(layout.type); }
+Offset packed_bytes(const WeightLayout& layout) {
+  const Offset term_bytes = layout.stride(-1) * bytes_of(layout.type);
+  if (layout.math != Math::f16x3) return term_bytes * (is_split(layout.math) ? 2 : 1);
+  return F16x3Layout{term_bytes / F16x3Layout::row_bytes}.scales_at() +
+         Offset{layout.columns} * bytes_of(Storage::f32);
+}
 
 Call pack_call(const WeightLayout& layout, const op::Conv& conv, const View& w) {
   const View weights = by_weight_axes(layout, conv, w);
-  PackArgs args{.count = packed_elements(layout),
+  PackArgs args{.count = layout.stride(-1),
                 .flat = {layout.flat_channels, weights.shape[5], weights.shape[4]},
                 .line_start = layout.line_start};
   for (const LayoutMode& mode : innermost_first(layout)) {
@@ -50,12 +51,13 @@ Call pack_call(const WeightLayout& layout, const op::Conv& conv, const View& w) 
   std::ranges::copy(weights.shape, args.sizes);
   std::ranges::copy(weights.strides, args.strides);
   const PackConfig config{w.type, layout.type, needs_wide_index(args.count), layout.math};
-  return make_call("pack_weights", "Pack", config, args, ceil_div(args.count, PackConfig::threads()));
+  return make_call("pack_weights", "Pack", config, args,
+                   layout.math == Math::f16x3 ? layout.columns : ceil_div(args.count, PackConfig::threads()));
 }
 
 bool is_packed(const WeightLayout& layout, const op::Conv& conv, const View& w) {
   if (w.type != layout.type || layout.math != Math::native || w.alignment < chunk_bytes ||
-      std::ranges::count(layout.first_tap, 0) != 3 || packed_elements(layout) != element_count(w.shape)) {
+      std::ranges::count(layout.first_tap, 0) != 3 || layout.stride(-1) != element_count(w.shape)) {
     return false;
   }
   const View weights = by_weight_axes(layout, conv, w);

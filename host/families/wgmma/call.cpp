@@ -8,9 +8,10 @@ namespace {
 static_assert(sizeof(WgmmaArgs) <= max_mapped_args_bytes);
 
 MapRecipe weights_map(const WgmmaConfig& config) {
-  const std::uint64_t channels = config.block_k();
-  const std::uint64_t rows =
-      Offset{config.b_terms()} * config.taps() * config.channel_blocks() * config.gemm_n();
+  const std::uint64_t channels = config.block_k() / config.b_parts();
+  const std::uint64_t rows = config.layer.math == Math::f16x3
+                                 ? F16x3Layout{config.weight_rows()}.f16_row(2)
+                                 : Offset{config.b_terms()} * config.weight_rows();
   return {.offset = offsetof(WgmmaArgs, weights),
           .tensor = &Pointers::w,
           .type = config.layer.x.type,
@@ -27,17 +28,18 @@ std::optional<MapRecipe> input_map(const WgmmaLaunch& launch) {
   const LayerArgs& layer = launch.args.gemm.layer;
   const Storage type = config.layer.x.type;
   if (!config.layer.x.channels_last() || config.layer.x.vector != chunk_elements(type) ||
-      config.a_stage.length > 1024) {
+      (config.layer.groups > 1 && config.layer.in_channels % config.layer.x.vector != 0)) {
     return std::nullopt;
   }
 
+  const int channels = config.layer.groups * config.layer.in_channels;
   const unsigned axes = greater(config.layer.rank, 1);
   MapRecipe map{
       .offset = offsetof(WgmmaArgs, input),
       .tensor = &Pointers::x,
       .type = type,
       .rank = axes + 2,
-      .sizes = {static_cast<std::uint64_t>(config.layer.in_channels)},
+      .sizes = {static_cast<std::uint64_t>(channels)},
       .box = {static_cast<unsigned>(config.block_k()), static_cast<unsigned>(config.a_stage.length)}};
   MapRecipe::Corners corners;
   // An instruction has 16 bits for the shifts of all axes, and a map as many for each corner.
@@ -63,8 +65,7 @@ std::optional<MapRecipe> input_map(const WgmmaLaunch& launch) {
     stride *= layer.in[a].value;
   }
   // Dimensions must not overlap, as those of a broadcast input do.
-  if (layer.x.pixel < config.layer.in_channels || (layer.batch > 1 && layer.x.batch < stride))
-    return std::nullopt;
+  if (layer.x.pixel < channels || (layer.batch > 1 && layer.x.batch < stride)) return std::nullopt;
   map.sizes[axes + 1] = layer.batch;
   map.strides[axes] = greater(layer.x.batch, stride) * bytes_of(type);
   map.corners = corners;

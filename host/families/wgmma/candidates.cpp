@@ -11,42 +11,56 @@ constexpr std::pair<int, int> m_shapes[] = {{2, 1}, {2, 2}, {3, 1}, {2, 4}, {1, 
 /// Blocks on a multiprocessor, and the producers of each.
 constexpr std::pair<int, int> block_shapes[] = {{1, 1}, {2, 1}, {1, 2}};
 /// Multicast and split-K.
-constexpr std::pair<int, int> cluster_shapes[] = {{1, 1}, {2, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 6}, {1, 8}};
+constexpr std::pair<int, int> cluster_shapes[] = {{1, 1}, {2, 1}, {1, 2}, {1, 3}, {1, 4},
+                                                  {1, 5}, {1, 6}, {1, 7}, {1, 8}};
 constexpr int max_bands = 3;
 
 /// Every index fits 32 bits, and the channels are worth a K block.
 bool serves(const Problem& problem, const DeviceFacts& device) {
   const LayerConfig& layer = problem.layer;
-  return device.arch == 90 && problem.operation.conv() && layer.groups == 1 && !layer.wide &&
-         layer.in_channels >= 8 &&
-         Offset{layer.taps()} * (layer.in_channels + 64) * (layer.out_channels + 32) < 1 << 30;
+  return device.arch == 90 && problem.operation.conv() && !layer.wide &&
+         layer.in_channels >= (layer.groups == 1 ? 8 : 16) &&
+         Offset{layer.taps()} * (layer.in_channels + 64) * (layer.out_channels + 32) <
+             (1 << 30) / layer.groups;
 }
 
-/// Widths that cut N into equal tiles with little left over.
-std::vector<int> widths_of(const WgmmaConfig& config) {
+/// Widths that cut N into equal tiles with little left over. Those that are no multiple of 16 make narrow
+/// stores, and are for grids of a few waves, in which a tile more or less decides how many there are.
+std::vector<int> widths_of(const WgmmaLaunch& launch, const DeviceFacts& device) {
+  const WgmmaConfig& config = launch.config;
   const int columns = config.layer.out_channels * config.fold;
   if (columns <= 8 && config.fold <= 2) return {8};
+  const Offset m_tiles =
+      ceil_div(launch.args.gemm.m, config.tile.m()) * config.layer.groups * config.phases();
   std::vector<int> widths;
-  for (const int widest : {256, 192, 128, 96, 64, 32}) {
-    const int width = round_up(ceil_div(columns, ceil_div(columns, widest)), config.fold == 8 ? 32 : 16);
-    if (widths.empty() || width != widths.back()) widths.push_back(width);
+  const auto add = [&](Offset tiles, int unit) {
+    const auto width = static_cast<int>(round_up(
+        ceil_div(columns, tiles), config.phases_are_inner() ? greater(unit, 4 * config.fold) : unit));
+    if (width <= 256 && std::ranges::count(widths, width) == 0) widths.push_back(width);
+  };
+  for (const int widest : {256, 192, 128, 96, 64, 32}) add(ceil_div(columns, widest), 16);
+  if (columns < 64) add(1, 8);
+  for (int waves = 1; waves <= 3; ++waves) {
+    if (const Offset tiles = waves * device.multiprocessors / m_tiles; tiles > 0) add(tiles, 8);
   }
   return widths;
 }
 
 std::string variant_of(const WgmmaLaunch& launch, const Work&) {
-  constexpr const char* loads[] = {"tma", "gather", "planes"};
+  constexpr const char* loads[] = {"tma", "gather", "planes", "span"};
   const WgmmaConfig& config = launch.config;
   const WgmmaTile& tile = config.tile;
-  return fmt::format("{}x{}x{} {} {} warpgroups {}+{} occupancy {} {}", tile.m(), tile.n, config.block_k(),
-                     loads[static_cast<int>(config.a_stage.load)],
+  return fmt::format("{}x{}x{} {} {} warpgroups {}+{} occupancy {} {}{}{}{}", tile.m(), tile.n,
+                     config.block_k(), loads[static_cast<int>(config.a_stage.load)],
                      config.bands > 1 ? fmt::format("bands {}", config.bands)
                                       : fmt::format("halo {}", config.a_stage.halo_axes),
                      tile.consumers, config.budget.producers, config.budget.occupancy,
                      config.split_k > 1         ? fmt::format("split-k {}", config.split_k)
                      : config.multicast > 1     ? "multicast"
                      : config.budget.resident_b ? "resident"
-                                                : "streamed");
+                                                : "streamed",
+                     config.layer.math == Math::f16x3 ? " 3xf16" : "", config.is_staged ? " staged" : "",
+                     config.fold > 1 ? " folded" : "");
 }
 
 /// The share of the last axis's taps that an average band needs, counting what the last band overhangs.
@@ -87,32 +101,41 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
       if (config.tile.n % (8 * config.cluster()) != 0 || split_k > launch.a_blocks) continue;
       launch.visited_share = visited_share(request.problem, launch);
       config.skips_taps = config.phases() > 1 || config.layer.transposed || launch.visited_share < 0.95;
-      if (!choose_stores(launch) ||
-          !(fit_stages(launch, request.device, true) || fit_stages(launch, request.device, false)))
-        continue;
-      const int b_load = multicast > 1 ? 0 : config.budget.resident_b ? -1 : lesser(split_k, 2);
-      shortlist.offer(launch, wgmma_work(request.problem, launch),
-                      {{config.bands > 1 ? -1 : config.a_stage.halo_axes, b_load},
-                       {config.tile.m(), occupancy},
-                       {config.tile.n, config.tile.k_bytes}});
+      for (const bool is_staged : {false, true}) {
+        config.is_staged = is_staged;
+        if (is_staged && (config.layer.y.channels_last() || config.fold > 1)) break;
+        if (!choose_stores(launch) ||
+            !(fit_stages(launch, request.device, true) || fit_stages(launch, request.device, false)))
+          continue;
+        const int b_load = multicast > 1 ? 0 : config.budget.resident_b ? -1 : lesser(split_k, 2);
+        shortlist.offer(launch, wgmma_work(request.problem, launch),
+                        {{config.bands > 1 ? -1 : config.a_stage.halo_axes, b_load},
+                         {config.tile.m(), occupancy},
+                         {config.tile.n, config.tile.k_bytes},
+                         {static_cast<int>(config.a_stage.load), static_cast<int>(config.layer.math),
+                          is_staged + 2 * config.fold}});
+      }
     }
   }
 }
 
 void offer_tiles(const Request& request, WgmmaLaunch launch, Shortlist<WgmmaLaunch>& shortlist) {
-  const Problem& problem = request.problem;
-  const std::vector<int> widths = widths_of(launch.config);
-  const int most_halo_axes = launch.config.bands > 1 ? 0 : problem.layer.rank;
+  const LayerConfig layer = launch.config.layer;
+  const int most_halo_axes = launch.config.bands > 1 ? 0 : layer.rank;
   for (const auto& [consumers, mmas] : m_shapes) {
     if (consumers * mmas > 1 && Offset{32} * consumers * mmas >= launch.args.gemm.m) continue;
     for (const int k_bytes : {128, 64}) {
-      if (k_bytes > 64 && problem.layer.in_channels * bytes_of(problem.layer.x.type) <= 64) continue;
+      if (k_bytes > 64 && layer.in_channels * bytes_of(layer.x.type) <= 64) continue;
+      if (layer.math == Math::f16x3 && (mmas > 1 || k_bytes != 128)) continue;
       launch.config.tile = {.consumers = consumers, .mmas = mmas, .k_bytes = k_bytes};
+      const std::vector<int> widths = widths_of(launch, request.device);
       for (int halo_axes = 0; halo_axes <= most_halo_axes; ++halo_axes) {
-        if (!choose_a_stage(launch, halo_axes)) continue;
-        for (const int width : widths) {
-          launch.config.tile.n = width;
-          offer_launches(request, launch, shortlist);
+        for (const auto choose : {choose_a_stage, choose_span}) {
+          if (!choose(launch, halo_axes)) continue;
+          for (const int width : widths) {
+            launch.config.tile.n = width;
+            offer_launches(request, launch, shortlist);
+          }
         }
       }
     }
@@ -124,10 +147,15 @@ void offer_tiles(const Request& request, WgmmaLaunch launch, Shortlist<WgmmaLaun
 Candidates propose_wgmma(const Request& request) {
   if (!serves(request.problem, request.device)) return {};
   Shortlist<WgmmaLaunch> shortlist(request);
-  for (int bands = 1; bands <= max_bands; ++bands) {
-    const WgmmaLaunch launch = wgmma_gemm(request.problem, bands);
-    if (!needs_wide_index(launch.args.gemm.m) && (bands == 1 || band_share(launch) < 0.85))
+  for (const int fold : std::set{1, fold_of(request.problem.layer)}) {
+    for (int bands = 1; bands <= max_bands; ++bands) {
+      WgmmaLaunch launch = wgmma_gemm(request.problem, fold, bands);
+      if (needs_wide_index(launch.args.gemm.m) || (bands > 1 && band_share(launch) >= 0.85)) continue;
       offer_tiles(request, launch, shortlist);
+      if (launch.config.layer.math != Math::tf32x3) continue;
+      launch.config.layer.math = Math::f16x3;
+      offer_tiles(request, launch, shortlist);
+    }
   }
   return shortlist.candidates(variant_of, wgmma_call);
 }

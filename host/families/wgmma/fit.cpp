@@ -13,22 +13,20 @@ constexpr int max_resident_stages = 32;
 /// A block with so many K blocks hardly notices starting and ending.
 constexpr int many_k_blocks = 64;
 
-/// A fold needs the same inputs for every phase, or it would multiply zeros.
-int fold_of(const LayerConfig& layer) {
-  const AxisConfig& axis = layer.axes[2];
-  const bool fits = layer.y.channels_last() ? axis.stride <= 16 : 8 % axis.stride == 0;
-  return layer.transposed && fits && axis.dilation == 1 && axis.kernel % axis.stride == 0 ? axis.stride : 1;
-}
+constexpr int longest_a_stage = 1024;
 
-/// Lays out the grid of positions, and gives the most of them that a tile can need.
-Offset lay_out_positions(WgmmaLaunch& launch) {
+/// Lays out the grid of positions, and gives the most of them that a tile can need. Nothing if rows would not
+/// lie in order, as in a span whose lines are shorter than the output's.
+std::optional<Offset> lay_out_positions(WgmmaLaunch& launch) {
   const WgmmaConfig& config = launch.config;
   const GemmArgs& gemm = launch.args.gemm;
+  const bool is_span = config.a_stage.load == ALoad::span;
   const Offset rows = config.tile.m();
   Offset length = 1;
   Offset pitch = 1;   // Positions between neighbours along the axis,
   Offset period = 1;  // and rows.
   Offset covered = 0;
+  Offset last = 0;  // The position of the last row, along the axes so far.
   // Each time that a tile's rows step along an axis, they jump what the axes inside it have not covered.
   const auto add_steps = [&](Offset stride) {
     const Offset steps = (period - std::gcd(period, rows) + rows - 1) / period;
@@ -37,16 +35,43 @@ Offset lay_out_positions(WgmmaLaunch& launch) {
   for (int a = 2; a >= 0; --a) {
     const Offset grid = gemm.grid[a].value;
     const Offset reach = config.in_halo(a) ? config.axis(a).reach() : 0;
-    launch.args.positions[a] = (grid - 1) * config.read_stride(a) + 1 + reach;
-    add_steps(config.read_stride(a));
+    if (grid > 1 && last > config.read_stride(a) * pitch) return std::nullopt;
+    launch.args.positions[a] =
+        is_span ? gemm.layer.in[a].value : (grid - 1) * config.read_stride(a) + 1 + reach;
+    if (grid > 1 || a == 2) {
+      add_steps(config.read_stride(a));
+      covered = grid * config.read_stride(a) * pitch;
+    }
     length += reach * pitch;
-    covered = grid * config.read_stride(a) * pitch;
+    last += (grid - 1) * config.read_stride(a) * pitch;
     pitch *= launch.args.positions[a].value;
     period *= grid;
   }
+  // In a span each sample starts a chunk, and each plane up to a chunk later.
+  const int vector = config.a_stage.vector;
+  const int late = config.a_stage.skew == 0 ? 0 : vector - 1;
+  if (is_span) pitch = round_up(greater(pitch + late, last), vector);
+  launch.args.in_sample = pitch;
   if (gemm.layer.batch > 1) add_steps(1);
-  const Offset all = pitch * gemm.layer.batch;
-  return needs_wide_index(all) ? all : config.a_stage.halo_axes == 0 ? rows : lesser(length, all);
+  if (needs_wide_index(pitch * (gemm.layer.batch + (is_span ? 1 : 0)))) return std::nullopt;
+  if (is_span) return length + vector - 1 + late;
+  return config.a_stage.halo_axes == 0 ? rows : lesser(length, pitch * gemm.layer.batch);
+}
+
+/// Sizes an A stage in multiples of `unit`, and counts the A blocks and their taps.
+bool measure_a_stage(WgmmaLaunch& launch, int unit) {
+  WgmmaConfig& config = launch.config;
+  const int outermost = 3 - config.a_stage.halo_axes;
+  if (outermost < 3 && config.axis(outermost).kernel <= config.phase_count(outermost)) return false;
+  const std::optional<Offset> length = lay_out_positions(launch);
+  if (!length || *length > longest_a_stage) return false;
+  config.a_stage.length = round_up(static_cast<int>(*length), unit);
+  launch.stage_taps = 1;
+  launch.a_blocks = config.channel_blocks();
+  for (int a = 0; a < 3; ++a)
+    (config.in_halo(a) ? launch.stage_taps : launch.a_blocks) *=
+        ceil_div(config.axis(a).kernel, config.axis(a).tap_step());
+  return true;
 }
 
 bool is_windowless(const WgmmaLaunch& launch) {
@@ -63,6 +88,7 @@ int store_vector_of(const WgmmaLaunch& launch) {
   const int vector = config.layer.y.vector;
   if (config.layer.y.channels_last())
     return power_of_two_in(config.layer.out_channels, power_of_two_in(config.stored_n() / 4, vector));
+  if (config.fold == 1 && !config.is_staged) return 1;
   if (config.fold == 1 && config.phases() == 1) return vector;
   if (config.phase_count(2) > 1) return 1;
   const int in_line = power_of_two_in(launch.args.gemm.layer.out[2].value, vector);
@@ -71,13 +97,18 @@ int store_vector_of(const WgmmaLaunch& launch) {
 
 }  // namespace
 
-WgmmaLaunch wgmma_gemm(const Problem& problem, int bands) {
-  WgmmaLaunch launch{.config = {.layer = problem.layer,
-                                .fold = fold_of(problem.layer),
-                                .bands = bands,
-                                .multicast = 1,
-                                .split_k = 1},
-                     .args = {.gemm = {.layer = problem.args, .m = problem.args.batch}}};
+// A fold needs the same inputs for every phase, or it would multiply zeros.
+int fold_of(const LayerConfig& layer) {
+  const AxisConfig& axis = layer.axes[2];
+  const bool fits = layer.y.channels_last() ? axis.stride <= 16 : 8 % axis.stride == 0;
+  return layer.transposed && fits && axis.dilation == 1 && axis.kernel % axis.stride == 0 ? axis.stride : 1;
+}
+
+WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands) {
+  WgmmaLaunch launch{
+      .config = {.layer = problem.layer, .fold = fold, .bands = bands, .multicast = 1, .split_k = 1},
+      .args = {.gemm = {.layer = problem.args, .m = problem.args.batch}},
+      .is_aligned = problem.input_vector(0) == chunk_elements(problem.layer.x.type)};
   const WgmmaConfig& config = launch.config;
   for (int a = 0; a < 3; ++a) {
     const Offset outputs = problem.args.out[a].value;
@@ -93,20 +124,27 @@ bool choose_a_stage(WgmmaLaunch& launch, int halo_axes) {
   WgmmaConfig& config = launch.config;
   const TensorConfig& x = config.layer.x;
   config.a_stage = {.halo_axes = halo_axes, .vector = 1};
-  if (halo_axes > 0 && config.axis(3 - halo_axes).kernel <= config.phase_count(3 - halo_axes)) return false;
-  const Offset length = lay_out_positions(launch);
-  if (length > 1024) return false;
-  launch.stage_taps = 1;
-  launch.a_blocks = config.channel_blocks();
-  for (int a = 0; a < 3; ++a)
-    (config.in_halo(a) ? launch.stage_taps : launch.a_blocks) *=
-        ceil_div(config.axis(a).kernel, config.axis(a).tap_step());
-  config.a_stage.length = round_up(static_cast<int>(length), 16);
+  if (!measure_a_stage(launch, 16)) return false;
   if (input_map(launch)) return true;
   config.a_stage.length = round_up(config.a_stage.length, warp_size);
   if (!x.channels_last() && is_windowless(launch)) config.a_stage.vector = x.vector;
   config.a_stage.load = config.a_stage.vector * bytes_of(x.type) >= 4 ? ALoad::planes : ALoad::gather;
   return true;
+}
+
+bool choose_span(WgmmaLaunch& launch, int halo_axes) {
+  WgmmaConfig& config = launch.config;
+  const LayerArgs& layer = launch.args.gemm.layer;
+  const int vector = chunk_elements(config.layer.x.type);
+  const Offset pixels = layer.in[0].value * layer.in[1].value * layer.in[2].value;
+  config.a_stage = {.load = ALoad::span,
+                    .halo_axes = halo_axes,
+                    .vector = vector,
+                    .skew = static_cast<int>(pixels % vector)};
+  // Whole chunks must not run past the last plane, and each eight channels of a stage must be equally late.
+  return config.layer.x.strides.pixel == 1 && layer.x.channel == pixels && config.tile.mmas <= 2 &&
+         launch.is_aligned && config.layer.in_channels * pixels % vector == 0 &&
+         config.block_k() / 8 * config.a_stage.skew % vector == 0 && measure_a_stage(launch, vector);
 }
 
 bool choose_stores(WgmmaLaunch& launch) {
@@ -118,16 +156,20 @@ bool fit_registers(WgmmaConfig& config) {
   const WgmmaTile& tile = config.tile;
   WgmmaBudget& budget = config.budget;
   const int k_steps = tile.k_bytes / 32;
-  // 3xTF32 keeps the sums of a chain and two terms of each A fragment. The epilogue needs 32 in any case.
-  const int operands = config.layer.math == Math::tf32x3 ? tile.n / 2 + 8 * k_steps : 4 * k_steps * tile.mmas;
+  // f32 keeps the sums of a chain, the terms of A that are in flight, and the next A. The epilogue needs 32
+  // in any case.
+  const int operands = is_split(config.layer.math)
+                           ? tile.n / 2 + (config.layer.math == Math::f16x3 ? 10 : 12) * k_steps
+                           : 4 * k_steps * tile.mmas;
   // ptxas overlaps the addressing of more than two MMAs, which keeps more of it live.
-  const int indices = (tile.mmas > 2 ? 7 : 4) * tile.mmas;
+  const int indices = (config.a_stage.load == ALoad::span ? 4 + 2 * config.layer.rank
+                       : tile.mmas > 2                    ? 7
+                                                          : 4) *
+                      tile.mmas;
   const int needed = registers_for(
       scalar_registers::wgmma, false,
       {.accumulators = tile.mmas * tile.n / 2, .operands = greater(operands, 32), .indices = indices});
-  budget.producer_registers = config.a_stage.load == ALoad::gather   ? 104
-                              : config.a_stage.load == ALoad::planes ? 56
-                                                                     : 40;
+  budget.producer_registers = config.a_stage.load == ALoad::gather ? 104 : config.has_planes() ? 56 : 40;
   const int left = config.launch_registers() * (tile.consumers + budget.producers) -
                    budget.producer_registers * budget.producers;
   budget.consumer_registers = lesser(left / tile.consumers / 8 * 8, 232);
@@ -139,7 +181,7 @@ bool fit_registers(WgmmaConfig& config) {
 bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b) {
   WgmmaConfig& config = launch.config;
   WgmmaBudget& budget = config.budget;
-  const Offset kinds = Offset{config.n_tiles()} * config.phases();
+  const Offset kinds = Offset{config.n_tiles()} * config.layer.groups * config.phases();
   if (needs_wide_index(kinds)) return false;
   const Offset tiles = ceil_div(launch.args.gemm.m, config.multicast * config.tile.m()) * kinds;
   const int slots = device.multiprocessors * budget.occupancy / config.cluster();
@@ -157,15 +199,17 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
 
   const int a_blocks = ceil_div(launch.a_blocks, config.split_k);
   if (resident_b && (!persistent || kinds > slots || (config.skips_taps && !config.layer.transposed) ||
-                     config.multicast > 1 || taps * a_blocks > max_resident_stages))
+                     config.multicast > 1 || config.b_parts() > 1 || taps * a_blocks > max_resident_stages))
     return false;
 
-  // Loads that do not use TMA wait in the L1 cache, which has what shared memory leaves.
+  // Loads of less than a chunk wait in the L1 cache, which has what shared memory leaves.
   const int for_all =
-      device.shared_bytes_per_multiprocessor - (config.a_stage.load == ALoad::tma ? 0 : 32 << 10);
+      device.shared_bytes_per_multiprocessor -
+      (config.a_stage.load == ALoad::tma || config.a_stage.load == ALoad::span ? 0 : 32 << 10);
   const int room = lesser(device.shared_bytes_per_block, for_all / budget.occupancy - shared_bytes_reserved);
   const int most_a_stages = persistent ? max_a_stages : lesser(a_blocks, max_a_stages);
-  const int most_b_stages = persistent ? max_b_stages : lesser(taps * a_blocks, max_b_stages);
+  const int most_b_stages =
+      persistent ? max_b_stages : lesser(greater(taps * a_blocks, config.b_parts()), max_b_stages);
   budget.resident_b = resident_b;
   budget.a_stages = lesser(most_a_stages, 2);
   budget.b_stages = resident_b ? taps * a_blocks : lesser(most_b_stages, 3);

@@ -9,6 +9,7 @@ namespace convolt {
 struct WgmmaLaunch {
   WgmmaConfig config;
   WgmmaArgs args;
+  bool is_aligned;  ///< Each sample of the input starts a chunk.
   int clusters;
   int stage_taps;        ///< That share an A stage,
   int a_blocks;          ///< and the A stages that a tile loads, at most.
@@ -17,9 +18,13 @@ struct WgmmaLaunch {
 
 // fit.cpp fills in a launch, in this order. False means that the choices so far lead to none.
 
-WgmmaLaunch wgmma_gemm(const Problem& problem, int bands);
+/// The phases that can be folded into N.
+int fold_of(const LayerConfig& layer);
+WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands);
 /// Given the tile's M and K, picks the loader and the A stage's length.
 bool choose_a_stage(WgmmaLaunch& launch, int halo_axes);
+/// Likewise, for a span.
+bool choose_span(WgmmaLaunch& launch, int halo_axes);
 /// Given its N too, and the occupancy and producers, shares out the registers.
 bool fit_registers(WgmmaConfig& config);
 /// Given the cluster too.

@@ -21,22 +21,29 @@ void count_loads(Work& work, const WgmmaLaunch& launch, double k_blocks) {
       work.tiles == work.blocks && budget.a_stages * taps >= k_blocks && budget.b_stages >= k_blocks;
   loop.pipelined_trips = holds_all ? 0 : k_blocks / (ahead + 0.5);
 
-  work.prologue.round_trips = 1;
+  // 3xF16 reads its columns' scales before their weights.
+  work.prologue.round_trips = config.layer.math == Math::f16x3 ? 2 : 1;
   work.prologue.barriers = config.multicast > 1 ? 2 : 1;
   work.prologue.loaded_bytes = config.b_stage_bytes();
   const int stage_bytes = config.a_stage.length * config.tile.k_bytes;
   const int copy_bytes = config.a_stage.vector * bytes_of(config.layer.x.type);
   const double spread = static_cast<double>(launch.args.gemm.layer.x.pixel) * config.load_stride(2);
+  const ALoad load = config.a_stage.load;
   const auto count_a = [&](Counts& counts, double stages) {
     const double bytes = stages * stage_bytes;
-    counts.loaded_bytes += bytes * (config.a_stage.load == ALoad::tma ? 1 : lesser(spread, 4.0));
-    if (config.a_stage.load == ALoad::tma) return;
-    const double requests = bytes / copy_bytes / warp_size;
+    counts.loaded_bytes += bytes * (load == ALoad::tma ? 1 : lesser(spread, 4.0));
+    if (load == ALoad::tma) return;
+    // A span's requests take eight chunks of four planes.
+    const double requests =
+        load == ALoad::span
+            ? stages * ceil_div(config.a_stage.length, 8 * config.a_stage.vector) * config.block_k() / 4
+            : bytes / copy_bytes / warp_size;
+    (load == ALoad::gather ? counts.global_loads : counts.async_copies) = requests;
     counts.cache_lines = requests * lesser(1 + spread * copy_bytes / 4, 1.0 * warp_size);
     counts.wavefronts = bytes / 128;
     counts.producer_loads = requests / config.a_warps();
     // Through registers a warp has 64 requests in flight, and none while it stores them.
-    if (config.a_stage.load == ALoad::gather)
+    if (load == ALoad::gather)
       counts.pipelined_trips = greater(counts.pipelined_trips, counts.producer_loads / 64);
   };
   count_a(work.prologue, 1);
@@ -49,7 +56,7 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   const WgmmaConfig& config = launch.config;
   const WgmmaTile& tile = config.tile;
   const int all_k_blocks = config.taps() * config.channel_blocks();
-  const double low_terms = (config.b_terms() - 1.0) * all_k_blocks * config.gemm_n() * tile.k_bytes;
+  const double low_terms = config.layer.math == Math::tf32x3 ? 1.0 * config.weight_rows() * tile.k_bytes : 0;
   Work work{.blocks = Offset{launch.clusters} * config.cluster(),
             .tiles = Offset{launch.args.tiles} * config.cluster(),
             .cluster = config.cluster(),
@@ -67,32 +74,51 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   count_loads(work, launch, k_blocks);
 
   Counts& loop = work.main_loop;
-  const bool tf32x3 = config.layer.math == Math::tf32x3;
+  const Math math = config.layer.math;
+  const bool is_span = config.a_stage.load == ALoad::span;
+  const int in_word = 4 / bytes_of(config.layer.x.type);
   const double a_registers = k_blocks * tile.m() * tile.k_bytes / 128;
-  const double wgmmas = a_registers / 16 * (tf32x3 ? 3 : 1);
+  const double wgmmas = a_registers / 16 * (is_split(math) ? 3 : 1) / config.b_parts();
   // Eight rows of a fragment that run over the end of a line skip its halo, and then share banks.
   const Offset width = launch.args.gemm.grid[2].value;
-  const bool skips_halo = config.a_stage.halo_axes > 0 && config.axis(2).reach() > 0 && width % 8 != 0;
+  const bool skips_halo = config.follows_input(2) && width % 8 != 0 &&
+                          launch.args.positions[2].value != width * config.read_stride(2);
+  const int stride_conflicts =
+      is_span ? ceil_div(config.read_stride(2), in_word) : power_of_two_in(config.read_stride(2), 8);
+  const double a_wavefronts = a_registers * (is_span ? in_word : 1);
   loop.k_blocks = k_blocks;
   // However narrow an instruction is, its rows take as long to leave the registers.
   loop.wgmma_columns = wgmmas * greater(tile.n, 32);
-  loop.shared_loads = a_registers / (config.a_stage.load == ALoad::planes && config.b_terms() > 1 ? 1 : 4);
-  loop.wavefronts += a_registers + wgmmas * tile.n / 4;
-  loop.conflicts = a_registers * (power_of_two_in(config.read_stride(2), 8) - 1 +
-                                  (skips_halo ? lesser(7.0 / static_cast<double>(width), 1.0) : 0));
-  loop.split_operands = tf32x3 ? a_registers : 0;
-  loop.arithmetic = tf32x3 ? k_blocks * tile.m() * tile.n / warp_size : 0;
+  loop.drains = config.describes_a() ? 0 : k_blocks * (is_split(math) ? tile.mmas : 2);
+  loop.iterations = work.warps() * k_blocks / config.unrolled_taps();
+  loop.shared_loads = config.describes_a()                               ? 0
+                      : is_span || (config.has_planes() && in_word == 1) ? a_wavefronts
+                                                                         : a_registers / 4;
+  loop.conversions = is_span ? a_registers : 0;
+  loop.wavefronts += a_wavefronts + wgmmas * tile.n / 4;
+  loop.conflicts = a_wavefronts *
+                   (stride_conflicts - 1 + (skips_halo ? lesser(7.0 / static_cast<double>(width), 1.0) : 0));
+  loop.split_operands = math == Math::tf32x3 ? a_registers : 0;
+  loop.scaled_operands = math == Math::f16x3 ? a_registers : 0;
+  loop.arithmetic = is_split(math) ? (k_blocks + 1) * tile.m() * tile.n / warp_size : 0;
 
   Counts& epilogue = work.epilogue;
   const double outputs = tile.m() * lesser(config.stored_n(), config.gemm_n());
   count_stores(epilogue, config.layer, outputs, config.store_vector);
   epilogue.coordinates = work.warps() * 4 * tile.mmas * (config.layer.rank + 1);
   epilogue.accumulators = outputs / warp_size;
-  epilogue.staged = config.is_staged() ? epilogue.accumulators : 0;
-  epilogue.barriers = config.is_staged() ? 2 * config.stored_n() / config.epilogue_n() : 0;
-  epilogue.cache_lines = epilogue.stores * (config.is_staged() ? 2 : 8);
+  epilogue.staged = config.is_staged ? epilogue.accumulators : 0;
+  epilogue.barriers = config.is_staged ? 2 * config.stored_n() / config.epilogue_n() : 0;
+  epilogue.cache_lines = epilogue.stores * (config.is_staged ? 2 : 8);
   epilogue.reductions = config.split_k > 1 ? 1 : 0;
-  epilogue.reduced_bytes = epilogue.reductions * tile.m() * tile.n * bytes_of(Storage::f32);
+  epilogue.reduced_bytes = config.inbox_bytes();
+  // Straight from registers, channels-first stores fill a sector only with eight aligned floats.
+  if (!config.layer.y.channels_last() && !config.is_staged) {
+    const int piece = 8 * config.fold * bytes_of(config.layer.y.type);
+    const int unit =
+        power_of_two_in(problem.args.y.channel * bytes_of(config.layer.y.type) | piece, sector_bytes);
+    epilogue.unfilled_bytes = outputs / 8 / config.fold * (sector_bytes - unit);
+  }
   return work;
 }
 

@@ -82,6 +82,17 @@ Action decode_dot(Statement& s, Type a_type) {
   });
 }
 
+Action decode_halves(Statement& s) {
+  const auto on_each = [&](auto operation) {
+    return lanewise<u32, u32, u32>(s, [=](u32 a, u32 b) {
+      return (operation(a & 0xffff, b & 0xffff) & 0xffff) | operation(a >> 16, b >> 16) << 16;
+    });
+  };
+  if (s.opcode == "add") return on_each([](u32 a, u32 b) { return a + b; });
+  if (s.opcode == "min") return on_each([](u32 a, u32 b) { return std::min(a, b); });
+  return s.opcode == "max" ? on_each([](u32 a, u32 b) { return std::max(a, b); }) : nullptr;
+}
+
 /// `Wide` has twice T's bits and its sign.
 template <class T, class Wide>
 Action decode_typed(Statement& s) {
@@ -137,6 +148,7 @@ Action decode_typed(Statement& s) {
 
 Action decode_integer(Statement& s) {
   const Type type = s.take_type();
+  if (type.pair) return decode_halves(s);
   if (s.opcode == "dp2a" || s.opcode == "dp4a") return decode_dot(s, type);
   if (Action action = type.bits == 64 ? decode_modular<u64>(s) : decode_modular<u32>(s)) return action;
   if (Action action = decode_word(s)) return action;

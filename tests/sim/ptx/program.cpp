@@ -8,9 +8,9 @@ namespace convolt::sim {
 std::optional<Type> Type::named(std::string_view name) {
   static const auto types = [] {
     std::map<std::string, Type, std::less<>> all = {
-        {"pred", {predicate, 1}},       {"f32", {real, 32}},   {"f64", {real, 64}},
-        {"tf32", {tf32, 32}},           {"f16", {half, 16}},   {"f16x2", {half, 32, true}},
-        {"bf16x2", {bfloat, 32, true}}, {"bf16", {bfloat, 16}}};
+        {"pred", {predicate, 1}},       {"f32", {real, 32}},    {"f64", {real, 64}},
+        {"tf32", {tf32, 32}},           {"f16", {half, 16}},    {"f16x2", {half, 32, true}},
+        {"bf16x2", {bfloat, 32, true}}, {"bf16", {bfloat, 16}}, {"u16x2", {unsigned_int, 32, true}}};
     for (const u32 bits : {8, 16, 32, 64}) {
       all["b" + std::to_string(bits)] = {untyped, bits};
       all["u" + std::to_string(bits)] = {unsigned_int, bits};

@@ -30,7 +30,7 @@ struct Type {
   enum Kind { untyped, unsigned_int, signed_int, predicate, real, half, bfloat, tf32 };
   Kind kind;
   u32 bits;
-  bool pair = false;  ///< Two 16-bit floats in 32 bits.
+  bool pair = false;  ///< Two 16-bit values in 32 bits.
 
   static std::optional<Type> named(std::string_view name);
   bool is_float() const { return kind >= real; }
