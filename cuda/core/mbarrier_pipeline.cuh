@@ -16,6 +16,7 @@ struct PipelineShape {
   int consumers;    ///< Warps of a block that read each stage.
   int multicast;    ///< Blocks of the cluster that fill each other's stages.
   int timeout;      ///< As ptx::wait counts.
+  bool reuses;      ///< Otherwise each stage is filled once, and needs no empty mbarrier.
 };
 
 /// One thread's stage and phase.
@@ -25,9 +26,9 @@ class MbarrierPipeline {
   /// One thread calls this, and a block or cluster barrier follows.
   __forceinline__ static void set_up() {
 #pragma unroll
-    for (MbarrierPipeline each; each.phase_ == 0; each.advance()) {
+    for (MbarrierPipeline each; each.stage_ < shape.stages; ++each.stage_) {
       ptx::init_mbarrier(each.full(), shape.producers);
-      ptx::init_mbarrier(each.empty(), shape.consumers * shape.multicast);
+      if constexpr (shape.reuses) ptx::init_mbarrier(each.empty(), shape.consumers * shape.multicast);
     }
     ptx::fence_mbarrier_init();
   }
@@ -37,12 +38,15 @@ class MbarrierPipeline {
   }
   __forceinline__ unsigned full() const { return ptx::shared_base() + shape.barriers_at + 16 * stage_; }
 
-  __forceinline__ void producer_acquire() const { ptx::wait<shape.timeout>(empty(), phase_ ^ 1); }
+  __forceinline__ void producer_acquire() const {
+    if constexpr (shape.reuses) ptx::wait<shape.timeout>(empty(), phase_ ^ 1);
+  }
   __forceinline__ bool is_full() const { return ptx::try_wait(full(), phase_); }
   __forceinline__ void consumer_wait() const { ptx::wait<shape.timeout>(full(), phase_); }
 
   /// By a whole warp, and with no branch.
   __forceinline__ void consumer_release(bool due = true) const {
+    if constexpr (!shape.reuses) return;
     due &= lane_index() < shape.multicast;
     if constexpr (shape.multicast == 1) {
       ptx::arrive_if(due, empty());
@@ -52,7 +56,7 @@ class MbarrierPipeline {
   }
 
   __forceinline__ void advance() {
-    const bool wraps = stage_ == shape.stages - 1;
+    const bool wraps = shape.reuses && stage_ == shape.stages - 1;
     stage_ = wraps ? 0 : stage_ + 1;
     phase_ ^= wraps;
   }

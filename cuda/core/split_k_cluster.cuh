@@ -11,51 +11,56 @@ namespace convolt {
 
 struct ClusterSplit {
   int splits;
-  int threads;   ///< The block's first so many hold accumulators.
+  int threads;  ///< The block's first so many hold accumulators,
+  int m;        ///< of so many fragments each.
+  int n;
+  int own_n;     ///< A block's share of `n`. The last shares may be shorter, or empty.
   int inbox_at;  ///< In the block's shared memory. It takes a share from each of the other blocks.
-  int inbox_bytes;
   int barrier_at;
   int timeout;  ///< As ptx::wait counts.
 };
 
 template <ClusterSplit split>
-struct ClusterSplitK {
+class ClusterSplitK {
+ public:
   /// One thread calls this. Then every thread arrives at the cluster's barrier, which `reduce` waits for.
   __forceinline__ static void set_up() {
-    ptx::init_mbarrier(ptx::shared_base() + split.barrier_at, 1);
-    ptx::arrive_expecting(ptx::shared_base() + split.barrier_at, split.inbox_bytes);
+    const int rest = split.n - static_cast<int>(ptx::rank_in_cluster()) * own_n;
+    ptx::init_mbarrier(barrier(), 1);
+    ptx::arrive_expecting(barrier(),
+                          (split.splits - 1) * m * greater(lesser(rest, +own_n), 0) * fragment_bytes);
     ptx::fence_mbarrier_init();
   }
 
-  template <int m, int n>
-  __forceinline__ static Accumulators<m, n / split.splits> reduce(Accumulators<m, n>& acc) {
-    constexpr int own_n = n / split.splits;
-    constexpr int share_bytes = m * own_n * split.threads * chunk_bytes;
-    static_assert((split.splits - 1) * share_bytes == split.inbox_bytes);
+  /// Columns past the end of N come out as anything.
+  __forceinline__ static Accumulators<split.m, split.own_n> reduce(Accumulators<split.m, split.n>& acc) {
     const unsigned inbox = ptx::shared_base() + split.inbox_at + thread_index() * chunk_bytes;
-    const unsigned barrier = ptx::shared_base() + split.barrier_at;
     const unsigned rank = ptx::rank_in_cluster();
-
     Accumulators<m, own_n> totals;
     ptx::wait_for_cluster();
 #pragma unroll
-    for (unsigned owner = 0; owner < split.splits; ++owner) {
-      const unsigned target = ptx::address_in_block(inbox, owner) + (rank - (rank > owner)) * share_bytes;
-#pragma unroll
-      for (int f = 0; f < m * own_n; ++f) {
-        const Words<4> words = pack<Storage::f32, 4>(acc.fragment(f / own_n * n + owner * own_n + f % own_n));
-        ptx::send_to_cluster(target + f * split.threads * chunk_bytes, words,
-                             ptx::address_in_block(barrier, owner), owner != rank);
-        if (owner == 0 || owner == rank) add_floats(totals.fragment(f), words, false);
-      }
+    for (int f = 0; f < m * split.n; ++f) {
+      const unsigned owner = f / m / own_n;
+      const int in_share = f % m * own_n + f / m % own_n;
+      const Words<4> words = pack<Storage::f32, 4>(acc.fragment(f % m * split.n + f / m));
+      const unsigned slot = (rank - (rank > owner)) * m * own_n + in_share;
+      ptx::send_to_cluster(ptx::address_in_block(inbox, owner) + slot * fragment_bytes, words,
+                           ptx::address_in_block(barrier(), owner), owner != rank);
+      if (owner == 0 || owner == rank) add_floats(totals.fragment(in_share), words, false);
     }
-    ptx::wait<split.timeout, true>(barrier, 0);
+    ptx::wait<split.timeout, true>(barrier(), 0);
 #pragma unroll
-    for (int f = 0; f < (split.splits - 1) * m * own_n; ++f)
-      add_floats(totals.fragment(f % (m * own_n)),
-                 ptx::load_shared<4>(inbox + f * split.threads * chunk_bytes));
+    for (int slot = 0; slot < (split.splits - 1) * m * own_n; ++slot)
+      add_floats(totals.fragment(slot % (m * own_n)), ptx::load_shared<4>(inbox + slot * fragment_bytes));
     return totals;
   }
+
+ private:
+  static constexpr int m = split.m;
+  static constexpr int own_n = split.own_n;
+  static constexpr int fragment_bytes = split.threads * chunk_bytes;
+
+  __forceinline__ static unsigned barrier() { return ptx::shared_base() + split.barrier_at; }
 };
 
 }  // namespace convolt

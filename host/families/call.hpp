@@ -74,7 +74,6 @@ Call make_call(std::string name, std::string type, const Config& config, const A
             .blocks = blocks,
             .args = bytes_in(&args)};
   append_config(call.kernel.config, config);
-  if (call.kernel.config.empty()) call.kernel.config = "{}";
   return call;
 }
 

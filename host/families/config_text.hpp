@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -29,40 +30,52 @@ const std::string& qualified_name(Enum value) {
   return names[static_cast<int>(value)];
 }
 
-/// Zeros are left out, which the initialiser fills in again. So `text` stays as it is for a value of zeros.
+template <class Value>
+bool is_zero(const Value& value) {
+  if constexpr (std::is_scalar_v<Value>) {
+    return value == Value{};
+  } else if constexpr (std::is_array_v<Value>) {
+    return std::ranges::all_of(value, [](const auto& element) { return is_zero(element); });
+  } else {
+    bool zero = true;
+    value.visit_fields([&](const char*, const auto&... fields) { zero = (is_zero(fields) && ...); });
+    return zero;
+  }
+}
+
+/// Zeros are left out, which the initialiser fills in again.
 template <class Value>
 void append_config(std::string& text, const Value& value) {
-  const std::size_t start = text.size();
-  if constexpr (std::is_enum_v<Value>) {
-    if (value != Value{}) text += qualified_name(value);
+  if (is_zero(value)) {
+    text += "{}";
+  } else if constexpr (std::is_enum_v<Value>) {
+    text += qualified_name(value);
   } else if constexpr (std::is_same_v<Value, bool>) {
-    if (value) text += "true";
+    text += "true";
   } else if constexpr (std::is_integral_v<Value>) {
-    if (value != 0) text += std::to_string(value);
+    text += std::to_string(value);
   } else {
     text += '{';
-    std::size_t end = start;
-    const auto append = [&](const auto& member, std::string_view label) {
-      const std::size_t before = text.size();
-      text += label;
-      append_config(text, member);
-      if (text.size() > before + label.size()) {
-        end = text.size();
-        text += ", ";
-      } else {
-        text.resize(before);
-        if (label.empty()) text += "{}, ";
-      }
-    };
     if constexpr (std::is_array_v<Value>) {
-      for (const auto& element : value) append(element, "");
+      std::size_t count = std::size(value);
+      while (is_zero(value[count - 1])) --count;
+      for (const auto& element : std::span(value, count)) {
+        append_config(text, element);
+        text += ", ";
+      }
     } else {
       value.visit_fields([&](std::string_view names, const auto&... fields) {
-        (append(fields, "." + std::string(take_name(names)) + " = "), ...);
+        const auto append = [&](const auto& field) {
+          const std::string_view name = take_name(names);
+          if (is_zero(field)) return;
+          append_config(text.append(".").append(name).append(" = "), field);
+          text += ", ";
+        };
+        (append(fields), ...);
       });
     }
-    text.resize(end);
-    if (end > start) text += '}';
+    text.resize(text.size() - 2);
+    text += '}';
   }
 }
 

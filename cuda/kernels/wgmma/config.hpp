@@ -36,7 +36,9 @@ struct WgmmaBudget {
   int a_stages;
   int b_stages;
   bool resident_b;  ///< The B stages hold all of K, and are loaded once for all of a block's tiles.
-  CONVOLT_FIELDS(occupancy, producers, producer_registers, consumer_registers, a_stages, b_stages, resident_b)
+  bool holds_all;   ///< A block has one tile, and a stage for everything that it loads.
+  CONVOLT_FIELDS(occupancy, producers, producer_registers, consumer_registers, a_stages, b_stages, resident_b,
+                 holds_all)
 };
 
 struct WgmmaConfig {
@@ -109,7 +111,7 @@ struct WgmmaConfig {
   constexpr int columns() const { return layer.groups * gemm_n(); }
   constexpr int weight_rows() const { return taps() * channel_blocks() * b_parts() * columns(); }
   /// The columns of a tile that one block stores,
-  constexpr int stored_n() const { return tile.n / split_k; }
+  constexpr int stored_n() const { return 8 * ceil_div(tile.n / 8, split_k); }
   /// and that an epilogue tile holds.
   constexpr int epilogue_n() const {
     int width = 64 / tile.mmas;
@@ -151,7 +153,7 @@ struct WgmmaConfig {
   constexpr int epilogue_bytes() const {
     return is_staged ? 4 * epilogue_n() * padded_pitch(64 * tile.mmas) : 0;
   }
-  constexpr int inbox_bytes() const { return 4 * tile.m() * (tile.n - stored_n()); }
+  constexpr int inbox_bytes() const { return 4 * tile.m() * (split_k - 1) * stored_n(); }
 
   // Shared memory: | B stages | A stages | split-K's inbox | each consumer's epilogue tile | mbarriers |
   constexpr int a_stages_at() const { return budget.b_stages * b_stage_bytes(); }

@@ -70,6 +70,8 @@ class WgmmaEpilogue {
 
   __forceinline__ OutputCoord<int> output(const Row& row, int column) const {
     OutputCoord<int> at{row.pixel, n0_ + fragment_column<config.column_vector()>(column), true};
+    if constexpr (config.tile.n % config.stored_n() != 0)
+      at.row.valid &= at.channel < view_.n0() + config.tile.n;
     int phase = 0;
     if constexpr (config.phases_are_inner()) {
       phase = divmod(at.channel, config.fold);
@@ -113,11 +115,10 @@ class WgmmaEpilogue {
       });
       ptx::sync_threads(warpgroup_barriers + consumer, warpgroup_size);
       const int first = n0_ + nth * n;
-      tile.copy_to_global(pointers_, args_, thread_index() % warpgroup_size,
-                          {first_channel() + first, config.gemm_n() % config.tile.n == 0 &&
-                                                            config.gemm_n() == config.layer.out_channels
-                                                        ? n
-                                                        : config.layer.out_channels - first},
+      constexpr bool is_whole =
+          config.layer.out_channels % config.tile.n == 0 && config.tile.n % config.stored_n() == 0;
+      const int count = is_whole ? n : lesser(config.layer.out_channels, view_.n0() + config.tile.n) - first;
+      tile.copy_to_global(pointers_, args_, thread_index() % warpgroup_size, {first_channel() + first, count},
                           [&](int row) { return view_.stored_coord(64 * m * consumer + row); });
     }
   }

@@ -20,7 +20,7 @@ struct WgmmaBlock {
   static_assert(!config.layer.wide, "indices have 32 bits");
   static_assert(tile.k_bytes == 64 || tile.k_bytes == 128, "a K block is one swizzled row, of two halves");
   static_assert(config.multicast == 1 || config.split_k == 1, "a cluster shares B or splits K, not both");
-  static_assert(tile.n % (8 * config.cluster()) == 0, "the blocks of a cluster share N in whole fragments");
+  static_assert(tile.n % (8 * config.multicast) == 0, "the blocks of a cluster share B in whole fragments");
   static_assert(config.stored_n() % (4 * config.column_vector()) == 0, "a lane stores whole vectors");
   static_assert(config.bands == 1 || config.a_stage.halo_axes == 0, "a halo runs across whole lines");
   static_assert(!budget.resident_b || config.cluster() == 1, "resident B is loaded by its own block, once");
@@ -45,7 +45,8 @@ struct WgmmaBlock {
                                                    .producers = 1,
                                                    .consumers = consumer_warps,
                                                    .multicast = config.multicast,
-                                                   .timeout = timeout}>;
+                                                   .timeout = timeout,
+                                                   .reuses = !budget.resident_b && !budget.holds_all}>;
   using APipeline = MbarrierPipeline<PipelineShape{
       .stages = budget.a_stages,
       .stage_bytes = config.a_stage_bytes(),
@@ -54,12 +55,15 @@ struct WgmmaBlock {
       .producers = config.a_stage.load == ALoad::tma ? 1 : config.a_warps() * warp_size,
       .consumers = consumer_warps,
       .multicast = 1,
-      .timeout = timeout}>;
+      .timeout = timeout,
+      .reuses = !budget.holds_all}>;
 
   using SplitK = ClusterSplitK<ClusterSplit{.splits = config.split_k,
                                             .threads = tile.consumers * warpgroup_size,
+                                            .m = tile.mmas,
+                                            .n = tile.n / 8,
+                                            .own_n = config.stored_n() / 8,
                                             .inbox_at = config.inbox_at(),
-                                            .inbox_bytes = config.inbox_bytes(),
                                             .barrier_at = config.shared_bytes() - 16,
                                             .timeout = timeout}>;
 
@@ -70,7 +74,7 @@ struct WgmmaBlock {
   /// The persistent tile scheduler, which every warp runs for itself. False after the block's last tile.
   __forceinline__ bool next_tile() {
     tile_index += static_cast<int>(gridDim.x) / config.cluster();
-    return config.split_k == 1 && tile_index < args.tiles;
+    return config.split_k == 1 && !budget.holds_all && tile_index < args.tiles;
   }
 
   /// The main loop: K counts through [A block][tap that shares it]. Both loops run at least once, since a
@@ -83,7 +87,7 @@ struct WgmmaBlock {
     bool is_held = false;  // if they are to be released.
     const auto release = [&] {
       if constexpr (config.describes_a()) previous_a.consumer_release(is_held);
-      if constexpr (!budget.resident_b) previous_b.consumer_release(is_held);
+      previous_b.consumer_release(is_held);
       is_held = false;
     };
 #pragma unroll 1
@@ -139,7 +143,7 @@ struct WgmmaBlock {
         epilogue.store(acc);
       } else {
         auto totals = SplitK::reduce(acc);
-        epilogue.store(totals);
+        if (View::split() * config.stored_n() < tile.n) epilogue.store(totals);
       }
     } while (next_tile());
     Order::close();
@@ -151,6 +155,7 @@ struct WgmmaBlock {
 #pragma unroll 1
     do {
       const View view(pointers, args, tile_index);
+      producer.start(view);
 #pragma unroll 1
       for (ABlock block = view.first_a_block(); block.left > 0; view.advance(block), a.advance()) {
         a.producer_acquire();

@@ -14,6 +14,8 @@ class AProducer {
  public:
   __forceinline__ AProducer(const WgmmaArgs& args, int warp) : args_(args), next_(warp * pass) {}
 
+  __forceinline__ void start(const TileView<config>& view) { first_position_ = view.first_position(); }
+
   /// Makes the warp's share of the arrivals at `full`.
   __forceinline__ void load(const TileView<config>& view, const ABlock& block, unsigned stage,
                             unsigned full) {
@@ -73,7 +75,7 @@ class AProducer {
 
   __forceinline__ Source source(const TileView<config>& view, const ABlock& block, int position) const {
     const LayerArgs& layer = args_.gemm.layer;
-    Corner<int> at = view.corner(view.position(0) + position);
+    Corner<int> at = view.corner(first_position_ + position);
     repeat<3>([&](int a) { at.point.at[a] += view.shift(block).at[a]; });
     return source(view, block, at.sample, pixel_of<config.layer.rank>(at.point, layer.in),
                   is_inside<config.layer.rank>(at.point, layer.in));
@@ -83,7 +85,7 @@ class AProducer {
                                    unsigned full) const {
     // A linear layer is one of a single pixel.
     constexpr int rank = greater(config.layer.rank, 1);
-    const Corner<int> corner = view.corner(view.position(0));
+    const Corner<int> corner = view.corner(first_position_);
     int at[rank + 2] = {first_channel(view, block)};
     unsigned short shift[rank];
 #pragma unroll
@@ -137,7 +139,7 @@ class AProducer {
   __forceinline__ void copy_span(const TileView<config>& view, const ABlock& block, unsigned stage) const {
     const int position = next_ + lane_index() % lanes_along_m * vector;
     if (position >= config.a_stage.length) return;
-    int sample = (view.span_start(block) & -vector) + position;
+    int sample = ((first_position_ + view.span_start(block)) & -vector) + position;
     const bool is_before = sample < 0;
     const int pixel = divmod(sample, args_.in_sample);
     const int lane_row = lane_index() / lanes_along_m;
@@ -155,6 +157,7 @@ class AProducer {
   }
 
   const WgmmaArgs& args_;
+  int first_position_;
   int next_;  ///< The first position of this warp's next pass.
 };
 

@@ -61,13 +61,13 @@ class AReader<config, true> {
     for (int r = 0; r < rows; ++r) {
       const int row = 8 * rows * warp_index() + fragment_row(r);
       offsets_[r] =
-          (view.position(row) - view.position(0)) * bytes + lane_in_quad() * in_word * config.plane_bytes();
+          (view.position(row) - first_position_) * bytes + lane_in_quad() * in_word * config.plane_bytes();
       outputs_[r] = view.place(row).point;
     }
   }
 
   __forceinline__ void start(const ABlock& block, unsigned stage) {
-    stage_ = stage + (view_.span_start(block) & (config.a_stage.vector - 1)) * bytes;
+    stage_ = stage + ((first_position_ + view_.span_start(block)) & (config.a_stage.vector - 1)) * bytes;
   }
 
   __forceinline__ void seek(const Point<int>& tap) {
@@ -103,6 +103,7 @@ class AReader<config, true> {
   static constexpr int rows = 2 * config.tile.mmas;
 
   const TileView<config>& view_;
+  int first_position_ = view_.first_position();
   unsigned stage_;
   unsigned first_;
   unsigned offsets_[rows];

@@ -17,6 +17,7 @@
 #include "cuda/core/gemm_view.cuh"
 #include "cuda/kernels/wgmma/config.hpp"
 #include "cuda/ptx/cluster.cuh"
+#include "cuda/ptx/wgmma.cuh"
 
 namespace convolt {
 
@@ -62,6 +63,13 @@ class TileView {
     Corner<int> at = place(row);
     repeat<3>([&](auto a) { at.point.at[a] *= Constant<config.read_stride(a)>{}; });
     return at.sample * static_cast<int>(args_.in_sample.value) + pixel_of<rank>(at.point, args_.positions);
+  }
+
+  /// Of row 0. Unless it is pinned, the compiler works it out again for each A block.
+  __forceinline__ int first_position() const {
+    int first = position(0);
+    if constexpr (config.follows_input(2)) ptx::pin(first);
+    return first;
   }
 
   /// Where a position lies in the input, before any `shift`.
@@ -144,11 +152,11 @@ class TileView {
     return number * config.channel_blocks() + block.channel_block;
   }
 
-  /// The position at which an A block's span starts. It is negative in the first sample's padding.
+  /// Positions from the tile's first row to the start of an A block's span, which may lie before the input.
   __forceinline__ int span_start(const ABlock& block) const {
     Point<int> lowest = shift(block);
     repeat<3>([&](auto a) { lowest.at[a] += Constant<config.axis(a).lowest()>{}; });
-    return position(0) + pixel_of<rank>(lowest, args_.positions);
+    return pixel_of<rank>(lowest, args_.positions);
   }
 
  private:

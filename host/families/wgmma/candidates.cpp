@@ -40,6 +40,7 @@ std::vector<int> widths_of(const WgmmaLaunch& launch, const DeviceFacts& device)
   };
   for (const int widest : {256, 192, 128, 96, 64, 32}) add(ceil_div(columns, widest), 16);
   if (columns < 64) add(1, 8);
+  if (m_tiles * ceil_div(columns, 32) < device.multiprocessors) add(ceil_div(columns, 16), 16);
   for (int waves = 1; waves <= 3; ++waves) {
     if (const Offset tiles = waves * device.multiprocessors / m_tiles; tiles > 0) add(tiles, 8);
   }
@@ -98,7 +99,7 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
     for (const auto& [multicast, split_k] : cluster_shapes) {
       config.multicast = multicast;
       config.split_k = split_k;
-      if (config.tile.n % (8 * config.cluster()) != 0 || split_k > launch.a_blocks) continue;
+      if (config.tile.n % (8 * multicast) != 0 || split_k > launch.a_blocks) continue;
       launch.visited_share = visited_share(request.problem, launch);
       config.skips_taps = config.phases() > 1 || config.layer.transposed || launch.visited_share < 0.95;
       for (const bool is_staged : {false, true}) {

@@ -9,6 +9,7 @@ namespace {
 constexpr int max_a_stages = 8;
 constexpr int max_b_stages = 12;
 constexpr int max_resident_stages = 32;
+constexpr int max_stages_of_one_tile = 20;
 
 /// A block with so many K blocks hardly notices starting and ending.
 constexpr int many_k_blocks = 64;
@@ -87,7 +88,8 @@ int store_vector_of(const WgmmaLaunch& launch) {
   const WgmmaConfig& config = launch.config;
   const int vector = config.layer.y.vector;
   if (config.layer.y.channels_last())
-    return power_of_two_in(config.layer.out_channels, power_of_two_in(config.stored_n() / 4, vector));
+    return power_of_two_in(config.layer.out_channels,
+                           power_of_two_in((config.stored_n() | config.tile.n) / 4, vector));
   if (config.fold == 1 && !config.is_staged) return 1;
   if (config.fold == 1 && config.phases() == 1) return vector;
   if (config.phase_count(2) > 1) return 1;
@@ -149,7 +151,7 @@ bool choose_span(WgmmaLaunch& launch, int halo_axes) {
 
 bool choose_stores(WgmmaLaunch& launch) {
   launch.config.store_vector = store_vector_of(launch);
-  return launch.config.stored_n() % (4 * launch.config.column_vector()) == 0;
+  return (launch.config.stored_n() | launch.config.tile.n) % (4 * launch.config.column_vector()) == 0;
 }
 
 bool fit_registers(WgmmaConfig& config) {
@@ -207,9 +209,9 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
       device.shared_bytes_per_multiprocessor -
       (config.a_stage.load == ALoad::tma || config.a_stage.load == ALoad::span ? 0 : 32 << 10);
   const int room = lesser(device.shared_bytes_per_block, for_all / budget.occupancy - shared_bytes_reserved);
-  const int most_a_stages = persistent ? max_a_stages : lesser(a_blocks, max_a_stages);
-  const int most_b_stages =
-      persistent ? max_b_stages : lesser(greater(taps * a_blocks, config.b_parts()), max_b_stages);
+  const int most_a_stages = persistent ? max_a_stages : lesser(a_blocks, max_stages_of_one_tile);
+  const int all_b_stages = taps * a_blocks * config.b_parts();
+  const int most_b_stages = persistent ? max_b_stages : lesser(all_b_stages, max_stages_of_one_tile);
   budget.resident_b = resident_b;
   budget.a_stages = lesser(most_a_stages, 2);
   budget.b_stages = resident_b ? taps * a_blocks : lesser(most_b_stages, 3);
@@ -225,6 +227,8 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
     grew = (a_lags && grow(budget.a_stages, most_a_stages)) ||
            (!resident_b && grow(budget.b_stages, most_b_stages)) || grow(budget.a_stages, most_a_stages);
   }
+  budget.holds_all =
+      !persistent && config.multicast == 1 && budget.a_stages == a_blocks && budget.b_stages == all_b_stages;
   return true;
 }
 
