@@ -32,8 +32,8 @@ double network_tolerance(DType dtype) { return dtype == f32 ? 1e-4 : dtype == bf
 void check_case(const BenchSetup& setup, const PreparedCase& prepared, const StepGuard& guard, Row& row) {
   const Testbed testbed(prepared.data, setup.timer);
   const Program program = make_program(testbed.operation(), setup.options, remembered_choices(setup.options));
-  row.candidate = program.launches.at(0).candidate;
-  row.family = program.launches[0].family();
+  row.candidate = program.launches.back().candidate;
+  row.family = program.launches.back().family();
   FullCheck check(testbed, guard);
   take_a_right_plan(cudnn_algorithms(prepared, testbed, guard, row), check, row);
   row.error = check({row.candidate, [&] { return testbed.runnable(program); }}, row);

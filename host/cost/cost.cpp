@@ -150,6 +150,12 @@ int occupancy(const DeviceFacts& device, const Work& work, int spare_registers) 
                    device.shared_bytes_per_multiprocessor / (work.shared_bytes + shared_bytes_reserved)});
 }
 
+double estimate_pass(const DeviceFacts& device, double bytes) {
+  const CostWeights& priors = cost_weights(device.arch, {});
+  return launch_us + priors[dram_latency] / device.clocks_per_us +
+         bytes * priors[dram_slowdown] / device.memory_bytes_per_us;
+}
+
 double estimate(const DeviceFacts& device, const Work& work, const CostWeights& w) {
   const int resident = occupancy(device, work);
   if (resident == 0 || work.blocks > std::numeric_limits<int>::max())
@@ -182,7 +188,8 @@ double estimate(const DeviceFacts& device, const Work& work, const CostWeights& 
   const double l2 =
       total(&StageClocks::l2, work.blocks, work.tiles) * w[l2_contention] / device.multiprocessors;
   const double starting = static_cast<double>(work.blocks) * w[block_interval];
-  return launch_us + overlapped(w[launch_contention], computing, dram, l2, starting) / device.clocks_per_us;
+  return work.earlier_us + launch_us +
+         overlapped(w[launch_contention], computing, dram, l2, starting) / device.clocks_per_us;
 }
 
 }  // namespace convolt

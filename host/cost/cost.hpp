@@ -35,4 +35,7 @@ int occupancy(const DeviceFacts& device, const Work& work, int spare_registers =
 /// In microseconds. Infinite if a block does not fit or the grid is too large.
 double estimate(const DeviceFacts& device, const Work& work, const CostWeights& weights);
 
+/// Of a launch that only moves so many bytes.
+double estimate_pass(const DeviceFacts& device, double bytes);
+
 }  // namespace convolt

@@ -56,6 +56,7 @@ struct Work {
   /// For the launch bounds. With zero, the compiler is held to the occupancy that `registers` allows.
   int min_blocks = 0;
   double memory_bytes = 0;  ///< Of the whole launch.
+  double earlier_us = 0;    ///< Of a launch that must come first.
 
   Counts prologue{};   ///< Once, until the first operands are in.
   Counts main_loop{};  ///< For each tile,

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -49,6 +50,8 @@ struct MapRecipe {
 /// Of a kernel that has tensor maps.
 constexpr std::size_t max_mapped_args_bytes = 1024;
 
+struct InputCopy;
+
 struct Call {
   Kernel kernel;
   Offset blocks = 0;
@@ -59,6 +62,7 @@ struct Call {
   std::vector<char> table;              ///< Arrives in `Pointers::w` where there are no weights.
   Offset workspace_bytes = 0;
   Offset counters = 0;
+  std::shared_ptr<const InputCopy> input_copy;  ///< If set, that must be launched first.
 };
 
 template <class Value>

@@ -1,6 +1,7 @@
 #include "host/families/space.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "host/base/error.hpp"
 #include "host/families/problem.hpp"
@@ -43,9 +44,12 @@ void Space::set_vector(int axis, int longest) {
 
 void Space::interleave_transposed() {
   for (std::size_t t = 0; t < tensors_.size() && rank() < max_rank; ++t) {
-    const auto contiguous =
-        std::ranges::find_if(axes, [&](const Axis& axis) { return axis.strides[t] == 1; });
-    if (std::abs(axes.back().strides[t]) <= 1 || contiguous == axes.end()) continue;
+    const auto distance = [&](const Axis& axis) {
+      return axis.strides[t] == 0 ? std::numeric_limits<Offset>::max() : std::abs(axis.strides[t]);
+    };
+    const auto contiguous = std::ranges::min_element(axes, {}, distance);
+    if (distance(*contiguous) >= lesser(std::abs(axes.back().strides[t]), chunk_elements(tensors_[t].type)))
+      continue;
     const int kept = power_of_two_in(axes.back().size, sector_bytes / bytes_of(tensors_[0].type));
     const Axis outer{axes.back().size / kept, 0, scaled(axes.back().strides, kept)};
     std::rotate(contiguous, contiguous + 1, axes.end() - 1);

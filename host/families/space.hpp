@@ -21,8 +21,8 @@ class Space {
   /// Takes vectors of up to `longest` elements along `axis`.
   void set_vector(int axis, int longest);
 
-  /// Where some tensor is contiguous along another axis than the vector's, has neighbouring threads follow
-  /// that one, so that both use whole sectors. The vector axis must be the last.
+  /// Where some tensor is contiguous, or nearly, along another axis than the vector's, has neighbouring
+  /// threads follow that one, so that both use whole sectors. The vector axis must be the last.
   void interleave_transposed();
 
   /// Where tensors are broadcast along an axis, takes a small factor out of it as a new last axis. A thread

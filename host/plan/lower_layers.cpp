@@ -5,6 +5,7 @@
 
 #include "host/base/error.hpp"
 #include "host/families/glue.hpp"
+#include "host/families/input_copy.hpp"
 
 namespace convolt {
 
@@ -35,6 +36,7 @@ NodeId LayerLowering::add(NodeId id) {
       last = next;
     }
   }
+  if (best.launch.call.input_copy) copy_input(best.launch);
   if (best.launch.call.packing) bind_weights(best.launch, graph_[places_.head_or_self(id)]);
   builder_.add(std::move(best.launch));
   return last;
@@ -125,6 +127,18 @@ bool LayerLowering::is_better_joined(const Choice& joined, const Choice& first, 
   if (is_preferred(joined) || is_preferred(first) || is_preferred(second)) return is_preferred(joined);
   const bool all_timed = joined.us > 0 && first.us > 0 && second.us > 0;
   return all_timed ? joined.us <= first.us + second.us : joined.cost <= first.cost + second.cost;
+}
+
+/// Launches the copy that a call asks for, and points the input's slot at it.
+void LayerLowering::copy_input(Launch& launch) {
+  const InputCopy& copy = *launch.call.input_copy;
+  const std::size_t slot = launch.region.find(Role::input);
+  const Address from = launch.slots[slot];
+  const Placement to =
+      channels_last_copy({from.buffer, from.bytes / bytes_of(copy.from.type), copy.from}, copy.from.type);
+  launch.region.operators[0] = copy.region.operators[0];
+  launch.region.slots[slot] = {Role::input, to.view};
+  launch.slots[slot] = {to.buffer};
 }
 
 /// Points the weights' slot at a packed copy, unless they already lie as the kernel reads them.

@@ -31,6 +31,7 @@ class LayerLowering {
   Choice choose(Launch launch, NodeId last);
   Choice rank(const Problem& problem) const;
   bool is_better_joined(const Choice& joined, const Choice& first, const Choice& second) const;
+  void copy_input(Launch& launch);
   void bind_weights(Launch& launch, const Node& conv);
 
   ProgramBuilder& builder_;

@@ -1,4 +1,5 @@
 #include "host/families/glue.hpp"
+#include "host/families/input_copy.hpp"
 #include "host/io/strided.hpp"
 #include "host/plan/program.hpp"
 
@@ -21,6 +22,16 @@ Program make_program(const Region& region, Call call, const DeviceFacts& device)
                                                       : Address{slot.role == Role::output ? 1 : 0});
   }
   if (call.workspace_bytes > 0) launch.workspace = add({Buffer::Kind::arena, 0, call.workspace_bytes});
+  if (const auto& copy = call.input_copy) {
+    const View& x = copy->region.x();
+    const Buffer buffer{Buffer::Kind::arena, 0, x.span() * bytes_of(x.type),
+                        round_up(call.workspace_bytes, arena_alignment)};
+    program.arena.bytes = buffer.offset + buffer.bytes;
+    launch.region = copy->region;
+    const Address to = launch.slots[region.find(Role::input)] = add(buffer);
+    program.launches.push_back(
+        {.region = copy->copy(), .call = map_call(copy->copy(), device), .slots = {to, {0}}});
+  }
   if (call.packing) {
     const op::PackWeights pack{*region.operators[0].as<op::Conv>(), *call.packing};
     const std::size_t slot = region.find(Role::weights);

@@ -49,6 +49,14 @@ void expect_accurate(DType dtype, const Fill& x, const Fill& w) {
       EXPECT_TRUE(
           is_accurate(operation, names.front(), filled(operation.x, 1, x), filled(operation.w, 2, w)));
     }
+    // Whichever of f32's two forms is the default, the other is held to the bound too.
+    const std::vector<std::string> names = candidates_of("wgmma", operation);
+    const auto is_f16x3 = [](const std::string& name) { return name.find("3xf16") != std::string::npos; };
+    const auto other =
+        std::ranges::find_if(names, [&](const auto& name) { return is_f16x3(name) != is_f16x3(names[0]); });
+    if (other != names.end()) {
+      EXPECT_TRUE(is_accurate(operation, *other, filled(operation.x, 1, x), filled(operation.w, 2, w)));
+    }
   }
   EXPECT_EQ(idle, std::set<std::string_view>{});
 }

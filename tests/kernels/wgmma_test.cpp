@@ -6,6 +6,7 @@
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/summary/trace.hpp"
+#include "host/tune/testbed.hpp"
 #include "tests/support/random_layers.hpp"
 
 namespace convolt::test {
@@ -31,8 +32,11 @@ TEST_P(WgmmaModes, EqualsTheReferenceOnRandomConvolutions) {
   Dice dice;
   dice.each(static_cast<int>(dtype) * 2 + static_cast<int>(layout), 0, 1);
   for (int i = 0; i < Dice::cases(3); ++i) {
-    const ConvDraw draw{1, dice.pick({8, 21, 32, 40, 72}), dice.pick({3, 12, 24, 40, 72, 128}), i % 3 == 2};
+    const std::int64_t channels = dice.pick({8, 21, 32, 40, 72});
+    const ConvDraw draw{channels < 16 ? 1 : dice.pick({1, 1, 3}), channels,
+                        dice.pick({3, 12, 24, 40, 72, 128}), i % 3 == 2};
     Operation operation = random_conv(dice, draw, dtype, layout);
+    if (dice.chance(0.2)) skew_padding(dice, operation);
     if (dice.chance(0.2)) operation.y_layout = layout == nchw ? nhwc : nchw;
     PlanOptions options = on_few_multiprocessors(dice.pick({2, 4, 132}));
     options.alignment = dice.pick({16, 16, 16, 16, element_bytes(dtype)});
@@ -65,24 +69,31 @@ TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
       const Problem problem(region_of(layer));
       for (const Candidate& each : every_candidate(problem, *options.device, "wgmma")) {
         const std::string name = each.name();
+        if (name.ends_with("after a copy")) continue;
         std::istringstream stream(name);
         const std::vector<std::string> words{std::istream_iterator<std::string>(stream), {}};
         bool is_new = Dice::cases(1) > 1 && dice.chance(0.02);
         for (const int word : {3, 5, 7})
           is_new |= seen.insert(words[2] + " " + words[word] + " " + words[word + 1]).second;
-        is_new |= seen.insert(words[2] + " " + words[9]).second;
+        for (const std::string& word : std::span(words).subspan(9)) {
+          // The number of splits means the same to every loader.
+          is_new |= seen.insert(word.size() == 1 ? "split-k " + word : words[2] + " " + word).second;
+        }
         if (is_new) {
           ASSERT_TRUE(is_exact(layer, name, options));
         }
       }
     }
   }
-  for (const std::string load : {"tma", "gather", "planes"}) {
+  for (const std::string load : {"tma", "gather", "planes", "span"}) {
     for (const char* kind :
          {" halo 0", " halo 1", " halo 2", " warpgroups 1+1", " warpgroups 2+1", " warpgroups 3+1",
           " occupancy 2", " streamed", " resident", " multicast", " split-k"})
       EXPECT_TRUE(seen.contains(load + kind)) << load << kind;
   }
+  for (const char* kind :
+       {"planes 3xf16", "span 3xf16", "span staged", "split-k 2", "split-k 3", "split-k 5"})
+    EXPECT_TRUE(seen.contains(kind)) << kind;
 }
 
 TEST_F(Wgmma, ReadsPointwiseLayersAtEachVectorWidth) {
@@ -90,6 +101,53 @@ TEST_F(Wgmma, ReadsPointwiseLayersAtEachVectorWidth) {
     const Operation operation = conv_operation({3, 72, pixels}, {40, 72, 1}, {}, dtype, nchw);
     EXPECT_TRUE(is_exact(operation, candidate_with("wgmma", "planes", operation)));
   }
+}
+
+// Planes of these sizes start at every distance into a chunk, and tiles run on through several samples.
+TEST_F(Wgmma, ReadsSpansHoweverTheirPlanesAreAligned) {
+  const std::pair<Operation, const char*> cases[] = {
+      {conv_operation({5, 72, 7, 7}, {24, 72, 3, 3}, {.padding = 1}, f16, nchw), "span halo 2"},
+      {conv_operation({5, 40, 5, 7}, {24, 40, 3, 3}, {.padding = 2, .dilation = 2}, f32, nchw),
+       "span halo 1"},
+      {conv_operation({3, 64, 9, 10}, {32, 32, 3, 3}, {.stride = 2, .padding = 1, .groups = 2}, tf32, nchw),
+       "span halo 0"},
+      {conv_operation({3, 32, 3, 6, 6}, {16, 32, 3, 1, 2}, {.padding = {1, 0, 0}}, bf16, nchw),
+       "span halo 3"},
+      {conv_operation({4, 64, 37}, {64, 8, 3}, {.stride = 2, .transposed = true}, f16, nchw), "span halo 1"},
+      {conv_operation({2, 32, 9, 35}, {8, 32, 3, 3}, {.padding = 20, .dilation = 20}, f32, nchw),
+       "span bands"},
+  };
+  for (const auto& [operation, words] : cases) {
+    const std::string name = candidate_with("wgmma", words, operation);
+    EXPECT_TRUE(is_exact(operation, name));
+    EXPECT_TRUE(contains_non_finites(operation, name));
+  }
+}
+
+// Each K block of 64 channels takes in 8 of the next group's, whose NaN must not spread.
+TEST_F(Wgmma, KeepsGroupsApart) {
+  for (const DType dtype : {f16, f32}) {
+    const Operation operation =
+        conv_operation({2, 168, 9, 8}, {120, 56, 3, 3}, {.padding = 1, .groups = 3}, dtype, nhwc);
+    const std::string name = candidate_with("wgmma", "tma", operation);
+    EXPECT_TRUE(fuses_an_epilogue(operation, name));
+    EXPECT_TRUE(contains_non_finites(operation, name));
+  }
+}
+
+TEST_F(Wgmma, ReadsAChannelsLastCopyOfOnlyThePixelsThatItNeeds) {
+  const Operation operation = conv_operation({2, 24, 9, 13}, {16, 24, 3, 1}, {.stride = {2, 3}}, f16, nchw);
+  const std::string name = candidate_with("wgmma", "after a copy", operation);
+  EXPECT_EQ(program_of(operation, name).launches.at(1).region.x().shape, (Shape{2, 24, 9, 5}));
+  EXPECT_TRUE(fuses_an_epilogue(operation, name));
+
+  // The tuner makes its programs from a region and a call.
+  const Problem problem(region_of(operation));
+  const Candidates all = every_candidate(problem, device_facts(), "wgmma");
+  const Timer timer(0);
+  const Testbed testbed(problem.region, timer);
+  const Program program = make_program(problem.region, find_candidate(all, name)->build(), device_facts());
+  EXPECT_EQ(testbed.fault_of(testbed.runnable(program), testbed.output_check()), "");
 }
 
 TEST_F(Wgmma, MultipliesLinearLayers) {
@@ -119,7 +177,7 @@ TEST_F(Wgmma, FoldsThePhasesOfTransposedLayers) {
                        layout),
     };
     for (const Operation& operation : operations) {
-      const std::string name = candidates_of("wgmma", operation).at(0);
+      const std::string name = candidate_with("wgmma", "folded", operation);
       EXPECT_TRUE(is_exact(operation, name));
       EXPECT_TRUE(contains_non_finites(operation, name));
     }
@@ -131,8 +189,12 @@ TEST_F(Wgmma, TransposedLayersMultiplyNoZeroAndFillTheirSectors) {
   for (const Layout layout : {nchw, nhwc}) {
     const Operation operation =
         conv_operation({2, 32, 16, 16}, {32, 32, 2, 2}, {.stride = 2, .transposed = true}, f16, layout);
-    const sim::Counters counters =
-        count_run(program_of(operation, candidate_with("wgmma", " 128x64x32 ", operation)));
+    const std::string name =
+        candidate_with("wgmma",
+                       layout == nchw ? " 128x64x32 planes halo 0 warpgroups 2+1 occupancy 1 streamed folded"
+                                      : " 128x32x32 ",
+                       operation);
+    const sim::Counters counters = count_run(program_of(operation, name));
     EXPECT_EQ(counters.mma_multiply_adds, element_count(operation.y) * 32);
     EXPECT_EQ(counters.partial_store_sectors, 0);
   }

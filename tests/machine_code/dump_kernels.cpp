@@ -39,8 +39,7 @@ Operation random_layer(Dice& dice, std::string_view family) {
     return conv_operation({2, 3, 32, 32}, {others, 3, 8, 8}, {.stride = 8}, dtype, layout);
   if (family == "stem") return random_conv(dice, {1, dice.between(1, 4), others}, dtype, layout);
   if (family == "stencil" || family == "toeplitz") return random_conv(dice, {some}, dtype, layout);
-  return random_conv(dice, {family == "wgmma" ? 1 : dice.pick({1, 4}), some, others, dice.chance(0.25)},
-                     dtype, layout);
+  return random_conv(dice, {dice.pick({1, 1, 4}), some, others, dice.chance(0.25)}, dtype, layout);
 }
 
 Graph with_epilogue(const Operation& operation) {
@@ -68,7 +67,7 @@ void add_random(Kernels& kernels, Dice& dice, std::string_view family, int count
     };
     const Program program =
         make_program(dice.chance(0.5) ? with_epilogue(operation) : to_graph(operation), options, any);
-    if (program.launches.at(0).family() != family) continue;
+    if (program.launches.back().family() != family) continue;
     add(kernels, program, "random " + to_string(operation), made++ == 0);
   }
 }

@@ -108,7 +108,7 @@ Program program_of(const Operation& operation, const std::string& candidate, con
   if (candidate.empty()) return make_program(operation, on_device(options));
   Program program =
       make_program(operation, on_device(options), among_all(candidate, *on_device(options).device));
-  if (program.launches.at(0).candidate != candidate)
+  if (program.launches.back().candidate != candidate)
     throw input_error("{} has no candidate '{}'", to_string(operation), candidate);
   return program;
 }
@@ -186,7 +186,8 @@ Result fuses_an_epilogue(const Operation& operation, const std::string& candidat
       .dtype = operation.dtype, .layout = operation.x_layout, .output_layout = operation.y_layout};
   const Chooser choose = among_all(candidate, device_facts());
   const Program program = make_program(graph, on_device(options), choose);
-  if (program.launches.size() != 1 || program.launches.front().candidate != candidate)
+  const Launch& last = program.launches.back();
+  if (program.launches.size() != (last.call.input_copy ? 2 : 1) || last.candidate != candidate)
     return testing::AssertionFailure() << to_string(operation) << " is not one launch of " << candidate;
   return matches_reference(graph, options, 0, choose)
          << " of " << to_string(operation) << ", by " << candidate;

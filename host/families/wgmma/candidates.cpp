@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include "host/families/input_copy.hpp"
 #include "host/families/shortlist.hpp"
 #include "host/families/wgmma/wgmma.hpp"
 
@@ -143,9 +144,7 @@ void offer_tiles(const Request& request, WgmmaLaunch launch, Shortlist<WgmmaLaun
   }
 }
 
-}  // namespace
-
-Candidates propose_wgmma(const Request& request) {
+Candidates propose_in_place(const Request& request) {
   if (!serves(request.problem, request.device)) return {};
   Shortlist<WgmmaLaunch> shortlist(request);
   for (const int fold : std::set{1, fold_of(request.problem.layer)}) {
@@ -159,6 +158,15 @@ Candidates propose_wgmma(const Request& request) {
     }
   }
   return shortlist.candidates(variant_of, wgmma_call);
+}
+
+}  // namespace
+
+Candidates propose_wgmma(const Request& request) {
+  Candidates candidates = propose_in_place(request);
+  if (!candidates.empty())
+    std::ranges::move(after_input_copy(request, propose_in_place), std::back_inserter(candidates));
+  return candidates;
 }
 
 }  // namespace convolt
