@@ -94,6 +94,16 @@ void require_registers(const Kernel& kernel, const Binary& binary) {
       kernel.name);
 }
 
+/// `min_blocks` comes from a model of the registers. Where that proves too low, spilling would cost more than
+/// a block less on each multiprocessor.
+Binary compile_without_spills(Kernel kernel, int arch) {
+  for (;; kernel.min_blocks = kernel.min_blocks * 7 / 8) {
+    Binary binary = run_nvrtc(unit_of(kernel, arch));
+    if (figure(binary.log, " bytes spill stores") == 0 || kernel.min_blocks == 1 || kernel.registers != 0)
+      return binary;
+  }
+}
+
 }  // namespace
 
 int Binary::registers() const { return figure(log, " registers, used"); }
@@ -105,25 +115,24 @@ std::string entry_name(const Kernel& kernel) { return "convolt_" + kernel.name; 
 
 std::vector<Binary> compile(std::span<const Kernel> kernels, int arch) {
   std::map<Kernel, Binary> binaries;
-  std::vector<std::pair<TranslationUnit, Binary*>> missing;
+  std::vector<std::pair<const Kernel, Binary>*> missing;
   const std::string build = nvrtc_build();
   for (const Kernel& kernel : kernels) {
     const auto [entry, is_new] = binaries.try_emplace(kernel);
     if (!is_new) continue;
-    TranslationUnit unit = unit_of(kernel, arch);
-    if (std::optional<Binary> stored = cached(unit, build)) {
+    if (std::optional<Binary> stored = cached(unit_of(kernel, arch), build)) {
       entry->second = std::move(*stored);
     } else {
-      missing.emplace_back(std::move(unit), &entry->second);
+      missing.push_back(&*entry);
     }
   }
 
   std::atomic<std::size_t> next = 0;
   const auto work = [&] {
     for (std::size_t i = next++; i < missing.size(); i = next++) {
-      const auto& [unit, binary] = missing[i];
-      *binary = run_nvrtc(unit);
-      store(unit, build, *binary);
+      auto& [kernel, binary] = *missing[i];
+      binary = compile_without_spills(kernel, arch);
+      store(unit_of(kernel, arch), build, binary);
     }
   };
   std::vector<std::future<void>> workers;

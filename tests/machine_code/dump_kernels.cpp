@@ -7,7 +7,6 @@
 
 #include "convolt/network.hpp"
 #include "host/compare/cases.hpp"
-#include "host/graph/activations.hpp"
 #include "host/io/file.hpp"
 #include "host/runtime/compiler.hpp"
 #include "host/summary/trace.hpp"
@@ -40,15 +39,6 @@ Operation random_layer(Dice& dice, std::string_view family) {
   if (family == "stem") return random_conv(dice, {1, dice.between(1, 4), others}, dtype, layout);
   if (family == "stencil" || family == "toeplitz") return random_conv(dice, {some}, dtype, layout);
   return random_conv(dice, {dice.pick({1, 1, 4}), some, others, dice.chance(0.25)}, dtype, layout);
-}
-
-Graph with_epilogue(const Operation& operation) {
-  Graph graph = to_graph(operation);
-  const NodeId residual = graph.add({op::Input{}, {}, operation.y, "residual"});
-  graph.inputs.push_back({"residual", residual});
-  NodeId& y = graph.outputs.front().node;
-  y = graph.add({op::Map{activation::relu(operand(0) + operand(1))}, {y, residual}, operation.y, "y"});
-  return graph;
 }
 
 void add_random(Kernels& kernels, Dice& dice, std::string_view family, int count) {
