@@ -61,6 +61,11 @@ class MbarrierPipeline {
     phase_ ^= wraps;
   }
 
+  __forceinline__ void skip(int stages) {
+    static_assert(!shape.reuses, "a consumer that skips stages could not release them");
+    stage_ += stages;
+  }
+
  private:
   __forceinline__ unsigned empty() const { return full() + 8; }
 

@@ -88,7 +88,7 @@ TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
   for (const std::string load : {"tma", "gather", "planes", "span"}) {
     for (const char* kind :
          {" halo 0", " halo 1", " halo 2", " warpgroups 1+1", " warpgroups 2+1", " warpgroups 3+1",
-          " occupancy 2", " streamed", " resident", " multicast", " split-k"})
+          " occupancy 2", " streamed", " resident", " multicast", " split-k", " sliced"})
       EXPECT_TRUE(seen.contains(load + kind)) << load << kind;
   }
   for (const char* kind :

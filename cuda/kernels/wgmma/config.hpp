@@ -11,9 +11,11 @@ struct WgmmaTile {
   int mmas;       ///< Of 64 rows each, that a consumer issues for a K step.
   int n;
   int k_bytes;  ///< Of a K block, which is one tap of one channel block: 64 or 128.
-  CONVOLT_FIELDS(consumers, mmas, n, k_bytes)
+  int slices;   ///< 1, or `consumers`, which then have the same rows and take the A blocks in turn.
+  CONVOLT_FIELDS(consumers, mmas, n, k_bytes, slices)
 
-  constexpr int m() const { return 64 * consumers * mmas; }
+  constexpr int consumers_along_m() const { return consumers / slices; }
+  constexpr int m() const { return 64 * consumers_along_m() * mmas; }
 };
 
 /// An A stage is a channel block at successive positions of the padded input. With a halo, it serves all the
@@ -155,11 +157,13 @@ struct WgmmaConfig {
   }
   constexpr int inbox_bytes() const { return 4 * tile.m() * (split_k - 1) * stored_n(); }
 
-  // Shared memory: | B stages | A stages | split-K's inbox | each consumer's epilogue tile | mbarriers |
+  // Shared memory: | B stages | A stages | split-K's inbox | slices' sums | each consumer's epilogue tile |
+  // mbarriers |
   constexpr int a_stages_at() const { return budget.b_stages * b_stage_bytes(); }
   constexpr int inbox_at() const { return a_stages_at() + budget.a_stages * a_stage_bytes(); }
-  constexpr int epilogue_at() const { return inbox_at() + inbox_bytes(); }
-  constexpr int barriers_at() const { return epilogue_at() + tile.consumers * epilogue_bytes(); }
+  constexpr int slices_at() const { return inbox_at() + inbox_bytes(); }
+  constexpr int epilogue_at() const { return slices_at() + 4 * (tile.slices - 1) * tile.m() * tile.n; }
+  constexpr int barriers_at() const { return epilogue_at() + tile.consumers_along_m() * epilogue_bytes(); }
   constexpr int shared_bytes() const { return barriers_at() + 16 * (budget.a_stages + budget.b_stages + 1); }
 
   constexpr int cluster() const { return multicast * split_k; }

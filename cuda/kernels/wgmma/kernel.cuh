@@ -32,12 +32,15 @@ struct WgmmaBlock {
                     (tile.mmas == 1 && tile.k_bytes == 128 && !budget.resident_b),
                 "3xF16 takes 64 rows of 32 channels at a time, and streams twice the B if it falls back");
 
+  static_assert(tile.slices == 1 || (tile.slices == tile.consumers && tile.mmas == 1 && budget.holds_all),
+                "slices share 64 rows, and release no stage");
+
   static constexpr int consumer_warps = 4 * tile.consumers;
   /// The longest honest wait is for a lane that repairs 128 accumulators, at 2,048 clocks a multiply-add.
   static constexpr int timeout = 1024 + config.layer.taps() * config.layer.in_channels / 64;
 
   using View = TileView<config>;
-  using Order = PingPong<is_split(config.layer.math) ? tile.consumers : 1>;
+  using Order = PingPong<is_split(config.layer.math) ? tile.consumers_along_m() : 1>;
   using Acc = Accumulators<tile.mmas, tile.n / 8>;
   using BPipeline = MbarrierPipeline<PipelineShape{.stages = budget.b_stages,
                                                    .stage_bytes = config.b_stage_bytes(),
@@ -59,7 +62,7 @@ struct WgmmaBlock {
       .reuses = !budget.holds_all}>;
 
   using SplitK = ClusterSplitK<ClusterSplit{.splits = config.split_k,
-                                            .threads = tile.consumers * warpgroup_size,
+                                            .threads = tile.consumers_along_m() * warpgroup_size,
                                             .m = tile.mmas,
                                             .n = tile.n / 8,
                                             .own_n = config.stored_n() / 8,
@@ -90,6 +93,16 @@ struct WgmmaBlock {
       previous_b.consumer_release(is_held);
       is_held = false;
     };
+    // Past the A blocks of other slices. False if none is left.
+    const auto skip = [&](int count) {
+      if constexpr (tile.slices > 1) {
+        for (int i = 0; i < tile.slices - 1 && i < count; ++i) view.advance(block);
+        a.skip(count);
+        b.skip(count * view.halo_taps() * Mma::parts);
+      }
+      return block.left > 0;
+    };
+    if (tile.slices > 1 && !skip(ptx::from_first_lane(warpgroup_index()))) return;
 #pragma unroll 1
     do {
       reader.start(block, a.stage());
@@ -109,7 +122,8 @@ struct WgmmaBlock {
       if constexpr (!config.describes_a()) a.consumer_release();
       previous_a = a;
       a.advance();
-    } while (view.advance(block));
+      view.advance(block);
+    } while (skip(tile.slices - 1));
     mma.finish();
     release();
   }
@@ -128,6 +142,28 @@ struct WgmmaBlock {
     }
   }
 
+  /// True in the consumers that are left with the sums of the whole block.
+  __forceinline__ static bool add_slices(Acc& acc) {
+    if constexpr (tile.slices == 1) return true;
+    constexpr int fragments = tile.n / 8;
+    const auto address = [](int slice, int f) {
+      return ptx::shared_base() + config.slices_at() +
+             (((slice - 1) * fragments + f) * warpgroup_size + thread_index() % warpgroup_size) * chunk_bytes;
+    };
+    if (const int slice = ptx::from_first_lane(warpgroup_index()); slice > 0) {
+#pragma unroll
+      for (int f = 0; f < fragments; ++f) store_shared_floats<4>(address(slice, f), acc.fragment(f));
+      ptx::arrive_at_threads(all_consumers_barrier, consumer_warps * warp_size);
+      if constexpr (config.split_k > 1) ptx::wait_for_cluster();
+      return false;
+    }
+    ptx::sync_threads(all_consumers_barrier, consumer_warps * warp_size);
+#pragma unroll
+    for (int i = fragments; i < tile.slices * fragments; ++i)
+      add_floats(acc.fragment(i % fragments), ptx::load_shared<4>(address(i / fragments, i % fragments)));
+    return true;
+  }
+
   __forceinline__ void consume() {
     APipeline a;
     BPipeline b;
@@ -139,6 +175,7 @@ struct WgmmaBlock {
       const WgmmaEpilogue<config> epilogue(pointers, args.gemm.layer, view);
       Acc acc;
       multiply(view, a, b, acc);
+      if (!add_slices(acc)) return;
       if constexpr (config.split_k == 1) {
         epilogue.store(acc);
       } else {

@@ -15,7 +15,7 @@ class AReader {
   __forceinline__ explicit AReader(const TileView<config>& view) : view_(view) {
 #pragma unroll
     for (int i = 0; i < config.tile.mmas * per_lane; ++i) {
-      const int row = 16 * (config.tile.mmas * warp_index() + i / per_lane) +
+      const int row = view.warp_m0() + 16 * (i / per_lane) +
                       (config.has_planes() ? Planes::row(i % per_lane) : ldmatrix_row());
       positions_[i] = config.a_stage.halo_axes == 0 ? row : view.position(row) - view.position(0);
     }
@@ -46,7 +46,7 @@ class AReader {
   static constexpr int per_lane = config.has_planes() ? Planes::rows : 1;
 
   const TileView<config>& view_;
-  int first_row_ = config.tile.consumers == 1 ? 0 : 64 * ptx::from_first_lane(warpgroup_index());
+  int first_row_ = config.tile.m() == 64 ? 0 : 64 * ptx::from_first_lane(warpgroup_index());
   unsigned stage_;
   int shift_;
   int positions_[config.tile.mmas * per_lane];
@@ -59,7 +59,7 @@ class AReader<config, true> {
   __forceinline__ explicit AReader(const TileView<config>& view) : view_(view) {
 #pragma unroll
     for (int r = 0; r < rows; ++r) {
-      const int row = 8 * rows * warp_index() + fragment_row(r);
+      const int row = view.warp_m0() + fragment_row(r);
       offsets_[r] =
           (view.position(row) - first_position_) * bytes + lane_in_quad() * in_word * config.plane_bytes();
       outputs_[r] = view.place(row).point;

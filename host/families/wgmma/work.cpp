@@ -86,11 +86,12 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   const int stride_conflicts =
       is_span ? ceil_div(config.read_stride(2), in_word) : power_of_two_in(config.read_stride(2), 8);
   const double a_wavefronts = a_registers * (is_span ? in_word : 1);
-  loop.k_blocks = k_blocks;
+  // Slices wait side by side.
+  loop.k_blocks = tile.slices == 1 ? k_blocks : taps * std::ceil(k_blocks / taps / tile.slices);
   // However narrow an instruction is, its rows take as long to leave the registers.
   loop.wgmma_columns = wgmmas * greater(tile.n, 32);
-  loop.drains = config.describes_a() ? 0 : k_blocks * (is_split(math) ? tile.mmas : 2);
-  loop.iterations = work.warps() * k_blocks / config.unrolled_taps();
+  loop.drains = config.describes_a() ? 0 : loop.k_blocks * (is_split(math) ? tile.mmas : 2);
+  loop.iterations = work.warps() * loop.k_blocks / config.unrolled_taps();
   loop.shared_loads = config.describes_a()                               ? 0
                       : is_span || (config.has_planes() && in_word == 1) ? a_wavefronts
                                                                          : a_registers / 4;
@@ -100,7 +101,7 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
                    (stride_conflicts - 1 + (skips_halo ? lesser(7.0 / static_cast<double>(width), 1.0) : 0));
   loop.split_operands = math == Math::tf32x3 ? a_registers : 0;
   loop.scaled_operands = math == Math::f16x3 ? a_registers : 0;
-  loop.arithmetic = is_split(math) ? (k_blocks + 1) * tile.m() * tile.n / warp_size : 0;
+  loop.arithmetic = is_split(math) ? (k_blocks + tile.slices) * tile.m() * tile.n / warp_size : 0;
 
   Counts& epilogue = work.epilogue;
   const double outputs = tile.m() * lesser(config.stored_n(), config.gemm_n());
@@ -109,6 +110,10 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   epilogue.accumulators = outputs / warp_size;
   epilogue.staged = config.is_staged ? epilogue.accumulators : 0;
   epilogue.barriers = config.is_staged ? 2 * config.stored_n() / config.epilogue_n() : 0;
+  if (tile.slices > 1) {
+    epilogue.staged += (tile.slices - 1.0) * tile.m() * tile.n / warp_size;
+    ++epilogue.barriers;
+  }
   epilogue.cache_lines = epilogue.stores * (config.is_staged ? 2 : 8);
   epilogue.reductions = config.split_k > 1 ? 1 : 0;
   epilogue.reduced_bytes = config.inbox_bytes();
