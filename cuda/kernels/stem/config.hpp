@@ -16,7 +16,8 @@ struct StemTile {
   int store_vector;  ///< Along the output's contiguous axis.
   bool pairs;        ///< Two 16-bit elements of a window are read at a time.
   bool persistent;   ///< A block keeps its weights for several output tiles.
-  CONVOLT_FIELDS(outputs, n, warp_m, warp_n, warps, store_vector, pairs, persistent)
+  int k_bytes;       ///< Of a K block for wgmma. With zero, warps multiply alone, on mma.sync.
+  CONVOLT_FIELDS(outputs, n, warp_m, warp_n, warps, store_vector, pairs, persistent, k_bytes)
 };
 
 /// K counts through a window as it lies in the halo tile: [plane][line][element of the line].
@@ -38,8 +39,17 @@ struct StemConfig {
     return halo.planes() * layer.axes[0].kernel * layer.axes[1].kernel * line_k();
   }
   constexpr int mma_k() const { return 2 * chunk_elements(layer.x.type); }
-  constexpr int k_steps() const { return ceil_div(gemm_k(), mma_k()); }
-  constexpr int packed_k() const { return round_up(k_steps() * mma_k(), gemm_k()); }
+  constexpr bool uses_wgmma() const { return tile.k_bytes > 0; }
+  constexpr int k_steps() const {
+    return round_up(gemm_k(), greater(tile.k_bytes / element_bytes(), mma_k())) / mma_k();
+  }
+  /// A K-major column is whole chunks.
+  constexpr int packed_k() const {
+    const int unit = uses_wgmma() ? chunk_elements(layer.x.type) : 1;
+    return round_up(k_steps() * mma_k(), gemm_k() * (unit / power_of_two_in(gemm_k(), unit)));
+  }
+  /// Of each weight. wgmma reads B from shared memory, so 3xTF32 must find it split.
+  constexpr int terms() const { return uses_wgmma() && layer.math == Math::tf32x3 ? 2 : 1; }
 
   /// That a lane makes for one row of an A fragment.
   constexpr int reads() const { return tile.pairs ? 2 : 8 / element_bytes(); }
@@ -82,31 +92,37 @@ struct StemConfig {
     return halo.line_offset(static_cast<int>(number), at[0], at[1]) + halo.pixel_offset(at[2]);
   }
 
-  constexpr int warp_tiles_m() const { return ceil_div(tile.outputs.pixels(), tile.warp_m); }
+  /// The warps that multiply together.
+  constexpr int team() const { return uses_wgmma() ? warpgroup_size / warp_size : 1; }
+  constexpr int warp_tiles_m() const { return round_up(ceil_div(tile.outputs.pixels(), tile.warp_m), team()); }
   constexpr int warp_tiles_n() const { return tile.n / tile.warp_n; }
   constexpr int n_tiles() const { return ceil_div(layer.out_channels, tile.n); }
 
   /// The packing permutes N, so that a lane's accumulators are this many successive output channels.
   constexpr int column_vector() const { return layer.y.channels_last() ? greater(tile.store_vector, 2) : 2; }
-  /// [n8 fragment][K][column]
+  /// [n8 fragment][K][column], or for wgmma [n8 fragment][column][K].
   constexpr WeightLayout weight_layout() const {
     using enum WeightAxis;
     const int vector = column_vector();
-    return {.modes = {{Offset{n_tiles()} * tile.n / (4 * vector), out_channel, 4 * vector},
-                      {vector / 2, out_channel, 2},
-                      {packed_k() / gemm_k(), group},  // There is one group, so this pads K with zeros.
-                      {halo.planes(), in_channel},
-                      {layer.axes[0].kernel, depth},
-                      {layer.axes[1].kernel, height},
-                      {line_k(), line},
-                      {4, out_channel, vector},
-                      {2, out_channel}},
-            .type = layer.x.type,
-            .flat_channels = in_pixel(),
-            .line_start = -skipped()};
+    WeightLayout layout{.modes = {{Offset{n_tiles()} * tile.n / (4 * vector), out_channel, 4 * vector},
+                                  {vector / 2, out_channel, 2}},
+                        .type = layer.x.type,
+                        .math = uses_wgmma() ? layer.math : Math::native,
+                        .flat_channels = in_pixel(),
+                        .line_start = -skipped()};
+    LayoutMode* column = layout.modes + (uses_wgmma() ? 2 : 7);
+    column[0] = {4, out_channel, vector};
+    column[1] = {2, out_channel};
+    LayoutMode* k = layout.modes + (uses_wgmma() ? 4 : 2);
+    k[0] = {packed_k() / gemm_k(), group};  // There is one group, so this pads K with zeros.
+    k[1] = {halo.planes(), in_channel};
+    k[2] = {layer.axes[0].kernel, depth};
+    k[3] = {layer.axes[1].kernel, height};
+    k[4] = {line_k(), line};
+    return layout;
   }
   /// Of 8 channels' weights in shared memory.
-  constexpr int n8_bytes() const { return 8 * k_steps() * mma_k() * element_bytes(); }
+  constexpr int n8_bytes() const { return 8 * terms() * k_steps() * mma_k() * element_bytes(); }
   constexpr int weight_bytes() const { return tile.n / 8 * n8_bytes(); }
   constexpr int entries() const { return k_steps() * 4 * reads(); }
 

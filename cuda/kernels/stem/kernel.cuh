@@ -8,8 +8,59 @@
 #include "cuda/core/pipeline.cuh"
 #include "cuda/core/warp_mma.cuh"
 #include "cuda/kernels/stem/config.hpp"
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#include "cuda/kernels/stem/warpgroup.cuh"
+#endif
 
 namespace convolt {
+
+template <const StemConfig& config>
+class StemWarpgroup;
+
+/// A warp's A: the windows of its cells in the halo tile. `table` holds StemConfig::read_offset.
+template <const StemConfig& config>
+class StemWindows {
+ public:
+  static constexpr int reads = config.reads();
+
+  __forceinline__ StemWindows(unsigned halo, unsigned table, int first_cell) : table_(table) {
+    constexpr bool is_full = config.warp_tiles_m() * config.tile.warp_m == config.tile.outputs.pixels();
+#pragma unroll
+    for (int c = 0; c < cells; ++c) {
+      const int cell = first_cell + fragment_row(c);
+      corners_[c] = halo + config.window_offset(is_full ? cell : lesser(cell, config.cells().pixels() - 1),
+                                                config.cells(), config.cell());
+    }
+  }
+
+  __forceinline__ Words<reads> offsets(int k_step) const {
+    return ptx::load_shared<reads>(table_ + (4 * k_step + lane_in_quad()) * 4 * reads);
+  }
+
+  __forceinline__ Words<4> fragment(int i, const Words<reads>& offsets) const {
+    return generate_words<4>([&](int word) {
+      const int row = 2 * i + word % 2;
+      return gather(corners_[row / in_cell] + config.window_offset(row % in_cell, config.cell(), {1, {1, 1, 1}}),
+                    offsets, word / 2);
+    });
+  }
+
+ private:
+  static constexpr int in_cell = config.cell().pixels();
+  static constexpr int cells = config.tile.warp_m / 8 / in_cell;
+
+  __forceinline__ static unsigned gather(unsigned corner, const Words<reads>& offsets, int half) {
+    if constexpr (reads == 2) {
+      return ptx::load_shared<1>(corner + offsets.at[half]).at[0];
+    } else {
+      return pair_of(ptx::load_shared_half(corner + offsets.at[2 * half]),
+                     ptx::load_shared_half(corner + offsets.at[2 * half + 1]));
+    }
+  }
+
+  unsigned table_;
+  unsigned corners_[cells];
+};
 
 /// A warp's tile. The `2 * m` rows of a lane count through [cell][pixel of the cell].
 template <const StemConfig& config>
@@ -21,29 +72,22 @@ class StemMma {
   __forceinline__ StemMma(int m_tile, int first_channel)
       : first_cell_(m_tile * cells * 8), first_channel_(first_channel) {}
 
-  /// The main loop, over K steps. `table` holds StemConfig::read_offset.
+  /// The main loop, over K steps.
   __forceinline__ void multiply(unsigned halo, unsigned weights, unsigned table) {
-    unsigned corners[cells];
-#pragma unroll
-    for (int c = 0; c < cells; ++c) {
-      constexpr int all = config.cells().pixels();
-      const int number = all % (8 * cells) == 0 ? cell(c) : lesser(cell(c), all - 1);
-      corners[c] = halo + config.window_offset(number, config.cells(), config.cell());
-    }
-    constexpr int unroll = greater(64 / (m * n * (config.layer.math == Math::tf32x3 ? 3 : 1)), 1);
+    const StemWindows<config> a(halo, table, first_cell_);
+    if constexpr (config.uses_wgmma()) {
+      StemWarpgroup<config>::multiply(acc_, a, weights);
+    } else {
+      constexpr int unroll = greater(64 / (m * n * (config.layer.math == Math::tf32x3 ? 3 : 1)), 1);
 #pragma unroll unroll
-    for (int k_step = 0; k_step < config.k_steps(); ++k_step) {
-      const Words<reads> offsets = ptx::load_shared<reads>(table + (4 * k_step + lane_in_quad()) * 4 * reads);
-      Fragments<m, n> fragments;
+      for (int k_step = 0; k_step < config.k_steps(); ++k_step) {
+        const auto offsets = a.offsets(k_step);
+        Fragments<m, n> fragments;
 #pragma unroll
-      for (int row = 0; row < 2 * m; ++row) {
-        const unsigned corner =
-            corners[row / in_cell] + config.window_offset(row % in_cell, config.cell(), {1, {1, 1, 1}});
-        fragments.a[row / 2].at[row % 2] = gather(corner, offsets, 0);
-        fragments.a[row / 2].at[row % 2 + 2] = gather(corner, offsets, 1);
+        for (int i = 0; i < m; ++i) fragments.a[i] = a.fragment(i, offsets);
+        load_b(weights + k_step * 8 * mma_k_bytes, fragments.b);
+        WarpMma<config.layer, m, n>().add(acc_, fragments);
       }
-      load_b(weights + k_step * 8 * mma_k_bytes, fragments.b);
-      WarpMma<config.layer, m, n>().add(acc_, fragments);
     }
   }
 
@@ -71,7 +115,6 @@ class StemMma {
   static constexpr int n = config.tile.warp_n / 8;
   static constexpr int in_cell = config.cell().pixels();
   static constexpr int cells = 2 * m / in_cell;
-  static constexpr int reads = config.reads();
   static constexpr int vector = config.tile.store_vector;
   static constexpr bool channels_last = config.layer.y.channels_last();
 
@@ -81,15 +124,6 @@ class StemMma {
     const int channel = first_channel_ + fragment_column<config.column_vector()>(column);
     return {pixel, channel,
             config.layer.out_channels % config.tile.n == 0 || channel < config.layer.out_channels};
-  }
-
-  __forceinline__ static unsigned gather(unsigned corner, const Words<reads>& offsets, int half) {
-    if constexpr (reads == 2) {
-      return ptx::load_shared<1>(corner + offsets.at[half]).at[0];
-    } else {
-      return pair_of(ptx::load_shared_half(corner + offsets.at[2 * half]),
-                     ptx::load_shared_half(corner + offsets.at[2 * half + 1]));
-    }
   }
 
   /// B is N-major: ldmatrix transposes 16-bit elements, and floats are read singly.
@@ -132,6 +166,7 @@ __forceinline__ void stem(const Pointers& pointers, const StemArgs& args) {
                 "warps take whole fragments");
   static_assert(tile.warp_m / 8 % config.cell().pixels() == 0, "a lane's rows are whole cells");
   static_assert(!tile.pairs || config.element_bytes() == 2, "a pair is one word");
+  static_assert(tile.warps % config.team() == 0, "wgmma takes whole warpgroups");
   constexpr int packed_n8_bytes = 8 * config.packed_k() * config.element_bytes();
 
   int first_tile = block_index();
@@ -146,17 +181,22 @@ __forceinline__ void stem(const Pointers& pointers, const StemArgs& args) {
   const unsigned weights = ptx::shared_base();
   const auto halo = [&](int stage) { return weights + config.weight_bytes() + stage * config.halo.bytes(); };
   const unsigned table = halo(tile.persistent ? 2 : 1);
+  // Runs while the first loads are in flight.
+  const auto prepare = [&] {
 #pragma unroll 1
-  for (int entry = thread_index(); entry < config.entries(); entry += config.threads())
-    ptx::store_shared<1>(table + 4 * entry, {static_cast<unsigned>(config.read_offset(entry))});
+    for (int entry = thread_index(); entry < config.entries(); entry += config.threads())
+      ptx::store_shared<1>(table + 4 * entry, {static_cast<unsigned>(config.read_offset(entry))});
+    if constexpr (config.uses_wgmma()) StemWarpgroup<config>::publish_weights();
+  };
 
   const auto compute_tile = [&](int nth, int stage) {
     const typename StemMma<config>::Outputs outputs{args.layer, corner(nth)};
 #pragma unroll 1
     for (int i = warp_index(); i < config.warp_tiles_m() * config.warp_tiles_n(); i += tile.warps) {
       int m_tile = i;
+      const int in_team = divmod(m_tile, config.team());
       const int warp_n0 = divmod(m_tile, config.warp_tiles_n()) * tile.warp_n;
-      StemMma<config> mma(m_tile, n0 + warp_n0);
+      StemMma<config> mma(m_tile * config.team() + in_team, n0 + warp_n0);
       mma.multiply(halo(stage), weights + warp_n0 / 8 * config.n8_bytes(), table);
       mma.store(pointers, args.layer, outputs);
     }
@@ -164,19 +204,28 @@ __forceinline__ void stem(const Pointers& pointers, const StemArgs& args) {
 
   HaloLoader<config.layer, config.halo> a(pointers, args.layer);
   pdl_wait();
-  copy_chunks<config.weight_bytes(), config.threads(), config.n8_bytes(), packed_n8_bytes>(
-      weights, pointers.w + Offset{n0 / 8} * packed_n8_bytes);
+  if constexpr (config.uses_wgmma()) {
+    StemWarpgroup<config>::copy_weights(weights, pointers.w, n0);
+  } else {
+    copy_chunks<config.weight_bytes(), config.threads(), config.n8_bytes(), packed_n8_bytes>(
+        weights, pointers.w + Offset{n0 / 8} * packed_n8_bytes);
+  }
   if constexpr (tile.persistent) {
 #pragma unroll 1
     for (Pipeline<2> pipe{0, args.schedule.tiles_of(first_tile)}; pipe.is_running(); pipe.advance()) {
       if (pipe.computes()) pipe.wait();
       if (pipe.loads()) a.start_load(source(pipe.loading), halo(pipe.write_stage));
       ptx::commit_copies();
-      if (pipe.computes()) compute_tile(pipe.loading - 1, pipe.read_stage());
+      if (pipe.computes()) {
+        compute_tile(pipe.loading - 1, pipe.read_stage());
+      } else {
+        prepare();
+      }
       if (pipe.loads()) a.finish_load(halo(pipe.write_stage));
     }
   } else {
     a.load(source(0), halo(0));
+    prepare();
     await_copies();
     compute_tile(0, 0);
   }

@@ -13,7 +13,7 @@ Work stem_work(const Request& request, const StemConfig& config, Offset tiles);
 namespace {
 
 constexpr int most_channels = 4;
-constexpr int most_weight_bytes = 64 << 10;
+constexpr int most_weight_bytes = 64 << 10;  ///< Of one term.
 constexpr int banks = 32;
 
 bool serves(const Problem& problem) {
@@ -120,32 +120,43 @@ void offer_tiles(const Request& request, StemConfig& config, Shortlist<StemConfi
   const Offset tiles = count_tiles(problem, tile.outputs, counts);
   const int out_channels = problem.layer.out_channels;
   const int unit = out_channels <= 8 ? 8 : out_channels <= 16 ? 16 : 32;
-  for (const int columns : {unit, 2 * unit}) {
+  for (const int columns : {unit, 2 * unit, 3 * unit}) {
     if (round_up(out_channels, columns) > round_up(out_channels, unit)) continue;
+    const int most_columns = most_weight_bytes * config.terms() / config.n8_bytes() * 8;
+    if (config.uses_wgmma() ? columns > most_columns : columns > 2 * unit) continue;
     tile.warp_n = columns;
-    tile.n = even_share(out_channels, lesser(most_weight_bytes / config.n8_bytes() * 8, 128), columns);
+    tile.n = even_share(out_channels, lesser(most_columns, 128), columns);
     for (const int rows : {16, 32, 64}) {
       tile.warp_m = rows;
       if (2 * config.warp_tiles_m() * config.warp_tiles_n() < tile.warps) continue;
+      if (config.uses_wgmma() && (rows * columns * config.terms() > 4096 ||
+                                  config.warp_tiles_m() * config.warp_tiles_n() < tile.warps))
+        continue;
       tile.store_vector = store_vector_of(problem, config);
       if (rows / 8 % config.cell().pixels() != 0) continue;
       for (const bool persistent : {false, true}) {
         tile.persistent = persistent;
         if (persistent && tiles * config.n_tiles() <= 2 * request.device.multiprocessors) continue;
         shortlist.offer(config, stem_work(request, config, tiles),
-                        {{tile.pairs, persistent},
-                         {rows, columns},
-                         {tile.warps},
+                        {{tile.pairs, persistent, config.uses_wgmma()},
+                         {rows, columns, config.uses_wgmma()},
+                         {tile.warps, config.uses_wgmma()},
                          {next_power_of_two(tile.outputs.pixels())}});
       }
     }
   }
 }
 
+/// The longer K block, unless it pads K by much more.
+int k_bytes_of(const StemConfig& config) {
+  const int bytes = config.gemm_k() * config.element_bytes();
+  return 15 * round_up(bytes, 128) <= 16 * round_up(bytes, 64) ? 128 : 64;
+}
+
 std::string variant_of(const StemConfig& config, const Work&) {
   const StemTile& tile = config.tile;
-  return fmt::format("{} tile {}x{} warps {}{}{}", to_string(tile.outputs), tile.warp_m, tile.warp_n,
-                     tile.warps, tile.pairs ? " pairs" : "", tile.persistent ? " persistent" : "");
+  return fmt::format("{} tile {}x{} warps {}{}{}{}", to_string(tile.outputs), tile.warp_m, tile.warp_n,
+                     tile.warps, config.uses_wgmma() ? " wgmma" : "", tile.pairs ? " pairs" : "", tile.persistent ? " persistent" : "");
 }
 
 }  // namespace
@@ -156,8 +167,12 @@ Candidates propose_stem(const Request& request) {
   const LayerConfig& layer = problem.layer;
   StemConfig config{.layer = layer, .pool = problem.pool};
   Shortlist<StemConfig> shortlist(request);
+  // With a shorter K, even mma.sync keeps up with the stores.
+  const bool tries_wgmma =
+      request.device.arch == 90 && layer.taps() * layer.in_channels * bytes_of(layer.x.type) > 128;
   for (const TileShape& shape : output_tiles(problem)) {
-    for (const int warps : {2, 4, 7, 8}) {
+    for (const int warps : {2, 4, 7, 8, 12, 16}) {
+      if (warps > 8 && !tries_wgmma) continue;
       if (warps == 7 ? shape.pixels() % 7 != 0 : warps == 2 && shape.pixels() > 128) continue;
       const std::optional<HaloConfig> halo =
           plan_halo(problem, {.order = layer.x.channels_last() ? HaloOrder::pixels : HaloOrder::planes,
@@ -168,7 +183,11 @@ Candidates propose_stem(const Request& request) {
       config.halo = *halo;
       for (const bool pairs : {false, true}) {
         config.tile = {.outputs = shape, .warps = warps, .pairs = pairs};
-        if (!pairs || reads_pairs(layer)) offer_tiles(request, config, shortlist);
+        if (pairs && !reads_pairs(layer)) continue;
+        if (warps <= 8) offer_tiles(request, config, shortlist);
+        config.tile.k_bytes = k_bytes_of(config);
+        if (tries_wgmma && warps % config.team() == 0 && pairs == reads_pairs(layer))
+          offer_tiles(request, config, shortlist);
       }
     }
   }

@@ -13,8 +13,14 @@ Work stem_work(const Request& request, const StemConfig& config, Offset tiles) {
   const int gathers = 2 * m * config.reads();
   LiveValues live = halo_loader_values(config.halo, tile.persistent);
   live.accumulators = 4 * m * n;
-  live.operands = greater(cells + (layer.math == Math::tf32x3 ? 8 * (m + n) : gathers + 2 * n),
-                          3 * cells + 4 * tile.store_vector * layer.epilogue.operand_count);
+  const bool splits = layer.math == Math::tf32x3;
+  const int block_steps = tile.k_bytes / 32;
+  // On wgmma: a K block's offsets, and a chain's sums, its terms and the next floats, or else its fragments.
+  const int operands = config.uses_wgmma()
+                           ? block_steps * config.reads() + (splits ? 4 * n + 12 * block_steps : block_steps * gathers)
+                       : splits ? 8 * (m + n)
+                                : gathers + 2 * n;
+  live.operands = greater(cells + operands, 3 * cells + 4 * tile.store_vector * layer.epilogue.operand_count);
   Work work{.threads = config.threads(),
             .shared_bytes = config.shared_bytes(),
             .registers = registers_for(scalar_registers::stem, layer.wide, live),
@@ -27,12 +33,28 @@ Work stem_work(const Request& request, const StemConfig& config, Offset tiles) {
   const double k_steps = warp_tiles * config.k_steps();
   // Cells that lie a multiple of 32 bytes apart share banks.
   const int between_cells = config.halo.pixel_offset(config.cell().size[2] * layer.axes[2].stride);
-  count_mmas(loop, layer.math, k_steps * m * n, k_steps * (4 * m + 2 * n), 1);
   loop.iterations = warp_tiles;
   loop.coordinates += warp_tiles * cells * (layer.rank + 1);
   loop.arithmetic += k_steps * cells * config.reads();
-  loop.shared_loads = k_steps * (1 + gathers + n / 2.0);
-  loop.wavefronts += k_steps * (1 + gathers + 2 * n);
+  loop.shared_loads = k_steps * (1 + gathers);
+  loop.wavefronts += k_steps * (1 + gathers);
+  if (config.uses_wgmma()) {
+    const double wgmmas = k_steps / config.team() * m * (splits ? 3 : 1);
+    const double k_blocks = k_steps / block_steps;
+    // However narrow an instruction is, its rows take as long to leave the registers.
+    loop.wgmma_columns = wgmmas * greater(tile.warp_n, 32);
+    loop.wavefronts += wgmmas * 2 * n;
+    loop.drains = k_blocks / tile.warps * (splits ? m : 2);
+    loop.iterations += k_blocks;
+    if (splits) {
+      loop.split_operands = k_steps * 4 * m;
+      loop.arithmetic += k_blocks * live.accumulators;
+    }
+  } else {
+    count_mmas(loop, layer.math, k_steps * m * n, k_steps * (4 * m + 2 * n), 1);
+    loop.shared_loads += k_steps * n / 2.0;
+    loop.wavefronts += k_steps * 2 * n;
+  }
   loop.conflicts = k_steps * gathers * greater(power_of_two_in(between_cells, 128) / 16 - 1, 0);
 
   // Warps store as they go, from their accumulators: 8 pieces at once if the output is channels-last, else 4.
