@@ -92,13 +92,16 @@ class StemMma {
   }
 
   __forceinline__ void store(const Pointers& pointers, const LayerArgs& args, const Outputs& outputs) {
-    // Weights of zero meet elements outside the window.
+    // Where K is padded, weights of zero meet elements outside the window.
+    if constexpr (config.layer.math == Math::tf32x3 ||
+                  config.k_steps() * config.mma_k() > config.layer.taps() * config.layer.in_channels) {
     repair_non_finite<config>(pointers, args, acc_, [&](int row, int column) {
       const Point<int> offset = divmod_point<3>(row, config.cell().size);
       Corner<int> at = position_in<constant<config.cells()>>(cell(row));
       repeat<3>([&](auto a) { at.point.at[a] = at.point.at[a] * config.cell().size[a] + offset.at[a]; });
       return output(outputs.coord(at), column);
     });
+    }
 
     constexpr int columns = channels_last ? vector : 1;
     constexpr int count = 2 * n / columns * cells;

@@ -65,7 +65,7 @@ class StemWarpgroup {
 
   template <class Mma, class Windows>
   __forceinline__ static void run(Mma mma, const Windows& windows, unsigned b) {
-#pragma unroll 1
+#pragma unroll 2
     for (int k_block = 0; k_block < k_blocks; ++k_block) {
       KBlock<Windows> a{windows};
 #pragma unroll

@@ -30,16 +30,16 @@ bool reads_pairs(const LayerConfig& layer) {
          (width.stride % 2 == 0 || in_pixel % 2 == 0);
 }
 
-/// Output tiles of about 32 to 4096 pixels. Whole lines make the longest segments of the input and the
+/// Output tiles of about `least` to 4096 pixels. Whole lines make the longest segments of the input and the
 /// output.
-std::vector<TileShape> output_tiles(const Problem& problem) {
+std::vector<TileShape> output_tiles(const Problem& problem, int least) {
   const Offset length = problem.args.out[2].value;
   const int pool = problem.pool.window[2];
   const bool one_line = problem.layer.rank == 1;
   // A tile that is exactly as wide as the output keeps stores aligned, and costs a kernel for that width.
   const bool exact = length <= 64 || (length <= 512 && !problem.layer.y.channels_last() && !one_line);
   std::vector<TileShape> tiles;
-  for (int pixels = 32; pixels <= 4096; pixels *= 2) {
+  for (int pixels = least; pixels <= 4096; pixels *= 2) {
     for (const int widest : {16, 64, 512}) {
       const int most = one_line ? pixels : lesser(widest, pixels);
       const int width = even_share(length, most, exact && length <= most ? pool : 16 * pool);
@@ -170,9 +170,9 @@ Candidates propose_stem(const Request& request) {
   // With a shorter K, even mma.sync keeps up with the stores.
   const bool tries_wgmma =
       request.device.arch == 90 && layer.taps() * layer.in_channels * bytes_of(layer.x.type) > 128;
-  for (const TileShape& shape : output_tiles(problem)) {
-    for (const int warps : {2, 4, 7, 8, 12, 16}) {
-      if (warps > 8 && !tries_wgmma) continue;
+  for (const int warps : {2, 4, 7, 8, 12, 16}) {
+    if (warps > 8 && !tries_wgmma) break;
+    for (const TileShape& shape : output_tiles(problem, warps > 8 ? 16 * warps : 32)) {
       if (warps == 7 ? shape.pixels() % 7 != 0 : warps == 2 && shape.pixels() > 128) continue;
       const std::optional<HaloConfig> halo =
           plan_halo(problem, {.order = layer.x.channels_last() ? HaloOrder::pixels : HaloOrder::planes,

@@ -15,11 +15,9 @@ Work stem_work(const Request& request, const StemConfig& config, Offset tiles) {
   live.accumulators = 4 * m * n;
   const bool splits = layer.math == Math::tf32x3;
   const int block_steps = tile.k_bytes / 32;
-  // On wgmma: a K block's offsets, and a chain's sums, its terms and the next floats, or else its fragments.
-  const int operands = config.uses_wgmma()
-                           ? block_steps * config.reads() + (splits ? 4 * n + 12 * block_steps : block_steps * gathers)
-                       : splits ? 8 * (m + n)
-                                : gathers + 2 * n;
+  // wgmma holds a chain's sums and terms, or else half a K block's gathers, and no B.
+  const int operands = config.uses_wgmma() ? (splits ? 4 * n + 8 * block_steps : block_steps * gathers / 2)
+                                           : (splits ? 8 * (m + n) : gathers + 2 * n);
   live.operands = greater(cells + operands, 3 * cells + 4 * tile.store_vector * layer.epilogue.operand_count);
   Work work{.threads = config.threads(),
             .shared_bytes = config.shared_bytes(),
