@@ -65,7 +65,8 @@ class StemWarpgroup {
 
   template <class Mma, class Windows>
   __forceinline__ static void run(Mma mma, const Windows& windows, unsigned b) {
-#pragma unroll 2
+    constexpr int unroll = k_blocks * shape.m <= 8 ? k_blocks : 2;
+#pragma unroll unroll
     for (int k_block = 0; k_block < k_blocks; ++k_block) {
       KBlock<Windows> a{windows};
 #pragma unroll

@@ -5,7 +5,7 @@
 
 namespace convolt {
 
-/// A warp computes one channel of an output tile, as `m` by `n` fragments. M counts the tile's lines, or the
+/// A team of warps computes one channel of an output tile, each as `m` by `n` fragments. M counts the tile's lines, or the
 /// segments of its one long line; N counts the outputs along a line, and K the inputs under them.
 struct ToeplitzConfig {
   LayerConfig layer;
@@ -14,21 +14,40 @@ struct ToeplitzConfig {
   int n;
   int segments;     ///< In a line of the output tile.
   bool whole_rows;  ///< The halo tile holds whole rows and no padding beside them, whose MMAs are left out.
+  /// If not zero, it holds whole planes of this height too, and a line of zeros stands for all above and below.
+  int plane_lines;
+  int m_warps = 1;  ///< Of a team, which take fragments in turn,
+  int splits = 1;   ///< and so many times those, which share the filter's lines.
   int chunks;       ///< K, in eights.
   HaloConfig halo;
   int store_vector;
   bool is_contiguous;  ///< In each sample the tile's pixels are successive in the output.
-  CONVOLT_FIELDS(layer, outputs, m, n, segments, whole_rows, chunks, halo, store_vector, is_contiguous)
+  CONVOLT_FIELDS(layer, outputs, m, n, segments, whole_rows, plane_lines, m_warps, splits, chunks, halo, store_vector, is_contiguous)
 
   constexpr int planes() const { return halo.channels * layer.out_channels; }
-  /// One channel of one sample of the halo tile, as a warp loads it.
+  constexpr int team_threads() const { return m_warps * splits * warp_size; }
+  constexpr int element_bytes() const { return bytes_of(layer.x.type); }
+  /// One channel of one sample of the halo tile, as a team loads it.
   constexpr HaloConfig own_plane() const {
     HaloConfig plane = halo;
     plane.shape.samples = plane.channels = 1;
-    plane.threads = warp_size;
+    plane.threads = team_threads();
     return plane;
   }
   constexpr int window_lines() const { return layer.axes[0].kernel * layer.axes[1].kernel; }
+
+  /// With whole planes, rows count through [line][sample]. A fragment then has few lines, which leave the input
+  /// together, and a warp's next fragment is so many lines on.
+  constexpr int pitch() const { return 16 / outputs.samples * m_warps; }
+  /// Whether rows stay in registers for several lines of the filter, which count through [step][phase].
+  constexpr bool slides() const { return plane_lines > 0 && layer.math == Math::native; }
+  constexpr int phases() const { return lesser(pitch(), window_lines()); }
+  constexpr int sliding_steps() const { return ceil_div(window_lines(), pitch()); }
+  /// In any phase, for a fragment and a step that add up to `nth`.
+  constexpr bool reaches_input(int nth) const {
+    const int top = nth * pitch() - layer.axes[1].pad;
+    return top < plane_lines && top + pitch() + phases() > 1;
+  }
 
   /// Where along K the first window starts.
   constexpr int start() const { return whole_rows ? -layer.axes[2].pad : halo.lead; }
@@ -51,7 +70,7 @@ struct ToeplitzConfig {
             .type = layer.x.type,
             .first_tap = {0, 0, 8 * first_chunk() - start() - 7 * layer.axes[2].stride}};
   }
-  constexpr int weight_bytes() const { return 2 * window_lines() * packed_line(); }
+  constexpr int weight_bytes() const { return window_lines() * packed_line() * element_bytes(); }
 
   /// Floats in a line of the epilogue tile. Four rows of a fragment are stored at once, in different banks.
   constexpr int epilogue_line() const {
@@ -65,9 +84,14 @@ struct ToeplitzConfig {
     return round_up(outputs.lines() * epilogue_line(), 4) + (layer.y.channels_last() ? 2 : 0);
   }
 
-  constexpr int threads() const { return planes() * warp_size; }
+  /// Where the splits after the first leave their accumulators.
+  constexpr int partials_at() const {
+    return round_up(greater(halo.bytes() + planes() * weight_bytes(), 4 * planes() * epilogue_plane()), chunk_bytes);
+  }
+
+  constexpr int threads() const { return planes() * team_threads(); }
   constexpr int shared_bytes() const {
-    return greater(halo.bytes() + planes() * weight_bytes(), 4 * planes() * epilogue_plane());
+    return partials_at() + threads() / splits * (splits - 1) * m * n * chunk_bytes;
   }
 };
 

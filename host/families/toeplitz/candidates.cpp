@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <numeric>
+#include <utility>
 
 #include "cuda/kernels/toeplitz/config.hpp"
 #include "host/families/halo.hpp"
@@ -14,6 +15,8 @@ namespace {
 
 /// A narrower filter fills too little of the band to beat plain multiply-adds.
 constexpr int narrowest_filter = 5;
+/// 3xTF32 takes six times as long, and wins only where the band is nearly full and padding is left out.
+constexpr int narrowest_float_filter = 16;
 constexpr int most_chunks = 40;
 constexpr int most_warps = 16;
 
@@ -21,7 +24,8 @@ bool serves(const Problem& problem) {
   const LayerConfig& layer = problem.layer;
   const AxisConfig& across = layer.axes[2];
   return problem.operation.conv() && !layer.transposed && layer.in_channels == 1 &&
-         layer.math == Math::native && layer.out_channels <= most_warps &&
+         (layer.math == Math::native ||
+          (across.kernel >= narrowest_float_filter && !layer.x.channels_last())) && layer.out_channels <= most_warps &&
          across.kernel >= narrowest_filter && across.kernel <= 8 * most_chunks && across.dilation == 1 &&
          across.stride <= 4 && std::abs(across.pad) <= 8 * most_chunks && layer.taps() <= 1 << 14;
 }
@@ -35,7 +39,7 @@ bool add_halo(const Problem& problem, ToeplitzConfig& config, int channels) {
                           .outputs = config.outputs,
                           .channels = channels,
                           .channel_multiple = std::gcd(channels, layer.groups),
-                          .threads = channels * layer.out_channels * warp_size});
+                          .threads = channels * layer.out_channels * config.team_threads()});
   if (!planned) return false;
   HaloConfig& halo = config.halo = *planned;
   if (config.whole_rows) halo.lead = 0;
@@ -45,18 +49,25 @@ bool add_halo(const Problem& problem, ToeplitzConfig& config, int channels) {
   const int line_chunks = (config.segments - 1) * config.n * stride + config.chunks;
   halo.shape.size[2] = 8 * line_chunks;
   // With an odd number of chunks to a line, the eight rows of a matrix cover every bank.
-  halo.line_bytes = (line_chunks | 1) * chunk_bytes;
+  halo.line_bytes = (line_chunks * config.element_bytes() / 2 | 1) * chunk_bytes;
   // So do rows that run on from one sample into the next, if the lines between them come in eights.
-  if (halo.shape.samples > 1 && layer.axes[1].stride == 1)
+  if (config.plane_lines > 0) {
+    const int lines = greater(8 / halo.shape.samples, 1);  // Of one sample, among eight rows.
+    halo.shape.size[1] = config.plane_lines + 1;
+    if (halo.shape.samples > 1) halo.shape.size[1] += (lines - halo.shape.size[1]) & (2 * lines - 1);
+  } else if (halo.shape.samples > 1 && layer.axes[1].stride == 1) {
     halo.shape.size[1] += (config.outputs.size[1] - halo.shape.size[1]) & 7;
+  }
   halo.plane_bytes = halo.shape.lines() * halo.line_bytes;
   if (halo.transposes) halo.plane_bytes = round_up(halo.plane_bytes - 64, 128) + 64;
   return config.chunks <= most_chunks;
 }
 
 std::string variant_of(const ToeplitzConfig& config, const Work&) {
-  return fmt::format("tile {} channels {} {}", to_string(config.outputs), config.halo.channels,
-                     config.whole_rows ? "bare" : "padded");
+  return fmt::format("tile {} channels {} {}{}{}", to_string(config.outputs), config.halo.channels,
+                     config.plane_lines > 0 ? "planes" : config.whole_rows ? "bare" : "padded",
+                     config.m_warps > 1 ? fmt::format(" team {}", config.m_warps) : "",
+                     config.splits > 1 ? fmt::format(" split-k {}", config.splits) : "");
 }
 
 Call build(const Problem& problem, const ToeplitzConfig& config, const Work& work) {
@@ -100,30 +111,73 @@ std::vector<ToeplitzConfig> tiles_of(const Problem& problem) {
   return tiles;
 }
 
+/// Those of whole planes, for a small map whose windows reach far above and below it.
+void add_plane_tiles(const Problem& problem, std::vector<ToeplitzConfig>& tiles) {
+  const Offset height = problem.args.out[1].value;
+  const Offset width = problem.args.out[2].value;
+  const Offset lines = problem.args.in[1].value;
+  const AxisConfig& down = problem.layer.axes[1];
+  if (problem.layer.rank != 2 || down.stride > 1 || down.dilation > 1 || down.pad < 3 || down.kernel > 64 ||
+      std::max({width, height, lines}) > 56)
+    return;
+  const int n = static_cast<int>(ceil_div(width, 8));
+  for (int samples = 1; samples <= 16 && samples < 2 * problem.args.batch; samples *= 2) {
+    const int fragments = static_cast<int>(ceil_div(samples * height, 16));
+    for (int m = lesser(28 / n, fragments), last = 0; m > 0; --m) {
+      const int warps = ceil_div(fragments, m);
+      if (warps > 8 || warps == std::exchange(last, warps) || 7 * warps * ceil_div(fragments, warps) > 8 * fragments) continue;
+      tiles.push_back({.layer = problem.layer,
+                       .outputs = {samples, {1, static_cast<int>(height), static_cast<int>(round_up(width, 2))}},
+                       .m = ceil_div(fragments, warps),
+                       .n = n,
+                       .segments = 1,
+                       .plane_lines = static_cast<int>(lines),
+                       .m_warps = warps});
+    }
+  }
+}
+
+/// Offers each number of channels, and of splits while multiprocessors are short of warps.
+void offer_blocks(const Request& request, ToeplitzConfig config, Shortlist<ToeplitzConfig>& shortlist) {
+  const Problem& problem = request.problem;
+  const LayerConfig& layer = problem.layer;
+  FastDivisor counts[3];
+  const Offset teams = count_tiles(problem, config.outputs, counts) * layer.total_out_channels();
+  for (config.splits = 1; config.splits <= 4; config.splits *= 2) {
+    const int team = config.m_warps * config.splits;
+    if (config.splits > 1 && (config.window_lines() < 3 * config.splits || (config.slides() && config.phases() < config.splits) ||
+                              teams * team > 2 * most_warps * request.device.multiprocessors))
+      break;
+    for (int channels = 1; channels * layer.out_channels * team <= most_warps && channels < 2 * layer.groups;
+         channels *= 2) {
+      if (!add_halo(problem, config, channels)) continue;
+      config.store_vector = layer.y.channels_last()
+                                ? power_of_two_in(config.planes(), layer.y.vector)
+                                : power_of_two_in(config.outputs.size[2] | problem.args.out[2].value,
+                                                  lesser(layer.y.vector, 4));
+      shortlist.offer(config, toeplitz_work(problem, config),
+                      {{config.m, config.n, config.whole_rows + (config.plane_lines > 0)}, {channels}, {config.splits, config.plane_lines > 0}});
+    }
+  }
+}
+
 }  // namespace
 
 Candidates propose_toeplitz(const Request& request) {
   const Problem& problem = request.problem;
   if (!serves(problem)) return {};
-  const LayerConfig& layer = problem.layer;
   Shortlist<ToeplitzConfig> shortlist(request);
-  for (ToeplitzConfig config : tiles_of(problem)) {
+  std::vector<ToeplitzConfig> tiles = tiles_of(problem);
+  add_plane_tiles(problem, tiles);
+  for (ToeplitzConfig& config : tiles) {
     config.is_contiguous =
         problem.args.out[1].value == 1 || config.outputs.size[2] == problem.args.out[2].value;
     const bool covers_rows = config.segments == 1 && config.outputs.size[2] >= problem.args.out[2].value;
     for (const bool whole_rows : {false, true}) {
       config.whole_rows = whole_rows;
       if (whole_rows && (!covers_rows || problem.args.in[2].value > 8 * most_chunks)) continue;
-      for (int channels = 1; channels * layer.out_channels <= most_warps && channels < 2 * layer.groups;
-           channels *= 2) {
-        if (!add_halo(problem, config, channels)) continue;
-        config.store_vector = layer.y.channels_last()
-                                  ? power_of_two_in(config.planes(), layer.y.vector)
-                                  : power_of_two_in(config.outputs.size[2] | problem.args.out[2].value,
-                                                    lesser(layer.y.vector, 4));
-        shortlist.offer(config, toeplitz_work(problem, config),
-                        {{config.m, config.n, whole_rows}, {channels}});
-      }
+      if (!whole_rows && (config.plane_lines > 0 || problem.layer.math != Math::native)) continue;
+      offer_blocks(request, config, shortlist);
     }
   }
   return shortlist.candidates(variant_of, build);
