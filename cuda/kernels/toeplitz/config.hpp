@@ -76,12 +76,18 @@ struct ToeplitzConfig {
   constexpr int epilogue_line() const {
     return outputs.size[2] + (segments == 1 && outputs.size[2] % 16 == 0 ? 8 : 0);
   }
+  /// Whether neighbouring rows belong to different samples.
+  constexpr bool interleaves() const { return plane_lines > 0 && outputs.samples > 1; }
+  constexpr int epilogue_sample() const {
+    const int floats = outputs.size[1] * epilogue_line();
+    return interleaves() ? round_up(floats + 8, 16) - 8 : floats;
+  }
   /// The line that row `nth` of a fragment's eight stands for. With some pitches it is lines two apart that
   /// share no banks.
-  constexpr int row_of(int nth) const { return epilogue_line() % 8 == 4 ? nth % 4 * 2 + nth / 4 : nth; }
+  constexpr int row_of(int nth) const { return !interleaves() && epilogue_line() % 8 == 4 ? nth % 4 * 2 + nth / 4 : nth; }
   /// Channels-last reads eight planes for each store, and the next eight must be half the banks on.
   constexpr int epilogue_plane() const {
-    return round_up(outputs.lines() * epilogue_line(), 4) + (layer.y.channels_last() ? 2 : 0);
+    return round_up(outputs.samples * epilogue_sample(), 4) + (layer.y.channels_last() ? 2 : 0);
   }
 
   /// Where the splits after the first leave their accumulators.

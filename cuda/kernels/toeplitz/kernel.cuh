@@ -293,21 +293,23 @@ class ToeplitzBlock {
     const auto exists = [&](int row, int column) {
       return row_in_tile(row) < config.outputs.lines() * config.segments && fragment_column(column) < width;
     };
-    const auto offset = [&](int row, int column, int pitch) {
+    const auto offset = [&](int row, int column, int sample_pitch, int pitch) {
       int line = row_in_tile(row);
       const int sample = config.plane_lines > 0 ? divmod(line, config.outputs.samples) : 0;
-      return (sample * config.outputs.size[1] + line) * (config.segments == 1 ? pitch : 8 * config.n) + fragment_column(column);
+      return sample * sample_pitch + line * (config.segments == 1 ? pitch : 8 * config.n) + fragment_column(column);
     };
     // The zeros around the band carry a NaN beyond its window.
     repair_non_finite<config>(pointers_, outputs_.args, acc, [&](int row, int column) {
-      return output(outputs_.stored_coord(offset(row, column, width)), Warp::plane());
+      PixelCoord<Index> pixel = outputs_.stored_coord(offset(row, column, sample_pixels, width));
+      pixel.valid &= exists(row, column);
+      return output(pixel, Warp::plane());
     });
 #pragma unroll
     for (int e = 0; e < 2 * config.m * config.n; ++e) {
       const int row = e / config.n;
       const int column = e % config.n * 2;
       if (exists(row, column))
-        store_shared_floats<2>(address(Warp::plane(), offset(row, column, config.epilogue_line())), &acc(row, column));
+        store_shared_floats<2>(address(Warp::plane(), offset(row, column, config.epilogue_sample(), config.epilogue_line())), &acc(row, column));
     }
   }
 
@@ -316,42 +318,57 @@ class ToeplitzBlock {
     return {pixel, channel, channel < config.layer.total_out_channels()};
   }
 
+  /// Of a sample that the batch has.
   __forceinline__ PixelCoord<Index> locate(int sample, int pixel) const {
     if constexpr (!config.is_contiguous) return outputs_.stored_coord(sample * sample_pixels + pixel);
     const auto& [args, corner] = outputs_;
+    if constexpr (config.plane_lines > 0) return {true, corner.sample + sample, pixel};
     const auto line = static_cast<Index>(args.out[2].value);
-    const bool valid =
-        corner.point.at[1] * line + corner.point.at[2] + pixel < static_cast<Index>(args.out[1].value) * line;
-    return {valid && (sample == 0 || within(corner.sample + sample, args.batch)), corner.sample + sample,
-            pixel_of<config.layer.rank>(corner.point, args.out) + pixel};
+    return {corner.point.at[1] * line + corner.point.at[2] + pixel < static_cast<Index>(args.out[1].value) * line,
+            corner.sample + sample, pixel_of<config.layer.rank>(corner.point, args.out) + pixel};
   }
 
   // A thread keeps its channels, so that most of each address is a constant.
   __forceinline__ void copy_to_global() const {
     constexpr int vector = config.store_vector;
-    constexpr int per_sample = ceil_div(sample_pixels, config.team_threads() * vector);
+    constexpr int step = config.team_threads() * vector;
+    constexpr int per_sample = ceil_div(sample_pixels, step);
+    constexpr int at_once = even_part(per_sample, lesser(32 / vector, 8));
     constexpr unsigned across = config.planes() / vector;
     const int plane = channels_last ? threadIdx.x % across * vector : Warp::plane();
     const int first = channels_last ? threadIdx.x / across : Warp::thread_in_team() * vector;
-    const auto pixel = [&](int i) { return first + i % per_sample * config.team_threads() * vector; };
     if (!output({}, plane).has_channel) return;
-    store_outputs<config.layer, StoreLoop{vector, config.outputs.samples * per_sample, 1, 16}>(
-        pointers_, outputs_.args,
-        [&](int i) {
-          PixelCoord<Index> at = locate(i / per_sample, pixel(i));
-          at.valid &= pixel(i) < sample_pixels;
-          return output(at, plane);
-        },
-        [&](int i, int) {
-          const int nth = i / per_sample * sample_pixels + pixel(i);
-          const int word = nth + nth / width * (config.epilogue_line() - width);
-          constexpr int in_load = channels_last ? 1 : vector;
-          Floats<vector> values;
+#pragma unroll 1
+    for (int sample = 0; sample < config.outputs.samples; ++sample) {
+      if (sample > 0 && !within(outputs_.corner.sample + sample, outputs_.args.batch)) break;
+#pragma unroll 2
+      for (int done = 0; done < per_sample; done += at_once) {
+        const auto pixel = [&](int i) { return first + (done + i) * step; };
+        const auto exists = [&](int i) { return (done + i + 1) * step <= sample_pixels || pixel(i) < sample_pixels; };
+        // Reads that wait behind the test of their store would each take a whole latency.
+        Floats<vector> values[at_once];
 #pragma unroll
-          for (int e = 0; e < vector; e += in_load)
-            load_shared_floats<in_load>(address(plane + e, word), values.at + e);
-          return values;
-        });
+        for (int i = 0; i < at_once; ++i) values[i] = read<vector>(plane, sample, exists(i) ? pixel(i) : 0);
+        store_outputs<config.layer, StoreLoop{vector, at_once, 1}>(
+            pointers_, outputs_.args,
+            [&](int i) {
+              PixelCoord<Index> at = locate(sample, pixel(i));
+              at.valid &= exists(i);
+              return output(at, plane);
+            },
+            [&](int i, int) { return values[i]; });
+      }
+    }
+  }
+
+  template <int vector>
+  __forceinline__ static Floats<vector> read(int plane, int sample, unsigned pixel) {
+    const int word = sample * config.epilogue_sample() + pixel + pixel / width * (config.epilogue_line() - width);
+    constexpr int in_load = channels_last ? 1 : vector;
+    Floats<vector> values;
+#pragma unroll
+    for (int e = 0; e < vector; e += in_load) load_shared_floats<in_load>(address(plane + e, word), values.at + e);
+    return values;
   }
 
   const Pointers& pointers_;
