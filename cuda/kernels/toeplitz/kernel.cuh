@@ -87,13 +87,15 @@ class BandMma {
     }
 
     // Given more lines of a large tile at once, the compiler hoists loads until it spills.
-    constexpr int unroll = config.m * config.n >= 8 || type == Storage::f32 ? 1 : 2;
+    constexpr int fragments = config.m * config.n * (type == Storage::f32 ? 8 : 1);
+    constexpr int unroll = fragments >= 8 ? 1 : fragments > 4 ? 2 : 8;
 #pragma unroll unroll
     for (int first = 0; first < config.window_lines(); first += config.splits) {
-      int z = first + Warp::split();
-      if (config.window_lines() % config.splits != 0 && z >= config.window_lines()) break;
-      const Band band = load_band(weights, z);
-      const int y = divmod(z, down.kernel);
+      const int line = first + Warp::split();
+      if (first + config.splits > config.window_lines() && line >= config.window_lines()) break;
+      const Band band = load_band(weights, line);
+      const int z = config.layer.axes[0].kernel == 1 ? 0 : line / down.kernel;
+      const int y = line - z * down.kernel;
       const int offset = halo.line_offset(0, z * config.layer.axes[0].dilation, y * down.dilation);
 #pragma unroll
       for (int i = 0; i < config.m; ++i) add(i, load_rows(rows[i] + offset), band);
@@ -221,6 +223,8 @@ class ToeplitzBlock {
   __forceinline__ void start_loads(unsigned halo, unsigned weights) const {
     copy_chunks<config.planes() * config.weight_bytes(), config.threads()>(
         weights, pointers_.w + Offset{first_group_ * config.layer.out_channels} * config.weight_bytes());
+    // Else the compiler may start them only once the loads that go through registers are back.
+    ptx::sync_warp();
     HaloSource<Index> source{window_corner<config.layer.axes>(outputs_.corner), first_group_,
                              config.layer.groups - first_group_};
     if constexpr (config.whole_rows) source.corner.point.at[2] = 0;
