@@ -1,3 +1,4 @@
+#include "host/reference/evaluate.hpp"
 #include "tests/support/family_checks.hpp"
 
 namespace convolt::test {
@@ -30,6 +31,33 @@ TEST(Stem, PersistentBlocksReadPairs) {
     operation.y_layout = nhwc;
     EXPECT_TRUE(named_candidate_is_right("stem", "pairs persistent", operation, on_part_of_device(1000)));
   }
+}
+
+TEST(Stem, WarpgroupsEqualTheReference) {
+  if (device_facts().arch != 90) GTEST_SKIP() << "wgmma needs sm_90";
+  Dice dice;
+  for (int i = 0; i < Dice::cases(4); ++i) {
+    const bool persistent = i % 4 == 1 || i % 4 == 2;
+    const Shape x{2, dice.between(3, 4), dice.between(36, 44), dice.between(33, 48)};
+    Operation operation = stem(x, dice.pick({12, 40, 96}), dice.pick({5, 7}), 2,
+                               i % 2 == 0 ? f32 : dice.pick({f16, bf16}), i % 4 < 2 ? nchw : nhwc);
+    operation.y_layout = dice.pick({nchw, nhwc});
+    const std::string name =
+        std::string(i % 2 == 0 ? "wgmma" : "wgmma pairs") + (persistent ? " persistent" : "");
+    ASSERT_TRUE(named_candidate_is_right("stem", name, operation, on_part_of_device(persistent ? 1000 : 1)));
+  }
+}
+
+// Terms of one sign show whether the tensor cores' chains are short enough.
+TEST(Stem, WarpgroupsAreAccurateOnFloats) {
+  if (device_facts().arch != 90) GTEST_SKIP() << "wgmma needs sm_90";
+  const Operation operation = stem({1, 4, 16, 16}, 32, 9, 2, f32, nchw);
+  HostTensor x = seeded_tensor(operation.x, 1);
+  HostTensor w = seeded_tensor(operation.w, 2);
+  for (HostTensor* tensor : {&x, &w}) {
+    for (float& value : tensor->values) value = std::abs(value);
+  }
+  EXPECT_TRUE(is_accurate(operation, candidate_with("stem", "wgmma", operation), x, w));
 }
 
 TEST(Stem, FusesEpiloguesAndPools) {

@@ -37,6 +37,25 @@ TEST(Toeplitz, EqualsTheReferenceOnRandomConvolutions) {
   }
 }
 
+TEST(Toeplitz, WholePlanesAndTeamsEqualTheReference) {
+  Dice dice;
+  const std::string kinds[] = {"planes", "planes team", "planes split-k", "bare split-k", "padded split-k"};
+  for (int i = 0; i < Dice::cases(7); ++i) {
+    const std::string& kind = kinds[i % 7 % 5];
+    const DType dtype = i % 7 >= 5 ? f32 : dice.pick({f16, bf16});
+    const std::int64_t groups = dice.between(1, 5);
+    const Shape w{groups * dice.pick({1, 1, 2}), 1, dice.between(7, 19), dice.between(16, 21)};
+    const Shape x{dice.between(2, 9), groups, dice.between(16, 24), dice.between(9, 20)};
+    const ConvOptions options{.stride = {1, dice.pick({1, 1, 2})},
+                              .padding = {dice.between(w[2] / 2, w[2] - 1), w[3] / 2},
+                              .groups = groups};
+    Operation operation = conv_operation(x, w, options, dtype, dtype == f32 ? nchw : dice.pick({nchw, nhwc}));
+    operation.y_layout = dice.pick({nchw, nhwc});
+    const int share = kind.ends_with("split-k") ? 1 : 1000;
+    ASSERT_TRUE(named_candidate_is_right("toeplitz", kind, operation, on_part_of_device(share)));
+  }
+}
+
 TEST(Toeplitz, FusesAnEpilogue) {
   for (const Layout layout : {nchw, nhwc}) {
     const Operation operation =

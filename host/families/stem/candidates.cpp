@@ -137,26 +137,28 @@ void offer_tiles(const Request& request, StemConfig& config, Shortlist<StemConfi
       for (const bool persistent : {false, true}) {
         tile.persistent = persistent;
         if (persistent && tiles * config.n_tiles() <= 2 * request.device.multiprocessors) continue;
-        shortlist.offer(config, stem_work(request, config, tiles),
-                        {{tile.pairs, persistent, config.uses_wgmma()},
-                         {rows, columns, config.uses_wgmma()},
-                         {tile.warps, config.uses_wgmma()},
-                         {next_power_of_two(tile.outputs.pixels())}});
+        shortlist.offer(
+            config, stem_work(request, config, tiles),
+            {{tile.pairs, persistent, config.uses_wgmma()},
+             {rows, columns, config.uses_wgmma()},
+             {tile.warps, config.uses_wgmma()},
+             {next_power_of_two(tile.outputs.pixels()), config.uses_wgmma() && tile.outputs.size[2] > 16}});
       }
     }
   }
 }
 
-/// The longer K block, unless it pads K by much more.
+/// The longer K block, unless it pads K by more.
 int k_bytes_of(const StemConfig& config) {
   const int bytes = config.gemm_k() * config.element_bytes();
-  return 15 * round_up(bytes, 128) <= 16 * round_up(bytes, 64) ? 128 : 64;
+  return round_up(bytes, 128) == round_up(bytes, 64) ? 128 : 64;
 }
 
 std::string variant_of(const StemConfig& config, const Work&) {
   const StemTile& tile = config.tile;
   return fmt::format("{} tile {}x{} warps {}{}{}{}", to_string(tile.outputs), tile.warp_m, tile.warp_n,
-                     tile.warps, config.uses_wgmma() ? " wgmma" : "", tile.pairs ? " pairs" : "", tile.persistent ? " persistent" : "");
+                     tile.warps, config.uses_wgmma() ? " wgmma" : "", tile.pairs ? " pairs" : "",
+                     tile.persistent ? " persistent" : "");
 }
 
 }  // namespace
