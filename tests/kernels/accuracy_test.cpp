@@ -20,7 +20,7 @@ std::vector<Operation> layers(DType dtype) {
       conv_operation({1, 512, 4, 8}, {64, 512, 3, 3}, {.padding = 1}, dtype, nhwc),
       conv_operation({1, 64, 8, 16}, {64, 32, 3, 3}, {.padding = 1, .groups = 2}, dtype, nchw),
       conv_operation({1, 3, 20, 24}, {32, 3, 7, 7}, {.stride = 2, .padding = 3}, dtype, nchw),
-      conv_operation({1, 8, 20, 24}, {8, 1, 13, 13}, {.padding = 6, .groups = 8}, dtype, nchw),
+      conv_operation({1, 8, 20, 24}, {8, 1, 11, 17}, {.padding = {5, 8}, .groups = 8}, dtype, nchw),
       conv_operation({1, 64, 6, 8}, {64, 3, 4, 4}, {.stride = 2, .padding = 1, .transposed = true}, dtype,
                      nhwc),
       {op::Conv{}, {2, 8192}, {24, 8192}, {2, 24}, dtype},
@@ -38,8 +38,6 @@ HostTensor filled(const Shape& shape, int seed, const Fill& fill) {
 void expect_accurate(DType dtype, const Fill& x, const Fill& w) {
   std::set<std::string_view> idle;
   for (const Family& family : families()) idle.insert(family.name);
-  // These two are documented for 16-bit types, and for sm_90.
-  if (element_bytes(dtype) == 4) idle.erase("toeplitz");
   if (device_facts().arch != 90) idle.erase("wgmma");
   for (const Operation& operation : layers(dtype)) {
     for (const Family& family : families()) {
