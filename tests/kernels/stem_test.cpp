@@ -39,8 +39,9 @@ TEST(Stem, WarpgroupsEqualTheReference) {
   for (int i = 0; i < Dice::cases(4); ++i) {
     const bool persistent = i % 4 == 1 || i % 4 == 2;
     const Shape x{2, dice.between(3, 4), dice.between(36, 44), dice.between(33, 48)};
-    Operation operation = stem(x, dice.pick({12, 40, 96}), dice.pick({5, 7}), 2,
-                               i % 2 == 0 ? f32 : dice.pick({f16, bf16}), i % 4 < 2 ? nchw : nhwc);
+    Operation operation =
+        stem(x, dice.pick({12, 40, 96}), dice.pick({5, 7}), 2,
+             i % 2 == 0 ? dice.pick({f32, f32, tf32}) : dice.pick({f16, bf16}), i % 4 < 2 ? nchw : nhwc);
     operation.y_layout = dice.pick({nchw, nhwc});
     const std::string name =
         std::string(i % 2 == 0 ? "wgmma" : "wgmma pairs") + (persistent ? " persistent" : "");

@@ -94,7 +94,9 @@ struct StemConfig {
 
   /// The warps that multiply together.
   constexpr int team() const { return uses_wgmma() ? warpgroup_size / warp_size : 1; }
-  constexpr int warp_tiles_m() const { return round_up(ceil_div(tile.outputs.pixels(), tile.warp_m), team()); }
+  constexpr int warp_tiles_m() const {
+    return round_up(ceil_div(tile.outputs.pixels(), tile.warp_m), team());
+  }
   constexpr int warp_tiles_n() const { return tile.n / tile.warp_n; }
   constexpr int n_tiles() const { return ceil_div(layer.out_channels, tile.n); }
 

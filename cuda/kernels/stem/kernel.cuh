@@ -40,8 +40,9 @@ class StemWindows {
   __forceinline__ Words<4> fragment(int i, const Words<reads>& offsets) const {
     return generate_words<4>([&](int word) {
       const int row = 2 * i + word % 2;
-      return gather(corners_[row / in_cell] + config.window_offset(row % in_cell, config.cell(), {1, {1, 1, 1}}),
-                    offsets, word / 2);
+      return gather(
+          corners_[row / in_cell] + config.window_offset(row % in_cell, config.cell(), {1, {1, 1, 1}}),
+          offsets, word / 2);
     });
   }
 
@@ -95,12 +96,12 @@ class StemMma {
     // Where K is padded, weights of zero meet elements outside the window.
     if constexpr (config.layer.math == Math::tf32x3 ||
                   config.k_steps() * config.mma_k() > config.layer.taps() * config.layer.in_channels) {
-    repair_non_finite<config>(pointers, args, acc_, [&](int row, int column) {
-      const Point<int> offset = divmod_point<3>(row, config.cell().size);
-      Corner<int> at = position_in<constant<config.cells()>>(cell(row));
-      repeat<3>([&](auto a) { at.point.at[a] = at.point.at[a] * config.cell().size[a] + offset.at[a]; });
-      return output(outputs.coord(at), column);
-    });
+      repair_non_finite<config>(pointers, args, acc_, [&](int row, int column) {
+        const Point<int> offset = divmod_point<3>(row, config.cell().size);
+        Corner<int> at = position_in<constant<config.cells()>>(cell(row));
+        repeat<3>([&](auto a) { at.point.at[a] = at.point.at[a] * config.cell().size[a] + offset.at[a]; });
+        return output(outputs.coord(at), column);
+      });
     }
 
     constexpr int columns = channels_last ? vector : 1;

@@ -60,7 +60,9 @@ class StemWarpgroup {
     const Windows& windows;
     Words<config.reads()> offsets[k_steps];
 
-    __forceinline__ Words<4> fragment(int i, int k_step) const { return windows.fragment(i, offsets[k_step]); }
+    __forceinline__ Words<4> fragment(int i, int k_step) const {
+      return windows.fragment(i, offsets[k_step]);
+    }
   };
 
   template <class Mma, class Windows>

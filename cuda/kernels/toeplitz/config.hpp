@@ -5,8 +5,9 @@
 
 namespace convolt {
 
-/// A team of warps computes one channel of an output tile, each as `m` by `n` fragments. M counts the tile's lines, or the
-/// segments of its one long line; N counts the outputs along a line, and K the inputs under them.
+/// A team of warps computes one channel of an output tile, each as `m` by `n` fragments. M counts the tile's
+/// lines, or the segments of its one long line; N counts the outputs along a line, and K the inputs under
+/// them.
 struct ToeplitzConfig {
   LayerConfig layer;
   TileShape outputs;
@@ -14,7 +15,8 @@ struct ToeplitzConfig {
   int n;
   int segments;     ///< In a line of the output tile.
   bool whole_rows;  ///< The halo tile holds whole rows and no padding beside them, whose MMAs are left out.
-  /// If not zero, it holds whole planes of this height too, and a line of zeros stands for all above and below.
+  /// If not zero, it holds whole planes of this height too, and a line of zeros stands for all above and
+  /// below.
   int plane_lines;
   int m_warps = 1;  ///< Of a team, which take fragments in turn,
   int splits = 1;   ///< and so many times those, which share the filter's lines.
@@ -22,7 +24,8 @@ struct ToeplitzConfig {
   HaloConfig halo;
   int store_vector;
   bool is_contiguous;  ///< In each sample the tile's pixels are successive in the output.
-  CONVOLT_FIELDS(layer, outputs, m, n, segments, whole_rows, plane_lines, m_warps, splits, chunks, halo, store_vector, is_contiguous)
+  CONVOLT_FIELDS(layer, outputs, m, n, segments, whole_rows, plane_lines, m_warps, splits, chunks, halo,
+                 store_vector, is_contiguous)
 
   constexpr int planes() const { return halo.channels * layer.out_channels; }
   constexpr int team_threads() const { return m_warps * splits * warp_size; }
@@ -36,8 +39,8 @@ struct ToeplitzConfig {
   }
   constexpr int window_lines() const { return layer.axes[0].kernel * layer.axes[1].kernel; }
 
-  /// With whole planes, rows count through [line][sample]. A fragment then has few lines, which leave the input
-  /// together, and a warp's next fragment is so many lines on.
+  /// With whole planes, rows count through [line][sample]. A fragment then has few lines, which leave the
+  /// input together, and a warp's next fragment is so many lines on.
   constexpr int pitch() const { return 16 / outputs.samples * m_warps; }
   /// Whether rows stay in registers for several lines of the filter, which count through [step][phase].
   constexpr bool slides() const { return plane_lines > 0 && layer.math == Math::native; }
@@ -84,7 +87,9 @@ struct ToeplitzConfig {
   }
   /// The line that row `nth` of a fragment's eight stands for. With some pitches it is lines two apart that
   /// share no banks.
-  constexpr int row_of(int nth) const { return !interleaves() && epilogue_line() % 8 == 4 ? nth % 4 * 2 + nth / 4 : nth; }
+  constexpr int row_of(int nth) const {
+    return !interleaves() && epilogue_line() % 8 == 4 ? nth % 4 * 2 + nth / 4 : nth;
+  }
   /// Channels-last reads eight planes for each store, and the next eight must be half the banks on.
   constexpr int epilogue_plane() const {
     return round_up(outputs.samples * epilogue_sample(), 4) + (layer.y.channels_last() ? 2 : 0);
@@ -92,7 +97,8 @@ struct ToeplitzConfig {
 
   /// Where the splits after the first leave their accumulators.
   constexpr int partials_at() const {
-    return round_up(greater(halo.bytes() + planes() * weight_bytes(), 4 * planes() * epilogue_plane()), chunk_bytes);
+    return round_up(greater(halo.bytes() + planes() * weight_bytes(), 4 * planes() * epilogue_plane()),
+                    chunk_bytes);
   }
 
   constexpr int threads() const { return planes() * team_threads(); }

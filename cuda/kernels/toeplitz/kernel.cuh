@@ -19,7 +19,8 @@ struct ToeplitzWarp {
   __forceinline__ static int split() { return threadIdx.x / warp_size / config.m_warps % config.splits; }
   /// The row of the tile that row `nth` of the warp's fragment `i` stands for.
   __forceinline__ static int row(int i, int nth) {
-    return 16 * (i * config.m_warps + threadIdx.x / warp_size % config.m_warps) + (nth & 8) + config.row_of(nth % 8);
+    return 16 * (i * config.m_warps + threadIdx.x / warp_size % config.m_warps) + (nth & 8) +
+           config.row_of(nth % 8);
   }
 };
 
@@ -69,7 +70,8 @@ class BandMma {
 
     __forceinline__ bool has(int line) const { return within(top + line, config.plane_lines); }
     __forceinline__ unsigned operator[](int line) const {
-      return plane + lesser(static_cast<unsigned>(top + line), unsigned{config.plane_lines}) * config.halo.line_bytes;
+      return plane +
+             lesser(static_cast<unsigned>(top + line), unsigned{config.plane_lines}) * config.halo.line_bytes;
     }
   };
 
@@ -83,7 +85,8 @@ class BandMma {
       int line = lesser(Warp::row(i, ldmatrix_row()), config.outputs.lines() * config.segments - 1);
       const int segment = divmod(line, config.segments);
       const int y = divmod(line, config.outputs.size[1]);
-      rows[i] = plane + halo.line_offset(line, 0, y * down.stride) + segment * config.n * stride * eight_bytes;
+      rows[i] =
+          plane + halo.line_offset(line, 0, y * down.stride) + segment * config.n * stride * eight_bytes;
     }
 
     // Given more lines of a large tile at once, the compiler hoists loads until it spills.
@@ -115,8 +118,8 @@ class BandMma {
     }
   }
 
-  /// Lines of the filter that lie a pitch apart meet the same rows, moved on by one fragment. So those stay in
-  /// registers, and the ones that are only padding are known when compiling.
+  /// Lines of the filter that lie a pitch apart meet the same rows, moved on by one fragment. So those stay
+  /// in registers, and the ones that are only padding are known when compiling.
   __forceinline__ void multiply_sliding(const Column& column, unsigned weights) {
     constexpr int steps = config.sliding_steps();
 #pragma unroll 1
@@ -125,7 +128,8 @@ class BandMma {
 #pragma unroll
       for (int step = 0; step < steps; ++step) {
         const int line = phase + step * config.pitch();
-        if (step > 0 && (step + 1) * config.pitch() > config.window_lines() && line >= config.window_lines()) break;
+        if (step > 0 && (step + 1) * config.pitch() > config.window_lines() && line >= config.window_lines())
+          break;
         const Band band = load_band(weights, line);
 #pragma unroll
         for (int i = 0; i < config.m; ++i) {
@@ -144,13 +148,15 @@ class BandMma {
 #pragma unroll
     for (int c = 0; c < band_chunks; ++c) {
       const auto word = [&](int offset) {
-        return ptx::load_shared<1>(line + c * eight_bytes + (tap * config.element_bytes() & ~3) + offset).at[0];
+        return ptx::load_shared<1>(line + c * eight_bytes + (tap * config.element_bytes() & ~3) + offset)
+            .at[0];
       };
       if constexpr (type == Storage::f32) {
         band.at[c] = {word(0), word(chunk_bytes)};
       } else {
         // A lane wants two successive taps, which start in either half of a word.
-        band.at[c] = {stride % 2 == 0 ? word(0) : __byte_perm(word(0), word(4), tap % 2 == 0 ? 0x3210 : 0x5432)};
+        band.at[c] = {stride % 2 == 0 ? word(0)
+                                      : __byte_perm(word(0), word(4), tap % 2 == 0 ? 0x3210 : 0x5432)};
       }
     }
     return band;
@@ -162,8 +168,9 @@ class BandMma {
 #pragma unroll
     for (int c = 0; c < config.chunks; c += 4 / words) {
       const unsigned first = row + c * eight_bytes;
-      const Words<4> step = c + 4 / words <= config.chunks ? load_a_chunks<2>(first + ldmatrix_half() * chunk_bytes)
-                                                           : load_a_chunks<1>(first);
+      const Words<4> step = c + 4 / words <= config.chunks
+                                ? load_a_chunks<2>(first + ldmatrix_half() * chunk_bytes)
+                                : load_a_chunks<1>(first);
 #pragma unroll
       for (int w = 0; w < 4; ++w) rows.at[c + w / words].at[w % words] = step.at[w];
     }
@@ -250,7 +257,8 @@ class ToeplitzBlock {
   __forceinline__ void store(Accumulators<config.m, config.n>& acc) const {
     if (Warp::split() > 0) {
 #pragma unroll
-      for (int f = 0; f < config.m * config.n; ++f) store_shared_floats<4>(partial(Warp::split(), f), acc.fragment(f));
+      for (int f = 0; f < config.m * config.n; ++f)
+        store_shared_floats<4>(partial(Warp::split(), f), acc.fragment(f));
     }
     ptx::sync_block();
     if (Warp::split() == 0) {
@@ -300,7 +308,8 @@ class ToeplitzBlock {
     const auto offset = [&](int row, int column, int sample_pitch, int pitch) {
       int line = row_in_tile(row);
       const int sample = config.plane_lines > 0 ? divmod(line, config.outputs.samples) : 0;
-      return sample * sample_pitch + line * (config.segments == 1 ? pitch : 8 * config.n) + fragment_column(column);
+      return sample * sample_pitch + line * (config.segments == 1 ? pitch : 8 * config.n) +
+             fragment_column(column);
     };
     // The zeros around the band carry a NaN beyond its window.
     repair_non_finite<config>(pointers_, outputs_.args, acc, [&](int row, int column) {
@@ -313,7 +322,9 @@ class ToeplitzBlock {
       const int row = e / config.n;
       const int column = e % config.n * 2;
       if (exists(row, column))
-        store_shared_floats<2>(address(Warp::plane(), offset(row, column, config.epilogue_sample(), config.epilogue_line())), &acc(row, column));
+        store_shared_floats<2>(
+            address(Warp::plane(), offset(row, column, config.epilogue_sample(), config.epilogue_line())),
+            &acc(row, column));
     }
   }
 
@@ -326,10 +337,10 @@ class ToeplitzBlock {
   __forceinline__ PixelCoord<Index> locate(int sample, int pixel) const {
     if constexpr (!config.is_contiguous) return outputs_.stored_coord(sample * sample_pixels + pixel);
     const auto& [args, corner] = outputs_;
-    if constexpr (config.plane_lines > 0) return {true, corner.sample + sample, pixel};
     const auto line = static_cast<Index>(args.out[2].value);
-    return {corner.point.at[1] * line + corner.point.at[2] + pixel < static_cast<Index>(args.out[1].value) * line,
-            corner.sample + sample, pixel_of<config.layer.rank>(corner.point, args.out) + pixel};
+    return {
+        corner.point.at[1] * line + corner.point.at[2] + pixel < static_cast<Index>(args.out[1].value) * line,
+        corner.sample + sample, pixel_of<config.layer.rank>(corner.point, args.out) + pixel};
   }
 
   // A thread keeps its channels, so that most of each address is a constant.
@@ -348,11 +359,15 @@ class ToeplitzBlock {
 #pragma unroll 2
       for (int done = 0; done < per_sample; done += at_once) {
         const auto pixel = [&](int i) { return first + (done + i) * step; };
-        const auto exists = [&](int i) { return (done + i + 1) * step <= sample_pixels || pixel(i) < sample_pixels; };
+        const auto exists = [&](int i) {
+          return (done + i + 1) * step <= sample_pixels || pixel(i) < sample_pixels;
+        };
         // Reads that wait behind the test of their store would each take a whole latency.
         Floats<vector> values[at_once];
 #pragma unroll
-        for (int i = 0; i < at_once; ++i) values[i] = read<vector>(plane, sample, exists(i) ? pixel(i) : 0);
+        for (int i = 0; i < at_once; ++i) {
+          if (exists(i)) values[i] = read<vector>(plane, sample, pixel(i));
+        }
         store_outputs<config.layer, StoreLoop{vector, at_once, 1}>(
             pointers_, outputs_.args,
             [&](int i) {
@@ -367,11 +382,13 @@ class ToeplitzBlock {
 
   template <int vector>
   __forceinline__ static Floats<vector> read(int plane, int sample, unsigned pixel) {
-    const int word = sample * config.epilogue_sample() + pixel + pixel / width * (config.epilogue_line() - width);
+    const int word =
+        sample * config.epilogue_sample() + pixel + pixel / width * (config.epilogue_line() - width);
     constexpr int in_load = channels_last ? 1 : vector;
     Floats<vector> values;
 #pragma unroll
-    for (int e = 0; e < vector; e += in_load) load_shared_floats<in_load>(address(plane + e, word), values.at + e);
+    for (int e = 0; e < vector; e += in_load)
+      load_shared_floats<in_load>(address(plane + e, word), values.at + e);
     return values;
   }
 
@@ -383,7 +400,8 @@ class ToeplitzBlock {
 template <const ToeplitzConfig& config>
 __forceinline__ void toeplitz(const Pointers& pointers, const ToeplitzArgs& args) {
   static_assert(config.layer.in_channels == 1 && !config.layer.transposed, "the layer is depthwise");
-  static_assert(config.plane_lines == 0 || 16 % config.outputs.samples == 0, "a fragment is whole lines of the tile");
+  static_assert(config.plane_lines == 0 || 16 % config.outputs.samples == 0,
+                "a fragment is whole lines of the tile");
   static_assert(config.layer.axes[2].dilation == 1, "the band's taps are neighbours");
   static_assert(config.outputs.lines() * config.segments <= 16 * config.m * config.m_warps,
                 "each line or segment needs a row");

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int most_channels = 4;
 constexpr int most_weight_bytes = 64 << 10;  ///< Of one term.
+constexpr int most_warp_tile = 64 * 64;
 constexpr int banks = 32;
 
 bool serves(const Problem& problem) {
@@ -128,10 +129,9 @@ void offer_tiles(const Request& request, StemConfig& config, Shortlist<StemConfi
     tile.n = even_share(out_channels, lesser(most_columns, 128), columns);
     for (const int rows : {16, 32, 64}) {
       tile.warp_m = rows;
-      if (2 * config.warp_tiles_m() * config.warp_tiles_n() < tile.warps) continue;
-      if (config.uses_wgmma() && (rows * columns * config.terms() > 4096 ||
-                                  config.warp_tiles_m() * config.warp_tiles_n() < tile.warps))
-        continue;
+      const int least_busy = config.uses_wgmma() ? tile.warps : ceil_div(tile.warps, 2);
+      if (config.warp_tiles_m() * config.warp_tiles_n() < least_busy) continue;
+      if (config.uses_wgmma() && rows * columns * config.terms() > most_warp_tile) continue;
       tile.store_vector = store_vector_of(problem, config);
       if (rows / 8 % config.cell().pixels() != 0) continue;
       for (const bool persistent : {false, true}) {

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <numeric>
-#include <utility>
 
 #include "cuda/kernels/toeplitz/config.hpp"
 #include "host/families/halo.hpp"
@@ -19,15 +18,17 @@ constexpr int narrowest_filter = 5;
 constexpr int narrowest_float_filter = 16;
 constexpr int most_chunks = 40;
 constexpr int most_warps = 16;
+constexpr int most_fragments = 28;  ///< Of a warp's accumulators.
 
 bool serves(const Problem& problem) {
   const LayerConfig& layer = problem.layer;
   const AxisConfig& across = layer.axes[2];
   return problem.operation.conv() && !layer.transposed && layer.in_channels == 1 &&
          (layer.math == Math::native ||
-          (across.kernel >= narrowest_float_filter && !layer.x.channels_last())) && layer.out_channels <= most_warps &&
-         across.kernel >= narrowest_filter && across.kernel <= 8 * most_chunks && across.dilation == 1 &&
-         across.stride <= 4 && std::abs(across.pad) <= 8 * most_chunks && layer.taps() <= 1 << 14;
+          (across.kernel >= narrowest_float_filter && !layer.x.channels_last())) &&
+         layer.out_channels <= most_warps && across.kernel >= narrowest_filter &&
+         across.kernel <= 8 * most_chunks && across.dilation == 1 && across.stride <= 4 &&
+         std::abs(across.pad) <= 8 * most_chunks && layer.taps() <= 1 << 14;
 }
 
 /// Adds the halo tile to a config whose tile is chosen. False if it is too large.
@@ -65,7 +66,9 @@ bool add_halo(const Problem& problem, ToeplitzConfig& config, int channels) {
 
 std::string variant_of(const ToeplitzConfig& config, const Work&) {
   return fmt::format("tile {} channels {} {}{}{}", to_string(config.outputs), config.halo.channels,
-                     config.plane_lines > 0 ? "planes" : config.whole_rows ? "bare" : "padded",
+                     config.plane_lines > 0 ? "planes"
+                     : config.whole_rows    ? "bare"
+                                            : "padded",
                      config.m_warps > 1 ? fmt::format(" team {}", config.m_warps) : "",
                      config.splits > 1 ? fmt::format(" split-k {}", config.splits) : "");
 }
@@ -123,16 +126,18 @@ void add_plane_tiles(const Problem& problem, std::vector<ToeplitzConfig>& tiles)
   const int n = static_cast<int>(ceil_div(width, 8));
   for (int samples = 1; samples <= 16 && samples < 2 * problem.args.batch; samples *= 2) {
     const int fragments = static_cast<int>(ceil_div(samples * height, 16));
-    for (int m = lesser(28 / n, fragments), last = 0; m > 0; --m) {
-      const int warps = ceil_div(fragments, m);
-      if (warps > 8 || warps == std::exchange(last, warps) || 7 * warps * ceil_div(fragments, warps) > 8 * fragments) continue;
-      tiles.push_back({.layer = problem.layer,
-                       .outputs = {samples, {1, static_cast<int>(height), static_cast<int>(round_up(width, 2))}},
-                       .m = ceil_div(fragments, warps),
-                       .n = n,
-                       .segments = 1,
-                       .plane_lines = static_cast<int>(lines),
-                       .m_warps = warps});
+    for (int warps = 1; warps <= lesser(fragments, most_warps / 2); ++warps) {
+      const int m = ceil_div(fragments, warps);
+      const bool shares_evenly = 7 * warps * m <= 8 * fragments;
+      if (m * n > most_fragments || !shares_evenly) continue;
+      tiles.push_back(
+          {.layer = problem.layer,
+           .outputs = {samples, {1, static_cast<int>(height), static_cast<int>(round_up(width, 2))}},
+           .m = m,
+           .n = n,
+           .segments = 1,
+           .plane_lines = static_cast<int>(lines),
+           .m_warps = warps});
     }
   }
 }
@@ -143,11 +148,11 @@ void offer_blocks(const Request& request, ToeplitzConfig config, Shortlist<Toepl
   const LayerConfig& layer = problem.layer;
   FastDivisor counts[3];
   const Offset teams = count_tiles(problem, config.outputs, counts) * layer.total_out_channels();
-  for (config.splits = 1; config.splits <= 4; config.splits *= 2) {
+  const int most_splits =
+      std::clamp(config.window_lines() / 3, 1, config.slides() ? lesser(config.phases(), 4) : 4);
+  for (config.splits = 1; config.splits <= most_splits; config.splits *= 2) {
     const int team = config.m_warps * config.splits;
-    if (config.splits > 1 && (config.window_lines() < 3 * config.splits || (config.slides() && config.phases() < config.splits) ||
-                              teams * team > 2 * most_warps * request.device.multiprocessors))
-      break;
+    if (config.splits > 1 && teams * team > 2 * most_warps * request.device.multiprocessors) break;
     for (int channels = 1; channels * layer.out_channels * team <= most_warps && channels < 2 * layer.groups;
          channels *= 2) {
       if (!add_halo(problem, config, channels)) continue;
@@ -156,7 +161,9 @@ void offer_blocks(const Request& request, ToeplitzConfig config, Shortlist<Toepl
                                 : power_of_two_in(config.outputs.size[2] | problem.args.out[2].value,
                                                   lesser(layer.y.vector, 4));
       shortlist.offer(config, toeplitz_work(problem, config),
-                      {{config.m, config.n, config.whole_rows + (config.plane_lines > 0)}, {channels}, {config.splits, config.plane_lines > 0}});
+                      {{config.m, config.n, config.whole_rows + (config.plane_lines > 0)},
+                       {channels},
+                       {config.splits, config.plane_lines > 0}});
     }
   }
 }

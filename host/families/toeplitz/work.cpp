@@ -58,7 +58,8 @@ Work toeplitz_work(const Problem& problem, const ToeplitzConfig& config) {
   const bool floats = layer.math != Math::native;
   const LiveValues live{
       .accumulators = 4 * config.m * config.n,
-      .operands = floats ? 4 * band + 8 * config.chunks : 2 * (band + config.m * (config.slides() ? config.chunks : 1)),
+      .operands = floats ? 4 * band + 8 * config.chunks
+                         : 2 * (band + config.m * (config.slides() ? config.chunks : 1)),
       .prologue = halo.iterations_in_flight() * halo.item_registers() + halo_thread_map_words};
   FastDivisor counts[3];
   Work work{
@@ -80,7 +81,8 @@ Work toeplitz_work(const Problem& problem, const ToeplitzConfig& config) {
   const int a_chunks = config.chunks * config.element_bytes() / 2;
   const double a_wavefronts = loads * 2 * a_chunks;
   const int pitch = config.segments > 1 ? config.n * layer.axes[2].stride : layer.axes[1].stride;
-  count_mmas(loop, layer.math, config.planes() * rows.products * band_mmas(config), a_wavefronts + lines * 2 * band);
+  count_mmas(loop, layer.math, config.planes() * rows.products * band_mmas(config),
+             a_wavefronts + lines * 2 * band);
   loop.shared_loads = lines * 2 * band + loads * ceil_div(a_chunks, 2);
   loop.conversions = floats ? 0 : lines * band;
   loop.wavefronts = lines * 2 * band + a_wavefronts;
