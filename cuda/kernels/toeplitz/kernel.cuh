@@ -93,9 +93,7 @@ class BandMma {
     constexpr int fragments = config.m * config.n * (type == Storage::f32 ? 8 : 1);
     constexpr int unroll = fragments >= 8 ? 1 : fragments > 4 ? 2 : 8;
 #pragma unroll unroll
-    for (int first = 0; first < config.window_lines(); first += config.splits) {
-      const int line = first + Warp::split();
-      if (first + config.splits > config.window_lines() && line >= config.window_lines()) break;
+    for (int line = Warp::split(); line < config.window_lines(); line += config.splits) {
       const Band band = load_band(weights, line);
       const int z = config.layer.axes[0].kernel == 1 ? 0 : line / down.kernel;
       const int y = line - z * down.kernel;

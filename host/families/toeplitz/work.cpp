@@ -58,7 +58,7 @@ Work toeplitz_work(const Problem& problem, const ToeplitzConfig& config) {
   const bool floats = layer.math != Math::native;
   const LiveValues live{
       .accumulators = 4 * config.m * config.n,
-      .operands = floats ? 4 * band + 8 * config.chunks
+      .operands = floats ? 4 * band + (8 + 4 * lesser(config.m, 2)) * config.chunks
                          : 2 * (band + config.m * (config.slides() ? config.chunks : 1)),
       .prologue = halo.iterations_in_flight() * halo.item_registers() + halo_thread_map_words};
   FastDivisor counts[3];
