@@ -17,6 +17,9 @@ struct PipelineShape {
   int multicast;    ///< Blocks of the cluster that fill each other's stages.
   int timeout;      ///< As ptx::wait counts.
   bool reuses;      ///< Otherwise each stage is filled once, and needs no empty mbarrier.
+  /// Threads that rework a full stage before its consumers may read it. Each stage then has a third mbarrier,
+  /// and those follow the others.
+  int reworkers;
 };
 
 /// One thread's stage and phase.
@@ -28,6 +31,7 @@ class MbarrierPipeline {
 #pragma unroll
     for (MbarrierPipeline each; each.stage_ < shape.stages; ++each.stage_) {
       ptx::init_mbarrier(each.full(), shape.producers);
+      if constexpr (shape.reworkers > 0) ptx::init_mbarrier(each.ready(), shape.reworkers);
       if constexpr (shape.reuses) ptx::init_mbarrier(each.empty(), shape.consumers * shape.multicast);
     }
     ptx::fence_mbarrier_init();
@@ -41,8 +45,10 @@ class MbarrierPipeline {
   __forceinline__ void producer_acquire() const {
     if constexpr (shape.reuses) ptx::wait<shape.timeout>(empty(), phase_ ^ 1);
   }
-  __forceinline__ bool is_full() const { return ptx::try_wait(full(), phase_); }
-  __forceinline__ void consumer_wait() const { ptx::wait<shape.timeout>(full(), phase_); }
+  __forceinline__ void reworker_wait() const { ptx::wait<shape.timeout>(full(), phase_); }
+  __forceinline__ void reworker_commit() const { ptx::arrive(ready()); }
+  __forceinline__ bool is_ready() const { return ptx::try_wait(ready(), phase_); }
+  __forceinline__ void consumer_wait() const { ptx::wait<shape.timeout>(ready(), phase_); }
 
   /// By a whole warp, and with no branch.
   __forceinline__ void consumer_release(bool due = true) const {
@@ -61,13 +67,12 @@ class MbarrierPipeline {
     phase_ ^= wraps;
   }
 
-  __forceinline__ void skip(int stages) {
-    static_assert(!shape.reuses, "a consumer that skips stages could not release them");
-    stage_ += stages;
-  }
-
  private:
   __forceinline__ unsigned empty() const { return full() + 8; }
+  __forceinline__ unsigned ready() const {
+    return shape.reworkers == 0 ? full()
+                                : ptx::shared_base() + shape.barriers_at + 16 * shape.stages + 8 * stage_;
+  }
 
   unsigned stage_ = 0;
   unsigned phase_ = 0;

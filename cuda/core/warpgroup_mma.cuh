@@ -13,8 +13,8 @@
 
 namespace convolt {
 
-/// The named barriers of a block whose first warpgroups are consumers. Each has one of the first two kinds.
-constexpr int warpgroup_barriers = 1, ping_pong_barriers = 5, all_consumers_barrier = 9;
+/// The named barriers of a block whose first warpgroups are consumers. Each has one of either kind.
+constexpr int warpgroup_barriers = 1, ping_pong_barriers = 5;
 
 __forceinline__ int warpgroup_index() { return warp_index() / 4; }
 

@@ -39,7 +39,8 @@ constexpr Term terms[] = {
     TERM(wait, k_blocks, 30),        TERM(wait, multicasts, 15),          TERM(wait, round_trips, 700),
     TERM(wait, reductions, 1200),    TERM(wait, reduced_bytes, 0.04),     TERM(wait, barriers, 80),
     TERM(wait, drains, 40),          TERM(issue, scaled_operands, 6),     TERM(pipeline, producer_loads, 10),
-    TERM(pipeline, pipelined_trips, 700),
+    TERM(pipeline, pipelined_trips, 700),                                 TERM(pipeline, producer_splits, 600),
+    TERM(wait, awaited_splits, 500),
 };
 // clang-format on
 #undef TERM

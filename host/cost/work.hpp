@@ -40,6 +40,8 @@ struct Counts {
   double round_trips = 0;      ///< To memory, with nothing else to do.
   double pipelined_trips = 0;  ///< To memory, behind the block's other work.
   double producer_loads = 0;   ///< That one producer warp issues.
+  double producer_splits = 0;  ///< Passes in which one splits 32 pixels into f16 terms,
+  double awaited_splits = 0;   ///< and such passes with nothing else to do.
   double reductions = 0;       ///< Of split-K, where blocks wait for each other,
   double reduced_bytes = 0;    ///< and what one of them then reads.
 };

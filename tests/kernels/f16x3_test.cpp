@@ -30,11 +30,16 @@ class F16x3 : public testing::Test {
     return tensor;
   }
 
-  /// A deep layer with two consumers, and one of a single K block, whose bound is the tightest.
+  /// A deep layer, split by consumers and by producers, and one of a single K block, whose bound is the
+  /// tightest.
   static void expect_accurate(const Element& x, const Element& w) {
+    const auto deep = [](Layout layout) {
+      return conv_operation({2, 72, 9, 9}, {40, 72, 3, 3}, {.padding = 1}, f32, layout);
+    };
     const std::pair<Operation, const char*> cases[] = {
-        {conv_operation({2, 72, 9, 9}, {40, 72, 3, 3}, {.padding = 1}, f32, nchw),
-         "2+1 occupancy 1 streamed 3xf16"},
+        {deep(nchw), "halo 0 warpgroups 2+1 occupancy 1 streamed 3xf16"},
+        {deep(nchw), "presplit"},
+        {deep(nhwc), "presplit"},
         {conv_operation({2, 32, 8, 16}, {64, 32, 1, 1}, {}, f32, nhwc), "3xf16"}};
     for (const auto& [operation, words] : cases) {
       EXPECT_TRUE(is_accurate(operation, candidate_with("wgmma", words, operation),

@@ -88,11 +88,11 @@ TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
   for (const std::string load : {"tma", "gather", "planes", "span"}) {
     for (const char* kind :
          {" halo 0", " halo 1", " halo 2", " warpgroups 1+1", " warpgroups 2+1", " warpgroups 3+1",
-          " occupancy 2", " streamed", " resident", " multicast", " split-k", " sliced"})
+          " occupancy 2", " streamed", " resident", " multicast", " split-k"})
       EXPECT_TRUE(seen.contains(load + kind)) << load << kind;
   }
-  for (const char* kind :
-       {"planes 3xf16", "span 3xf16", "span staged", "split-k 2", "split-k 3", "split-k 5"})
+  for (const char* kind : {"planes 3xf16", "span 3xf16", "tma presplit", "span presplit", "span staged",
+                           "split-k 2", "split-k 3", "split-k 5"})
     EXPECT_TRUE(seen.contains(kind)) << kind;
 }
 

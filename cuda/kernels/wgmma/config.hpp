@@ -11,11 +11,9 @@ struct WgmmaTile {
   int mmas;       ///< Of 64 rows each, that a consumer issues for a K step.
   int n;
   int k_bytes;  ///< Of a K block, which is one tap of one channel block: 64 or 128.
-  int slices;   ///< 1, or `consumers`, which then have the same rows and take the A blocks in turn.
-  CONVOLT_FIELDS(consumers, mmas, n, k_bytes, slices)
+  CONVOLT_FIELDS(consumers, mmas, n, k_bytes)
 
-  constexpr int consumers_along_m() const { return consumers / slices; }
-  constexpr int m() const { return 64 * consumers_along_m() * mmas; }
+  constexpr int m() const { return 64 * consumers * mmas; }
 };
 
 /// An A stage is a channel block at successive positions of the padded input. With a halo, it serves all the
@@ -26,7 +24,8 @@ struct AStageConfig {
   int length;     ///< Positions.
   int vector;     ///< Positions that one copy along a plane brings.
   int skew;       ///< For ALoad::span: the pixels of a plane, modulo `vector`.
-  CONVOLT_FIELDS(load, halo_axes, length, vector, skew)
+  bool is_split;  ///< For 3xF16: producers add its f16 terms to it, once for all of its taps.
+  CONVOLT_FIELDS(load, halo_axes, length, vector, skew, is_split)
 };
 
 /// A block's share of its multiprocessor.
@@ -146,9 +145,20 @@ struct WgmmaConfig {
 
   /// An odd multiple of eight elements puts a fragment's channels in different banks.
   constexpr int plane_bytes() const { return (ceil_div(a_stage.length, 8) | 1) * 8 * bytes_of(layer.x.type); }
+  /// In a span, a plane that starts so many elements into a chunk lies that much further on in its row.
+  constexpr int lateness(int row) const { return channel_in_row(row) * a_stage.skew % a_stage.vector; }
+  constexpr int plane_offset(int row) const {
+    return row * plane_bytes() + lateness(row) * bytes_of(layer.x.type);
+  }
   constexpr bool has_planes() const { return a_stage.load == ALoad::planes || a_stage.load == ALoad::span; }
-  constexpr int a_stage_bytes() const {
+  constexpr int loaded_bytes() const {
     return has_planes() ? block_k() * plane_bytes() : a_stage.length * tile.k_bytes;
+  }
+  // A stage that is split: | as loaded | each position's terms | and its factor | a flag from each warp |
+  constexpr int factors_at() const { return loaded_bytes() + a_stage.length * tile.k_bytes; }
+  constexpr int flags_at() const { return factors_at() + 4 * a_stage.length; }
+  constexpr int a_stage_bytes() const {
+    return a_stage.is_split ? round_up(flags_at() + 4 * splitting_warps(), 8 * tile.k_bytes) : loaded_bytes();
   }
   constexpr int term_bytes() const { return tile.n * b_row_bytes(); }
   constexpr int b_stage_bytes() const { return b_terms() * term_bytes(); }
@@ -157,19 +167,22 @@ struct WgmmaConfig {
   }
   constexpr int inbox_bytes() const { return 4 * tile.m() * (split_k - 1) * stored_n(); }
 
-  // Shared memory: | B stages | A stages | split-K's inbox | slices' sums | each consumer's epilogue tile |
-  // mbarriers |
+  // Shared memory: | B stages | A stages | split-K's inbox | each consumer's epilogue tile | mbarriers |
   constexpr int a_stages_at() const { return budget.b_stages * b_stage_bytes(); }
   constexpr int inbox_at() const { return a_stages_at() + budget.a_stages * a_stage_bytes(); }
-  constexpr int slices_at() const { return inbox_at() + inbox_bytes(); }
-  constexpr int epilogue_at() const { return slices_at() + 4 * (tile.slices - 1) * tile.m() * tile.n; }
-  constexpr int barriers_at() const { return epilogue_at() + tile.consumers_along_m() * epilogue_bytes(); }
-  constexpr int shared_bytes() const { return barriers_at() + 16 * (budget.a_stages + budget.b_stages + 1); }
+  constexpr int epilogue_at() const { return inbox_at() + inbox_bytes(); }
+  constexpr int barriers_at() const { return epilogue_at() + tile.consumers * epilogue_bytes(); }
+  constexpr int a_barriers_at() const { return barriers_at() + 16 * budget.b_stages; }
+  constexpr int inbox_barrier_at() const {
+    return a_barriers_at() + (a_stage.is_split ? 24 : 16) * budget.a_stages;
+  }
+  constexpr int shared_bytes() const { return inbox_barrier_at() + 8; }
 
   constexpr int cluster() const { return multicast * split_k; }
   constexpr int threads() const { return (tile.consumers + budget.producers) * warpgroup_size; }
   /// The producer warps that load A. One more loads B.
   constexpr int a_warps() const { return a_stage.load == ALoad::tma ? 1 : 4 * budget.producers - 1; }
+  constexpr int splitting_warps() const { return a_stage.is_split ? 4 * budget.producers - 1 : 0; }
   /// What the launch bounds give each thread to start with.
   constexpr int launch_registers() const {
     return lesser(registers_per_multiprocessor / budget.occupancy / threads(), 255) / 8 * 8;

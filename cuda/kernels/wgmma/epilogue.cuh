@@ -58,7 +58,7 @@ class WgmmaEpilogue {
   __forceinline__ int first_channel() const { return view_.group() * config.layer.out_channels; }
 
   __forceinline__ Row row(int nth) const {
-    Row row{view_.stored_coord(view_.warp_m0() + fragment_row(nth))};
+    Row row{view_.stored_coord(16 * m * warp_index() + fragment_row(nth))};
     if constexpr (config.fold > 1) {
       int line = row.pixel.pixel;
       const int folded = divmod(line, args_.out[2]);

@@ -8,7 +8,7 @@
 #include "cuda/core/warpgroup_split_mma.cuh"
 #include "cuda/kernels/wgmma/epilogue.cuh"
 #include "cuda/kernels/wgmma/loaders.cuh"
-#include "cuda/kernels/wgmma/readers.cuh"
+#include "cuda/kernels/wgmma/split_stage.cuh"
 #include "cuda/kernels/wgmma/weights.cuh"
 
 namespace convolt {
@@ -32,15 +32,12 @@ struct WgmmaBlock {
                     (tile.mmas == 1 && tile.k_bytes == 128 && !budget.resident_b),
                 "3xF16 takes 64 rows of 32 channels at a time, and streams twice the B if it falls back");
 
-  static_assert(tile.slices == 1 || (tile.slices == tile.consumers && tile.mmas == 1 && budget.holds_all),
-                "slices share 64 rows, and release no stage");
-
   static constexpr int consumer_warps = 4 * tile.consumers;
   /// The longest honest wait is for a lane that repairs 128 accumulators, at 2,048 clocks a multiply-add.
   static constexpr int timeout = 1024 + config.layer.taps() * config.layer.in_channels / 64;
 
   using View = TileView<config>;
-  using Order = PingPong<is_split(config.layer.math) ? tile.consumers_along_m() : 1>;
+  using Order = PingPong<is_split(config.layer.math) ? tile.consumers : 1>;
   using Acc = Accumulators<tile.mmas, tile.n / 8>;
   using BPipeline = MbarrierPipeline<PipelineShape{.stages = budget.b_stages,
                                                    .stage_bytes = config.b_stage_bytes(),
@@ -54,20 +51,21 @@ struct WgmmaBlock {
       .stages = budget.a_stages,
       .stage_bytes = config.a_stage_bytes(),
       .stages_at = config.a_stages_at(),
-      .barriers_at = config.barriers_at() + 16 * budget.b_stages,
+      .barriers_at = config.a_barriers_at(),
       .producers = config.a_stage.load == ALoad::tma ? 1 : config.a_warps() * warp_size,
       .consumers = consumer_warps,
       .multicast = 1,
       .timeout = timeout,
-      .reuses = !budget.holds_all}>;
+      .reuses = !budget.holds_all,
+      .reworkers = config.splitting_warps() * warp_size}>;
 
   using SplitK = ClusterSplitK<ClusterSplit{.splits = config.split_k,
-                                            .threads = tile.consumers_along_m() * warpgroup_size,
+                                            .threads = tile.consumers * warpgroup_size,
                                             .m = tile.mmas,
                                             .n = tile.n / 8,
                                             .own_n = config.stored_n() / 8,
                                             .inbox_at = config.inbox_at(),
-                                            .barrier_at = config.shared_bytes() - 16,
+                                            .barrier_at = config.inbox_barrier_at(),
                                             .timeout = timeout}>;
 
   const Pointers& pointers;
@@ -84,7 +82,7 @@ struct WgmmaBlock {
   /// path around them would make the assembler copy accumulators in flight, and so serialise the MMAs.
   template <class Mma>
   __forceinline__ static void main_loop(const View& view, ABlock block, APipeline& a, BPipeline& b, Mma mma) {
-    AReader<config> reader(view);
+    StageReader<config> reader(view);
     APipeline previous_a;  // The stages that MMAs in flight may still be reading,
     BPipeline previous_b;
     bool is_held = false;  // if they are to be released.
@@ -93,26 +91,16 @@ struct WgmmaBlock {
       previous_b.consumer_release(is_held);
       is_held = false;
     };
-    // Past the A blocks of other slices. False if none is left.
-    const auto skip = [&](int count) {
-      if constexpr (tile.slices > 1) {
-        for (int i = 0; i < tile.slices - 1 && i < count; ++i) view.advance(block);
-        a.skip(count);
-        b.skip(count * view.halo_taps() * Mma::parts);
-      }
-      return block.left > 0;
-    };
-    if (tile.slices > 1 && !skip(ptx::from_first_lane(warpgroup_index()))) return;
 #pragma unroll 1
     do {
-      reader.start(block, a.stage());
       // Two tests take no longer than one if nothing lies between them.
-      const bool are_full = config.describes_a() && (a.is_full() & b.is_full());
-      if (!are_full) a.consumer_wait();
+      const bool are_ready = config.describes_a() && (a.is_ready() & b.is_ready());
+      if (!are_ready) a.consumer_wait();
+      reader.start(block, a.stage());
       view.for_taps(block, [&](const Point<int>& tap) {
         reader.seek(tap);
         repeat<Mma::parts>([&](auto part) {
-          if (!are_full) b.consumer_wait();
+          if (!are_ready) b.consumer_wait();
           mma.template add<part>(reader, b.stage(), release);
           previous_b = b;
           is_held = true;
@@ -122,8 +110,7 @@ struct WgmmaBlock {
       if constexpr (!config.describes_a()) a.consumer_release();
       previous_a = a;
       a.advance();
-      view.advance(block);
-    } while (skip(tile.slices - 1));
+    } while (view.advance(block));
     mma.finish();
     release();
   }
@@ -142,28 +129,6 @@ struct WgmmaBlock {
     }
   }
 
-  /// True in the consumers that are left with the sums of the whole block.
-  __forceinline__ static bool add_slices(Acc& acc) {
-    if constexpr (tile.slices == 1) return true;
-    constexpr int fragments = tile.n / 8;
-    const auto address = [](int slice, int f) {
-      return ptx::shared_base() + config.slices_at() +
-             (((slice - 1) * fragments + f) * warpgroup_size + thread_index() % warpgroup_size) * chunk_bytes;
-    };
-    if (const int slice = ptx::from_first_lane(warpgroup_index()); slice > 0) {
-#pragma unroll
-      for (int f = 0; f < fragments; ++f) store_shared_floats<4>(address(slice, f), acc.fragment(f));
-      ptx::arrive_at_threads(all_consumers_barrier, consumer_warps * warp_size);
-      if constexpr (config.split_k > 1) ptx::wait_for_cluster();
-      return false;
-    }
-    ptx::sync_threads(all_consumers_barrier, consumer_warps * warp_size);
-#pragma unroll
-    for (int i = fragments; i < tile.slices * fragments; ++i)
-      add_floats(acc.fragment(i % fragments), ptx::load_shared<4>(address(i / fragments, i % fragments)));
-    return true;
-  }
-
   __forceinline__ void consume() {
     APipeline a;
     BPipeline b;
@@ -175,7 +140,6 @@ struct WgmmaBlock {
       const WgmmaEpilogue<config> epilogue(pointers, args.gemm.layer, view);
       Acc acc;
       multiply(view, a, b, acc);
-      if (!add_slices(acc)) return;
       if constexpr (config.split_k == 1) {
         epilogue.store(acc);
       } else {
@@ -189,16 +153,35 @@ struct WgmmaBlock {
   __forceinline__ void produce_a(int warp) {
     APipeline a;
     AProducer<config> producer(args, warp);
+    APipeline unsplit;
+    const auto split_stage = [&] {
+      unsplit.reworker_wait();
+      split_floats<config>(unsplit.stage(), warp);
+      unsplit.reworker_commit();
+      unsplit.advance();
+    };
+    // With a stage to spare, the next is loading while one is split.
+    constexpr bool splits_late = config.a_stage.is_split && (budget.a_stages > 2 || budget.holds_all);
+    bool has_loaded = false;
 #pragma unroll 1
     do {
       const View view(pointers, args, tile_index);
       producer.start(view);
 #pragma unroll 1
       for (ABlock block = view.first_a_block(); block.left > 0; view.advance(block), a.advance()) {
-        a.producer_acquire();
-        producer.load(view, block, a.stage(), a.full());
+        if (!config.a_stage.is_split || warp < config.a_warps()) {
+          a.producer_acquire();
+          producer.load(view, block, a.stage(), a.full());
+        }
+        if constexpr (config.a_stage.is_split) {
+          if (!splits_late || has_loaded) split_stage();
+          has_loaded = true;
+        }
       }
     } while (next_tile());
+    if constexpr (splits_late) {
+      if (has_loaded) split_stage();
+    }
     if constexpr (config.has_planes()) {
       ptx::commit_copies();
       ptx::wait_for_copies<0>();
@@ -254,7 +237,7 @@ __forceinline__ void wgmma(const Pointers& pointers, const WgmmaArgs& args) {
     if constexpr (config.moves_registers()) ptx::shrink_registers<config.budget.producer_registers>();
     if (producer_warp == 0) {
       Block{pointers, args}.produce_b();
-    } else if (producer_warp <= config.a_warps()) {
+    } else if (producer_warp <= greater(config.a_warps(), config.splitting_warps())) {
       Block{pointers, args}.produce_a(producer_warp - 1);
     }
     ptx::sync_warp();

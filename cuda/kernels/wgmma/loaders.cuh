@@ -95,7 +95,7 @@ class AProducer {
     }
     at[rank + 1] = corner.sample;
     if (ptx::elect_one()) {
-      ptx::arrive_expecting(full, config.a_stage_bytes());
+      ptx::arrive_expecting(full, config.loaded_bytes());
       ptx::load_im2col({stage, full}, args_.input, at, shift);
     }
   }
@@ -135,7 +135,6 @@ class AProducer {
     }
   }
 
-  /// A plane that starts `late` elements into a chunk lies that much further on in its row of the stage.
   __forceinline__ void copy_span(const TileView<config>& view, const ABlock& block, unsigned stage) const {
     const int position = next_ + lane_index() % lanes_along_m * vector;
     if (position >= config.a_stage.length) return;
@@ -149,7 +148,7 @@ class AProducer {
     stage += lane_row * config.plane_bytes() + position * bytes;
     repeat<config.block_k() / lanes_along_k>([&](auto i) {
       constexpr int channel = config.channel_in_row(i * lanes_along_k);
-      constexpr int late = channel * config.a_stage.skew % vector;
+      constexpr int late = config.lateness(i * lanes_along_k);
       ptx::copy_async<chunk_bytes>(stage + i * lanes_along_k * config.plane_bytes(),
                                    from.at(channel) - late * bytes,
                                    from.holds(channel) && pixel - late < view.x().channel_stride());

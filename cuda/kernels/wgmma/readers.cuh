@@ -15,7 +15,7 @@ class AReader {
   __forceinline__ explicit AReader(const TileView<config>& view) : view_(view) {
 #pragma unroll
     for (int i = 0; i < config.tile.mmas * per_lane; ++i) {
-      const int row = view.warp_m0() + 16 * (i / per_lane) +
+      const int row = 16 * (config.tile.mmas * warp_index() + i / per_lane) +
                       (config.has_planes() ? Planes::row(i % per_lane) : ldmatrix_row());
       positions_[i] = config.a_stage.halo_axes == 0 ? row : view.position(row) - view.position(0);
     }
@@ -23,6 +23,10 @@ class AReader {
 
   __forceinline__ void start(const ABlock& /*block*/, unsigned stage) { stage_ = stage; }
   __forceinline__ void seek(const Point<int>& tap) { shift_ = view_.shift_in_stage(tap); }
+
+  /// Positions from a row's own to the one that it reads, and whether that holds an input or a zero.
+  __forceinline__ int shift() const { return shift_; }
+  __forceinline__ static bool is_unmasked(int /*row*/) { return true; }
 
   /// The warpgroup's rows, for a descriptor.
   __forceinline__ unsigned rows() const { return stage_ + first_row_ * config.tile.k_bytes; }
@@ -46,7 +50,7 @@ class AReader {
   static constexpr int per_lane = config.has_planes() ? Planes::rows : 1;
 
   const TileView<config>& view_;
-  int first_row_ = config.tile.m() == 64 ? 0 : 64 * ptx::from_first_lane(warpgroup_index());
+  int first_row_ = config.tile.consumers == 1 ? 0 : 64 * ptx::from_first_lane(warpgroup_index());
   unsigned stage_;
   int shift_;
   int positions_[config.tile.mmas * per_lane];
@@ -59,7 +63,7 @@ class AReader<config, true> {
   __forceinline__ explicit AReader(const TileView<config>& view) : view_(view) {
 #pragma unroll
     for (int r = 0; r < rows; ++r) {
-      const int row = view.warp_m0() + fragment_row(r);
+      const int row = 8 * rows * warp_index() + fragment_row(r);
       offsets_[r] =
           (view.position(row) - first_position_) * bytes + lane_in_quad() * in_word * config.plane_bytes();
       outputs_[r] = view.place(row).point;
@@ -67,11 +71,15 @@ class AReader<config, true> {
   }
 
   __forceinline__ void start(const ABlock& block, unsigned stage) {
-    stage_ = stage + ((first_position_ + view_.span_start(block)) & (config.a_stage.vector - 1)) * bytes;
+    stage_ = stage;
+    lead_ = (first_position_ + view_.span_start(block)) & (config.a_stage.vector - 1);
   }
 
+  __forceinline__ int shift() const { return shift_; }
+  __forceinline__ bool is_unmasked(int row) const { return inside_[row]; }
+
   __forceinline__ void seek(const Point<int>& tap) {
-    first_ = stage_ + view_.shift_in_stage(tap) * bytes;
+    shift_ = lead_ + view_.shift_in_stage(tap);
 #pragma unroll
     for (int r = 0; r < rows; ++r) inside_[r] = view_.is_inside(outputs_[r], tap);
   }
@@ -80,8 +88,7 @@ class AReader<config, true> {
     return generate_words<4>([&](int w) {
       const int r = 2 * i + w % 2;
       const int plane = (8 * k_step + w / 2 * 4) * in_word;
-      const int late = config.channel_in_row(plane) * config.a_stage.skew % config.a_stage.vector;
-      const unsigned address = first_ + offsets_[r] + plane * config.plane_bytes() + late * bytes;
+      const unsigned address = stage_ + shift_ * bytes + offsets_[r] + config.plane_offset(plane);
       if constexpr (bytes == 2) {
         // Byte 2 of such a load is zero.
         return __byte_perm(ptx::load_shared_half(address),
@@ -105,7 +112,8 @@ class AReader<config, true> {
   const TileView<config>& view_;
   int first_position_ = view_.first_position();
   unsigned stage_;
-  unsigned first_;
+  int lead_;  ///< Positions that the stage holds before the span, to start at a chunk.
+  int shift_;
   unsigned offsets_[rows];
   Point<int> outputs_[rows];
   bool inside_[rows];

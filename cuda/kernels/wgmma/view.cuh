@@ -43,10 +43,6 @@ class TileView {
 
   __forceinline__ static int multicast_rank() { return config.multicast > 1 ? ptx::rank_in_cluster() : 0; }
   __forceinline__ static int split() { return config.split_k > 1 ? ptx::rank_in_cluster() : 0; }
-  /// The first of a consumer warp's rows.
-  __forceinline__ static int warp_m0() {
-    return 16 * config.tile.mmas * (config.tile.slices > 1 ? warp_index() % 4 : warp_index());
-  }
   __forceinline__ int group() const { return group_; }
   /// The first column, in its group and in the packed weights.
   __forceinline__ int n0() const { return n0_; }
@@ -99,18 +95,12 @@ class TileView {
   }
   __forceinline__ static bool is_empty(const ABlock& block) { return config.skips_taps && block.left == 0; }
 
-  __forceinline__ void advance(ABlock& block) const {
+  /// False after the last.
+  __forceinline__ bool advance(ABlock& block) const {
     const bool wraps = ++block.channel_block == config.channel_blocks();
     if (wraps) block.channel_block = 0;
     carry<halo_axes, rank>(block.tap, wraps);
-    --block.left;
-  }
-
-  /// How many taps share an A block.
-  __forceinline__ int halo_taps() const {
-    int product = 1;
-    repeat<3, 3 - halo_axes>([&](int a) { product *= gemm_.taps(a); });
-    return product;
+    return --block.left > 0;
   }
 
   /// Calls `visit` with each tap that shares an A block. There is at least one.

@@ -7,9 +7,8 @@
 namespace convolt {
 namespace {
 
-/// Consumers, the MMAs of 64 rows that each issues, and slices.
-constexpr std::array<int, 3> m_shapes[] = {{2, 1, 1}, {2, 2, 1}, {3, 1, 1}, {2, 4, 1},
-                                           {1, 1, 1}, {1, 2, 1}, {2, 1, 2}, {3, 1, 3}};
+/// Consumers, and the MMAs of 64 rows that each issues.
+constexpr std::pair<int, int> m_shapes[] = {{2, 1}, {2, 2}, {3, 1}, {2, 4}, {1, 1}, {1, 2}};
 /// Blocks on a multiprocessor, and the producers of each.
 constexpr std::pair<int, int> block_shapes[] = {{1, 1}, {2, 1}, {1, 2}};
 /// Multicast and split-K.
@@ -61,7 +60,7 @@ std::string variant_of(const WgmmaLaunch& launch, const Work&) {
   constexpr const char* loads[] = {"tma", "gather", "planes", "span"};
   const WgmmaConfig& config = launch.config;
   const WgmmaTile& tile = config.tile;
-  return fmt::format("{}x{}x{} {} {} warpgroups {}+{} occupancy {} {}{}{}{}{}", tile.m(), tile.n,
+  return fmt::format("{}x{}x{} {} {} warpgroups {}+{} occupancy {} {}{}{}{}", tile.m(), tile.n,
                      config.block_k(), loads[static_cast<int>(config.a_stage.load)],
                      config.bands > 1 ? fmt::format("bands {}", config.bands)
                                       : fmt::format("halo {}", config.a_stage.halo_axes),
@@ -70,7 +69,9 @@ std::string variant_of(const WgmmaLaunch& launch, const Work&) {
                      : config.multicast > 1     ? "multicast"
                      : config.budget.resident_b ? "resident"
                                                 : "streamed",
-                     tile.slices > 1 ? " sliced" : "", config.layer.math == Math::f16x3 ? " 3xf16" : "",
+                     config.a_stage.is_split            ? " 3xf16 presplit"
+                     : config.layer.math == Math::f16x3 ? " 3xf16"
+                                                        : "",
                      config.is_staged ? " staged" : "", config.fold > 1 ? " folded" : "");
 }
 
@@ -106,13 +107,13 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
   for (const auto& [occupancy, producers] : block_shapes) {
     config.budget = {.occupancy = occupancy, .producers = producers};
     // Copies need few warps to issue them, unless a block waits for its first.
-    const bool wants_more =
-        config.a_stage.load == ALoad::gather || (config.has_planes() && is_small(launch, request.device));
+    const bool wants_more = config.a_stage.load == ALoad::gather || config.a_stage.is_split ||
+                            (config.has_planes() && is_small(launch, request.device));
     if ((producers > 1 && !wants_more) || !fit_registers(config)) continue;
     for (const auto& [multicast, split_k] : cluster_shapes) {
       config.multicast = multicast;
       config.split_k = split_k;
-      if (config.tile.n % (8 * multicast) != 0 || split_k * config.tile.slices > launch.a_blocks) continue;
+      if (config.tile.n % (8 * multicast) != 0 || split_k > launch.a_blocks) continue;
       launch.visited_share = visited_share(request.problem, launch);
       config.skips_taps = config.phases() > 1 || config.layer.transposed || launch.visited_share < 0.95;
       for (const bool is_staged : {false, true}) {
@@ -121,14 +122,14 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
         if (!choose_stores(launch) ||
             !(fit_stages(launch, request.device, true) || fit_stages(launch, request.device, false)))
           continue;
-        if (config.tile.slices > 1 && !config.budget.holds_all) continue;
         const int b_load = multicast > 1 ? 0 : config.budget.resident_b ? -1 : lesser(split_k, 2);
-        shortlist.offer(launch, wgmma_work(request.problem, launch),
-                        {{config.bands > 1 ? -1 : config.a_stage.halo_axes, b_load},
-                         {config.tile.m(), occupancy, config.tile.slices},
-                         {config.tile.n, config.tile.k_bytes},
-                         {static_cast<int>(config.a_stage.load), static_cast<int>(config.layer.math),
-                          is_staged + 2 * config.fold}});
+        shortlist.offer(
+            launch, wgmma_work(request.problem, launch),
+            {{config.bands > 1 ? -1 : config.a_stage.halo_axes, b_load},
+             {config.tile.m(), occupancy},
+             {config.tile.n, config.tile.k_bytes},
+             {static_cast<int>(config.a_stage.load),
+              static_cast<int>(config.layer.math) + config.a_stage.is_split, is_staged + 2 * config.fold}});
       }
     }
   }
@@ -137,21 +138,22 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
 void offer_tiles(const Request& request, WgmmaLaunch launch, Shortlist<WgmmaLaunch>& shortlist) {
   const LayerConfig layer = launch.config.layer;
   const int most_halo_axes = launch.config.bands > 1 ? 0 : layer.rank;
-  for (const auto& [consumers, mmas, slices] : m_shapes) {
-    const int m = 64 * consumers / slices * mmas;
-    if ((m > 64 && m / 2 >= launch.args.gemm.m) || (slices > 1 && !is_small(launch, request.device)))
-      continue;
+  for (const auto& [consumers, mmas] : m_shapes) {
+    if (consumers * mmas > 1 && Offset{32} * consumers * mmas >= launch.args.gemm.m) continue;
     for (const int k_bytes : {128, 64}) {
       if (k_bytes > 64 && layer.in_channels * bytes_of(layer.x.type) <= 64) continue;
       if (layer.math == Math::f16x3 && (mmas > 1 || k_bytes != 128)) continue;
-      launch.config.tile = {.consumers = consumers, .mmas = mmas, .k_bytes = k_bytes, .slices = slices};
+      launch.config.tile = {.consumers = consumers, .mmas = mmas, .k_bytes = k_bytes};
       const std::vector<int> widths = widths_of(launch, request.device);
       for (int halo_axes = 0; halo_axes <= most_halo_axes; ++halo_axes) {
         for (const auto choose : {choose_a_stage, choose_span}) {
           if (!choose(launch, halo_axes)) continue;
           for (const int width : widths) {
             launch.config.tile.n = width;
+            launch.config.a_stage.is_split = false;
             offer_launches(request, launch, shortlist);
+            launch.config.a_stage.is_split = layer.math == Math::f16x3 && launch.stage_taps > 1;
+            if (launch.config.a_stage.is_split) offer_launches(request, launch, shortlist);
           }
         }
       }

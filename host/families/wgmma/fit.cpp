@@ -171,7 +171,10 @@ bool fit_registers(WgmmaConfig& config) {
   const int needed = registers_for(
       scalar_registers::wgmma, false,
       {.accumulators = tile.mmas * tile.n / 2, .operands = greater(operands, 32), .indices = indices});
-  budget.producer_registers = config.a_stage.load == ALoad::gather ? 104 : config.has_planes() ? 56 : 40;
+  budget.producer_registers = config.a_stage.is_split                ? 80
+                              : config.a_stage.load == ALoad::gather ? 104
+                              : config.has_planes()                  ? 56
+                                                                     : 40;
   const int left = config.launch_registers() * (tile.consumers + budget.producers) -
                    budget.producer_registers * budget.producers;
   budget.consumer_registers = lesser(left / tile.consumers / 8 * 8, 232);

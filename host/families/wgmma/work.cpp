@@ -50,6 +50,21 @@ void count_loads(Work& work, const WgmmaLaunch& launch, double k_blocks) {
   count_a(loop, greater(k_blocks / taps - 1 / work.tiles_per_block(), 0.0));
 }
 
+/// Producers split each stage once, and consumers then load their terms with ldmatrix.
+void count_presplit(Work& work, const WgmmaLaunch& launch, double k_blocks) {
+  const WgmmaConfig& config = launch.config;
+  const double a_registers = k_blocks * config.tile.m();
+  const int passes = ceil_div(config.a_stage.length, warp_size);
+  const double stages = k_blocks / launch.stage_taps;
+  Counts& loop = work.main_loop;
+  loop.scaled_operands = stages * passes * config.block_k() / 2;
+  loop.shared_loads = a_registers * 3 / 8;
+  loop.conversions = a_registers / 2;
+  loop.wavefronts += stages * passes * 2 * config.block_k();
+  loop.producer_splits = stages * ceil_div(passes, config.splitting_warps());
+  work.prologue.awaited_splits = ceil_div(passes, config.splitting_warps());
+}
+
 }  // namespace
 
 Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
@@ -86,12 +101,11 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   const int stride_conflicts =
       is_span ? ceil_div(config.read_stride(2), in_word) : power_of_two_in(config.read_stride(2), 8);
   const double a_wavefronts = a_registers * (is_span ? in_word : 1);
-  // Slices wait side by side.
-  loop.k_blocks = tile.slices == 1 ? k_blocks : taps * std::ceil(k_blocks / taps / tile.slices);
+  loop.k_blocks = k_blocks;
   // However narrow an instruction is, its rows take as long to leave the registers.
   loop.wgmma_columns = wgmmas * greater(tile.n, 32);
-  loop.drains = config.describes_a() ? 0 : loop.k_blocks * (is_split(math) ? tile.mmas : 2);
-  loop.iterations = work.warps() * loop.k_blocks / config.unrolled_taps();
+  loop.drains = config.describes_a() ? 0 : k_blocks * (is_split(math) ? tile.mmas : 2);
+  loop.iterations = work.warps() * k_blocks / config.unrolled_taps();
   loop.shared_loads = config.describes_a()                               ? 0
                       : is_span || (config.has_planes() && in_word == 1) ? a_wavefronts
                                                                          : a_registers / 4;
@@ -101,7 +115,9 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
                    (stride_conflicts - 1 + (skips_halo ? lesser(7.0 / static_cast<double>(width), 1.0) : 0));
   loop.split_operands = math == Math::tf32x3 ? a_registers : 0;
   loop.scaled_operands = math == Math::f16x3 ? a_registers : 0;
-  loop.arithmetic = is_split(math) ? (k_blocks + tile.slices) * tile.m() * tile.n / warp_size : 0;
+  loop.arithmetic = is_split(math) ? (k_blocks + 1) * tile.m() * tile.n / warp_size : 0;
+
+  if (config.a_stage.is_split) count_presplit(work, launch, k_blocks);
 
   Counts& epilogue = work.epilogue;
   const double outputs = tile.m() * lesser(config.stored_n(), config.gemm_n());
@@ -110,10 +126,6 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   epilogue.accumulators = outputs / warp_size;
   epilogue.staged = config.is_staged ? epilogue.accumulators : 0;
   epilogue.barriers = config.is_staged ? 2 * config.stored_n() / config.epilogue_n() : 0;
-  if (tile.slices > 1) {
-    epilogue.staged += (tile.slices - 1.0) * tile.m() * tile.n / warp_size;
-    ++epilogue.barriers;
-  }
   epilogue.cache_lines = epilogue.stores * (config.is_staged ? 2 : 8);
   epilogue.reductions = config.split_k > 1 ? 1 : 0;
   epilogue.reduced_bytes = config.inbox_bytes();
