@@ -75,7 +75,7 @@ class HaloLoader {
     }
   }
 
- private:
+ protected:
   static constexpr int bytes = bytes_of(halo.type);
   static constexpr int access_bytes = halo.vector * bytes;
   static constexpr int accesses = halo.item_elements() / halo.vector;
@@ -136,9 +136,10 @@ class HaloLoader {
     repeat<2>([&](auto i) {
       constexpr int a = 1 - i;
       constexpr bool last = halo.shape.samples == 1 && (a == 0 || halo.shape.size[0] == 1);
-      if constexpr (halo.shape.size[a] > 1) at.point.at[a] += last ? rest : divmod(rest, halo.shape.size[a]);
+      if constexpr (halo.shape.size[a] > 1)
+        at.point.at[a] += (last ? rest : divmod(rest, halo.shape.size[a])) * halo.spacing[a];
     });
-    at.point.at[2] += static_cast<int>(where.x) - halo.lead;
+    at.point.at[2] += static_cast<int>(where.x) * halo.spacing[2] - halo.lead;
     if constexpr (halo.shape.samples > 1) {
       at.sample += rest;
       inside &= within(at.sample, args_.batch);
@@ -241,6 +242,8 @@ class HaloLoader {
   }
 
   TensorView<layer.x, Index> x_;
+
+ private:
   const LayerArgs& args_;
   unsigned thread_;
   Held held_[halo.through_registers() ? halo.iterations() : 1];

@@ -48,10 +48,11 @@ struct HaloConfig {
   /// Of `chunks`: pixels that agree modulo this lie together, so that a strided read is contiguous.
   int phases;
   int line_bytes;
-  int plane_bytes;  ///< From one channel, or chunk of channels, to the next.
-  unsigned fill;    ///< The word that stands for padding.
+  int plane_bytes;             ///< From one channel, or chunk of channels, to the next.
+  unsigned fill;               ///< The word that stands for padding.
+  int spacing[3] = {1, 1, 1};  ///< In the input, between the tile's pixels.
   CONVOLT_FIELDS(order, type, transposes, shape, channels, threads, vector, lead, phases, line_bytes,
-                 plane_bytes, fill)
+                 plane_bytes, fill, spacing)
 
   constexpr int chunk() const { return chunk_elements(type); }
   constexpr int planes() const {

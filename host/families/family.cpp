@@ -14,7 +14,7 @@ namespace convolt {
 
 using Proposer = Candidates(const Request&);
 Proposer propose_igemm, propose_grouped, propose_stem, propose_patchify, propose_linear, propose_pool,
-    propose_stencil, propose_toeplitz, propose_wgmma;
+    propose_stencil, propose_toeplitz, propose_wgmma, propose_sliced;
 
 namespace {
 
@@ -39,6 +39,7 @@ std::span<const Family> families() {
       {.name = "stencil", .propose = propose_stencil},
       {.name = "toeplitz", .propose = propose_toeplitz},
       {.name = "wgmma", .propose = propose_wgmma},
+      {.name = "sliced", .propose = propose_sliced},
   };
   return table;
 }

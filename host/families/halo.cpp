@@ -57,11 +57,14 @@ std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& r
                   .phases = request.phases};
   double bytes = 1.0 * request.outputs.samples * request.channels * bytes_of(halo.type);
   for (int a = 0; a < 3; ++a) {
-    const Offset size = Offset{request.outputs.size[a] - 1} * axes[a].stride + axes[a].extent();
+    if (request.skips_unread && axes[a].kernel == 1) halo.spacing[a] = axes[a].stride;
+    const Offset size =
+        Offset{request.outputs.size[a] - 1} * axes[a].stride / halo.spacing[a] + axes[a].extent();
     bytes *= static_cast<double>(size);
     if (bytes > largest_halo_bytes || halo.phases > 1024) return std::nullopt;
     halo.shape.size[a] = static_cast<int>(size);
   }
+  if (halo.loads_planes() && halo.spacing[2] > 1) halo.vector = 1;
   halo.lead = -axes[2].pad & (pixels_in_access(halo, halo.vector) - 1);
   int& width = halo.shape.size[2];
   width = round_up(width + halo.lead, std::lcm(pixels_in_access(halo, halo.item_elements()), halo.phases));
@@ -97,6 +100,7 @@ void count_halo_loads(Counts& counts, const Problem& problem, const HaloConfig& 
     (whole ? segment : segments) *= static_cast<double>(lesser(halo.shape.size[a], problem.args.in[a].value));
     whole &= halo.shape.size[a] >= problem.args.in[a].value;
   }
+  if (!x.channels_last()) segment *= halo.spacing[2];
   counts.segments += segments;
   counts.loaded_bytes += segments * greater(segment, 1.0 * sector_bytes);
 }

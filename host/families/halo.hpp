@@ -14,6 +14,7 @@ struct HaloRequest {
   int channel_multiple = 8;
   int threads = 0;
   int phases = 1;
+  bool skips_unread = false;  ///< Leaves out the pixels that a window of one tap strides over.
 };
 
 /// For the window of one phase. Nothing if the halo tile is far past any shared memory.
