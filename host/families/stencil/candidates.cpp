@@ -16,15 +16,18 @@ constexpr int most_shared_bytes = 72 << 10;
 
 using Stencils = Shortlist<StencilLaunch>;
 
-void offer(const Problem& problem, const StencilLaunch& launch, Stencils& shortlist) {
-  if (launch.shared_bytes() > most_shared_bytes) return;
+void offer(const StencilLaunch& launch, const Work& work, Stencils& shortlist) {
   const StencilConfig& config = launch.config;
   const int source = static_cast<int>(config.source);
-  shortlist.offer(launch, stencil_work(problem, launch),
+  shortlist.offer(launch, work,
                   {{source, config.tile[1].outputs},
                    {source, config.tile[2].outputs},
                    {source, config.channel_vector},
                    {source, config.warps}});
+}
+
+void offer(const Problem& problem, const StencilLaunch& launch, Stencils& shortlist) {
+  if (launch.shared_bytes() <= most_shared_bytes) offer(launch, stencil_work(problem, launch), shortlist);
 }
 
 /// As few warps as take `count` tiles in as few iterations as `most` warps would.
@@ -50,14 +53,21 @@ int channel_block_in_place(const StencilConfig& config) {
   return config.layer.total_out_channels();
 }
 
-void offer_in_place(const Problem& problem, StencilLaunch launch, Stencils& shortlist) {
+void offer_in_place(const Request& request, StencilLaunch launch, Stencils& shortlist) {
+  const Problem& problem = request.problem;
   launch.config.channel_block = channel_block_in_place(launch.config);
   launch.channel_blocks = launch.config.channel_blocks();
   const Offset warp_tiles = ceil_div(launch.count() * problem.args.batch, warp_size);
-  for (const int warps : {4, warp_tiles > 4096 ? 8 : 2}) {
+  // Blocks start one after another, so a small launch may take just one for each multiprocessor.
+  const Offset share = ceil_div(warp_tiles, request.device.multiprocessors);
+  for (const int warps : {4, share > 32 ? 8 : share == 4 ? 2 : static_cast<int>(share)}) {
     launch.config.warps = warps;
     launch.blocks = ceil_div(warp_tiles, warps);
-    offer(problem, launch, shortlist);
+    Work work = stencil_work(problem, launch);
+    // The blocks of a single wave may share all the registers, and so have more loads in flight.
+    const Offset in_wave = ceil_div(work.blocks, request.device.multiprocessors);
+    if (in_wave <= occupancy(request.device, work, 16)) work.min_blocks = static_cast<int>(in_wave);
+    offer(launch, work, shortlist);
   }
 }
 
@@ -201,7 +211,7 @@ std::string variant_of(const StencilLaunch& launch, const Work&) {
 Candidates propose_stencil(const Request& request) {
   Stencils shortlist(request);
   for_stencil_tiles(request.problem, [&](const StencilLaunch& launch) {
-    offer_in_place(request.problem, launch, shortlist);
+    offer_in_place(request, launch, shortlist);
     offer_spans(request.problem, launch, shortlist);
     offer_halos(request.problem, launch, shortlist);
   });
