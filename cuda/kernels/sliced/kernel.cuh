@@ -107,6 +107,8 @@ class SliceMma {
       for (int j = 0; j < n; ++j) fragments.b[j] = b_[step % config.prefetch][j];
       if (step + config.prefetch < config.steps()) load_b(step + config.prefetch);
       mma.add(acc, fragments, step);
+      // Chains do not depend on each other, and ptxas would start so many that it spills.
+      if (config.layer.math == Math::tf32x3 && (step + 1) % config.chain() == 0) ptx::sync_warp();
     }
     return acc;
   }
@@ -219,6 +221,8 @@ __forceinline__ void sliced(const Pointers& pointers, const SlicedArgs& args) {
   pdl_wait();
   a.start_load({window_corner<config.window>(block.corner), block.group * config.layer.in_channels,
                 config.layer.in_channels});
+  // No MMA can start without all of the halo tile, so none of it may queue behind many weights.
+  if constexpr (config.threads() * config.prefetch * mma.n * 8 > (24 << 10)) ptx::sync_block();
   mma.start_b_load(pointers.w, block.n_tile);
   ptx::sync_warp();  // Or ptxas moves those loads down to their MMAs, past the wait for the halo tile.
 

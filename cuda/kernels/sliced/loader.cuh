@@ -7,9 +7,9 @@ namespace convolt {
 
 /// Loads a halo tile of few pixels and many channels to the start of shared memory. A thread keeps its pixel,
 /// so one bounds check and one address serve all its loads.
-template <const SlicedConfig& config>
-class DeepHaloLoader : HaloLoader<config.layer, config.halo> {
-  using Base = HaloLoader<config.layer, config.halo>;
+template <const SlicedConfig& config, const HaloConfig& halo = config.halo>
+class DeepHaloLoader : HaloLoader<config.layer, halo> {
+  using Base = HaloLoader<config.layer, halo>;
 
  public:
   using Base::Base;
@@ -56,7 +56,6 @@ class DeepHaloLoader : HaloLoader<config.layer, config.halo> {
 
  private:
   using Element = typename Base::Element;
-  static constexpr const HaloConfig& halo = config.halo;
   static constexpr unsigned pixels_at_once =
       lesser(config.threads() / config.pixel_threads, config.pixel_items());
 
@@ -95,8 +94,7 @@ class DeepHaloLoader : HaloLoader<config.layer, config.halo> {
       if (item + config.pixel_threads > config.channel_items() &&
           item + channel_item() >= config.channel_items())
         break;
-      visit(i, item * config.item_channels(),
-            first + config.halo.channel_offset(item * config.item_channels()));
+      visit(i, item * config.item_channels(), first + halo.channel_offset(item * config.item_channels()));
     }
   }
 

@@ -18,14 +18,12 @@ constexpr int most_columns = 64;
 constexpr int most_warps = 18;
 /// A warp's K steps are unrolled, and code that runs once is fetched from memory as it goes.
 constexpr int most_products = 144;
-/// Of B, in a block: 80 KB, which is more than a multiprocessor can take in during a trip to memory.
-constexpr int prefetched_fragments = 320;
+/// Of B, in a block: 48 KB, which is about what a multiprocessor can take in during a trip to memory.
+constexpr int prefetched_fragments = 192;
+/// A block's loads and MMAs overlap little, so it is no use beyond a wave or two of the largest GPUs.
+constexpr int most_blocks = 320;
 
-/// A block's loads and MMAs overlap little, so it is no use beyond a wave or two.
-Offset most_blocks(const DeviceFacts& device) { return 2 * device.multiprocessors; }
-
-bool serves(const Request& request) {
-  const Problem& problem = request.problem;
+bool serves(const Problem& problem) {
   const LayerConfig& layer = problem.layer;
   if (!problem.operation.conv() || layer.rank == 0 || layer.in_channels < 8) return false;
   const auto even_phases = [](const AxisConfig& axis) {
@@ -33,7 +31,7 @@ bool serves(const Request& request) {
   };
   if (layer.transposed && !std::ranges::all_of(layer.axes, even_phases)) return false;
   return problem.args.batch * problem.output_pixels() * layer.total_out_channels() <=
-         most_blocks(request.device) * most_rows * most_columns;
+         most_blocks * most_rows * most_columns;
 }
 
 /// With no window, a sample is one line, and tiles and accesses need not end where the lines do.
@@ -124,8 +122,8 @@ void offer_slicings(const Request& request, const Problem& problem, SlicedConfig
         tile.warps_n = warps_n;
         if (tile.n % (8 * warps_n) != 0 || !complete(problem, config)) continue;
         Work work = sliced_work(problem, config, blocks);
-        work.min_blocks = static_cast<int>(ceil_div(blocks, request.device.multiprocessors));
-        if (occupancy(request.device, work, 8) < work.min_blocks) continue;
+        work.min_blocks =
+            lesser(blocks > request.device.multiprocessors ? 2 : 1, occupancy(request.device, work, 16));
         shortlist.offer(config, work, {{config.m(), tile.n}, {config.slices()}, {config.threads()}});
       }
     }
@@ -150,7 +148,7 @@ Call build(const Problem& whole, const SlicedConfig& config, const Work& work) {
 }  // namespace
 
 Candidates propose_sliced(const Request& request) {
-  if (!serves(request)) return {};
+  if (!serves(request.problem)) return {};
   const Problem problem = flattened(request.problem);
   const LayerConfig& layer = problem.layer;
   SlicedConfig config{.layer = layer};
@@ -164,7 +162,7 @@ Candidates propose_sliced(const Request& request) {
       const int n = even_share(layer.out_channels, widest, 8);
       if (std::exchange(config.tile.n, n) == n) continue;
       const Offset blocks = tiles * config.n_tiles();
-      if (blocks <= most_blocks(request.device)) offer_slicings(request, problem, config, blocks, shortlist);
+      if (blocks <= most_blocks) offer_slicings(request, problem, config, blocks, shortlist);
       // Wider tiles would leave yet more multiprocessors idle.
       if (2 * blocks <= request.device.multiprocessors) break;
     }
