@@ -188,14 +188,16 @@ class HaloLoader {
 
   __forceinline__ void store_item(unsigned target, int iteration, const Held& held) const {
     const unsigned item = iteration * halo.threads + thread_;
-    if (!exists(item)) return;
+    if (exists(item)) store_held(target, element_of(item, 0), held);
+  }
+
+  __forceinline__ void store_held(unsigned target, const Element& where, const Held& held) const {
     if constexpr (halo.transposes && halo.order == HaloOrder::planes) {
-      store_pairs(target, element_of(item, 0), held);
+      store_pairs(target, where, held);
     } else if constexpr (halo.transposes) {
-      store_transposed(target, element_of(item, 0), held);
+      store_transposed(target, where, held);
     } else {
-      ptx::store_shared<1>(target + element_of(item, 0).offset(),
-                           {pair_of(held.at[0].at[0], held.at[1].at[0])});
+      ptx::store_shared<1>(target + where.offset(), {pair_of(held.at[0].at[0], held.at[1].at[0])});
     }
   }
 

@@ -51,8 +51,9 @@ struct HaloConfig {
   int plane_bytes;             ///< From one channel, or chunk of channels, to the next.
   unsigned fill;               ///< The word that stands for padding.
   int spacing[3] = {1, 1, 1};  ///< In the input, between the tile's pixels.
+  int pixel_threads = 0;       ///< If positive, a DeepHaloLoader loads it, with so many threads to a pixel.
   CONVOLT_FIELDS(order, type, transposes, shape, channels, threads, vector, lead, phases, line_bytes,
-                 plane_bytes, fill, spacing)
+                 plane_bytes, fill, spacing, pixel_threads)
 
   constexpr int chunk() const { return chunk_elements(type); }
   constexpr int planes() const {
@@ -99,12 +100,22 @@ struct HaloConfig {
     return passes() == 1 ? line_items() : round_up(ceil_div(line_items(), passes()), 8);
   }
   constexpr int lines_at_once() const { return threads / pass_items(); }
-  constexpr int iterations() const { return ceil_div(items(), threads); }
+  /// The thread map of a DeepHaloLoader: the items along channels and along pixels, and a thread's share of
+  /// each.
+  constexpr int item_channels() const { return transposes ? chunk() : item_elements(); }
+  constexpr int channel_items() const { return channels / item_channels(); }
+  constexpr int pixel_items() const { return shape.pixels() / (transposes ? vector : 1); }
+  constexpr int channel_passes() const { return ceil_div(channel_items(), pixel_threads); }
+  constexpr int pixel_passes() const { return ceil_div(pixel_items(), threads / pixel_threads); }
+  constexpr int iterations() const {
+    return pixel_threads > 0 ? pixel_passes() * channel_passes() : ceil_div(items(), threads);
+  }
   constexpr int item_registers() const {
     return through_registers() ? item_elements() / vector * ceil_div(vector * bytes_of(type), 4) : 0;
   }
   /// That `HaloLoader::load` holds in registers at once.
   constexpr int iterations_in_flight() const {
+    if (pixel_threads > 0) return iterations();
     return even_part(iterations(), through_registers() ? greater(48 / item_registers(), 1) : 4);
   }
 };

@@ -73,14 +73,29 @@ std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& r
   return halo;
 }
 
+HaloConfig deepened(HaloConfig halo) {
+  // Enough threads to a pixel that each takes one. In channels-last they are a power of two that fills whole
+  // chunks, and a cache line if there is one.
+  const int spare = greater(halo.threads / halo.pixel_items(), 1);
+  const int in_line = 8 * halo.chunk() / halo.item_channels();
+  halo.pixel_threads = halo.transposes ? even_part(halo.channel_items(), spare)
+                                       : lesser(greater(next_power_of_two(spare + 1) / 2, in_line),
+                                                next_power_of_two(halo.channel_items()));
+  return halo;
+}
+
 void count_halo_loads(Counts& counts, const Problem& problem, const HaloConfig& halo, double times) {
   const double items = times * halo.iterations() * halo.threads / warp_size;
+  const double located = halo.pixel_threads > 0 ? items / halo.channel_passes() : items;
   if (halo.through_registers()) {
     const double loads = items * halo.item_elements() / halo.vector;
     counts.global_loads += loads;
     counts.cache_lines += loads;
-    counts.coordinates += items * (problem.layer.rank + 2);
+    counts.coordinates += located * (problem.layer.rank + 2);
     if (halo.transposes) counts.conversions += items * (halo.item_elements() + halo.item_registers());
+  } else if (halo.pixel_threads > 0) {
+    counts.async_copies += items;
+    counts.coordinates += located * (problem.layer.rank + 2);
   } else {
     const double passes =
         times * halo.passes() * ceil_div(halo.pass_items() * halo.lines_at_once(), warp_size);
@@ -123,6 +138,10 @@ void count_halo_pipeline(Work& work, const Problem& problem, const HaloConfig& h
 LiveValues halo_loader_values(const HaloConfig& halo, bool prefetches) {
   // An item in flight has a 64-bit address, one in shared memory and a predicate. A prefetched one also keeps
   // its place in the tile.
+  if (halo.pixel_threads > 0) {
+    const int held = halo.iterations() * halo.item_registers() + 4 * halo.pixel_passes();
+    return prefetches ? LiveValues{.prefetched = held + 8} : LiveValues{.prologue = held + 8};
+  }
   if (!prefetches) return {.prologue = halo.iterations_in_flight() * (halo.item_registers() + 4)};
   return {.prefetched = halo.through_registers() ? halo.iterations() * (halo.item_registers() + 6)
                                                  : halo_thread_map_words};

@@ -20,6 +20,9 @@ struct HaloRequest {
 /// For the window of one phase. Nothing if the halo tile is far past any shared memory.
 std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& request);
 
+/// The same halo tile of `chunks`, for a DeepHaloLoader.
+HaloConfig deepened(HaloConfig halo);
+
 /// Adds so many loads of a halo tile.
 void count_halo_loads(Counts& counts, const Problem& problem, const HaloConfig& halo, double times);
 

@@ -100,6 +100,14 @@ struct GroupedConfig {
                                             : 4 * epilogue_n() * padded_pitch(m),
                     128);
   }
+  /// Of a channels-first epilogue tile, if a thread keeps its pixels. Vectors of 8 would meet in banks that
+  /// way.
+  constexpr int stored_lines_at_once() const {
+    return greater(threads() * store_vector / outputs().pixels(), 1);
+  }
+  constexpr bool stores_by_pixel() const {
+    return !layer.y.channels_last() && pool.size() == 1 && store_vector < 8;
+  }
   constexpr int halo_pitch() const { return greater(halo.bytes(), epilogue_bytes()); }
 
   constexpr int threads() const { return warps_m() * tile.warps_n * warp_size; }

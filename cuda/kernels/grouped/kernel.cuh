@@ -2,6 +2,7 @@
 // also serves dense layers, and transposed ones with their phases along N.
 #pragma once
 
+#include "cuda/core/deep_halo.cuh"
 #include "cuda/core/epilogue_tile.cuh"
 #include "cuda/core/non_finite.cuh"
 #include "cuda/core/output_tile.cuh"
@@ -153,6 +154,39 @@ class StackMma {
   unsigned b_offset_;
 };
 
+/// Stores a channels-first epilogue tile. A thread keeps its pixels and steps through the channels, so it
+/// works out their place once.
+template <const GroupedConfig& config, class Index, class Locate>
+__forceinline__ void store_by_pixel(const Pointers& pointers, const LayerArgs& args, unsigned shared,
+                                    ChannelRange<Index> channels, const Locate& locate) {
+  constexpr int vector = config.store_vector;
+  constexpr int in_line = config.outputs().pixels() / vector;
+  constexpr int at_once = config.stored_lines_at_once();
+  constexpr int count = ceil_div(config.epilogue_n(), at_once);
+  constexpr int pitch = padded_pitch(config.outputs().pixels());
+  const int first_line = at_once == 1 ? 0 : static_cast<int>(threadIdx.x / in_line);
+  if (first_line >= at_once) return;
+  channels.count = lesser(channels.count, config.epilogue_n());
+#pragma unroll 1
+  for (int row = (thread_index() - first_line * in_line) * vector; row < in_line * vector;
+       row += config.threads() * vector) {
+    const PixelCoord<Index> pixel = locate(row);
+    if (!pixel.valid) continue;
+    store_outputs<config.layer, StoreLoop{vector, count, even_part(count, 4), lesser(ceil_div(count, 4), 4)}>(
+        pointers, args,
+        [&](int i) { return channels.at({true, pixel.sample, pixel.pixel}, first_line + i * at_once); },
+        [&](int i, int) {
+          Floats<vector> values;
+#pragma unroll
+          for (int e = 0; e < vector; e += 4) {
+            load_shared_floats<lesser(vector, 4)>(shared + 4 * ((first_line + i * at_once) * pitch + row + e),
+                                                  values.at + e);
+          }
+          return values;
+        });
+  }
+}
+
 /// Sends a block's accumulators through an epilogue tile at `shared`, which its main loop may still be
 /// reading.
 template <const GroupedConfig& config, class Index>
@@ -188,8 +222,12 @@ __forceinline__ void store_tile(const Pointers& pointers, const LayerArgs& args,
     }
   }
   ptx::sync_block();
-  epilogue.copy_to_global(pointers, args, thread_index(), channels,
-                          [&](int row) { return outputs.stored_coord(row); });
+  const auto locate = [&](int row) { return outputs.stored_coord(row); };
+  if constexpr (config.stores_by_pixel()) {
+    store_by_pixel<config>(pointers, args, shared, channels, locate);
+  } else {
+    epilogue.copy_to_global(pointers, args, thread_index(), channels, locate);
+  }
 }
 
 template <const GroupedConfig& config>
@@ -236,7 +274,7 @@ __forceinline__ void grouped(const Pointers& pointers, const GroupedArgs& args) 
     copy_chunks<config.block_weight_bytes(), config.threads()>(b_stage(stage),
                                                                pointers.w + piece * config.weight_bytes());
   };
-  HaloLoader<config.layer, config.halo> a(pointers, args.layer);
+  auto a = loader_of<config.layer, config.halo>(pointers, args.layer);
   StackMma<config> mma;
 
   pdl_wait();

@@ -21,18 +21,9 @@ struct SlicedConfig {
   AxisConfig window[3];  ///< PhasedAxis::window of each axis.
   SlicedTile tile;
   HaloConfig halo;
-  int pixel_threads;  ///< That share the channels of a pixel as the halo tile is loaded.
-  int prefetch;       ///< K steps whose weights a warp has asked for and not yet used.
+  int prefetch;  ///< K steps whose weights a warp has asked for and not yet used.
   int store_vector;
-  CONVOLT_FIELDS(layer, window, tile, halo, pixel_threads, prefetch, store_vector)
-
-  /// The halo tile in its loader's items: along pixels, and along channels.
-  constexpr int item_channels() const { return halo.transposes ? halo.chunk() : halo.item_elements(); }
-  constexpr int channel_items() const { return halo.channels / item_channels(); }
-  constexpr int pixel_items() const { return halo.items() / channel_items(); }
-  /// How many of each a thread takes.
-  constexpr int pixel_passes() const { return ceil_div(pixel_items(), threads() / pixel_threads); }
-  constexpr int channel_passes() const { return ceil_div(channel_items(), pixel_threads); }
+  CONVOLT_FIELDS(layer, window, tile, halo, prefetch, store_vector)
 
   constexpr int phase_count(int axis) const { return layer.phased(axis).phases(); }
   /// Of one phase, along an axis and on the axes from `first` on.

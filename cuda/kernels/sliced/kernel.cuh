@@ -3,11 +3,12 @@
 // slice of K, and their partial sums are added in a fixed order.
 #pragma once
 
+#include "cuda/core/deep_halo.cuh"
 #include "cuda/core/non_finite.cuh"
 #include "cuda/core/output_tile.cuh"
 #include "cuda/core/pipeline.cuh"
 #include "cuda/core/warp_mma.cuh"
-#include "cuda/kernels/sliced/loader.cuh"
+#include "cuda/kernels/sliced/config.hpp"
 
 namespace convolt {
 
@@ -215,12 +216,13 @@ __forceinline__ void sliced(const Pointers& pointers, const SlicedArgs& args) {
                 "phases have as many taps");
 
   const SlicedBlock<config> block(args);
-  DeepHaloLoader<config> a(pointers, args.layer);
+  DeepHaloLoader<config.layer, config.halo> a(pointers, args.layer);
   SliceMma<config> mma;
 
   pdl_wait();
   a.start_load({window_corner<config.window>(block.corner), block.group * config.layer.in_channels,
-                config.layer.in_channels});
+                config.layer.in_channels},
+               ptx::shared_base());
   // No MMA can start without all of the halo tile, so none of it may queue behind many weights.
   if constexpr (config.threads() * config.prefetch * mma.n * 8 > (24 << 10)) ptx::sync_block();
   mma.start_b_load(pointers.w, block.n_tile);
@@ -244,7 +246,7 @@ __forceinline__ void sliced(const Pointers& pointers, const SlicedArgs& args) {
                   config.layer.epilogue.operand_count == 0 ? coords[i].coord() : coords[i].clamped()};
   }
 
-  a.finish_load();
+  a.finish_load(ptx::shared_base());
   await_copies();
   Sums::store(mma.multiply(), mma.slice(), mma.first_column());
   ptx::sync_block();

@@ -131,6 +131,11 @@ bool complete(const Problem& problem, GroupedConfig& config) {
                 .phases = power_of_two_in(config.window[2].stride, 8)});
   if (!halo) return false;
   config.halo = *halo;
+  // Where it leaves few threads idle, channels-first loads are cheaper if a thread keeps its pixel.
+  if (const HaloConfig deep = deepened(*halo); halo->transposes && deep.channel_passes() > 1 &&
+                                               3 * deep.iterations() <= 4 * halo->iterations() &&
+                                               deep.iterations() * deep.item_registers() <= 96)
+    config.halo = deep;
   config.store_vector = store_vector_of(problem, config);
   return true;
 }

@@ -54,6 +54,8 @@ Work grouped_work(const Request& request, const GroupedConfig& config, Offset ti
   work.epilogue.accumulators = work.epilogue.staged = work.warps() * live.accumulators;
   count_tile_stores(work.epilogue, request.problem, config.outputs(), config.epilogue_n(),
                     config.store_vector);
+  if (!layer.y.channels_last() && !config.stores_by_pixel())
+    work.epilogue.coordinates = work.epilogue.stores * layer.rank;
   return work;
 }
 

@@ -75,16 +75,6 @@ int store_vector_of(const Problem& problem, const SlicedConfig& config) {
              : power_of_two_in(std::gcd(problem.args.out[2].value, positions.size[2]), most);
 }
 
-/// Enough to give each thread one pixel. In channels-last they are a power of two that fills whole chunks,
-/// and a cache line if there is one.
-int pixel_threads_of(const SlicedConfig& config) {
-  const int spare = greater(config.threads() / config.pixel_items(), 1);
-  if (config.halo.transposes) return even_part(config.channel_items(), spare);
-  const int in_line = 8 * config.halo.chunk() / config.item_channels();
-  return lesser(greater(next_power_of_two(spare + 1) / 2, in_line),
-                next_power_of_two(config.channel_items()));
-}
-
 /// Fills in what follows from the tile. False if the kernel cannot be built so, or would be wasteful.
 bool complete(const Problem& problem, SlicedConfig& config) {
   const SlicedTile& tile = config.tile;
@@ -103,11 +93,10 @@ bool complete(const Problem& problem, SlicedConfig& config) {
                 .phases = config.window[2].kernel == 1 ? 1 : power_of_two_in(config.window[2].stride, 8),
                 .skips_unread = true});
   if (!halo) return false;
-  config.halo = *halo;
-  config.pixel_threads = pixel_threads_of(config);
+  config.halo = deepened(*halo);
   config.prefetch = std::clamp(prefetched_fragments / warps / (config.warp_n() / 8), 1, config.steps());
   config.store_vector = store_vector_of(problem, config);
-  return config.stores() <= 8 && config.pixel_passes() <= 8;
+  return config.stores() <= 8 && config.halo.pixel_passes() <= 8;
 }
 
 /// Offers the ways to share a block's tile between its warps.

@@ -9,13 +9,12 @@ Work sliced_work(const Problem& problem, const SlicedConfig& config, Offset bloc
   const HaloConfig& halo = config.halo;
   const int m = config.m() / 16;
   const int n = config.warp_n() / 8;
-  const int items = config.pixel_passes() * config.channel_passes();
   const LiveValues live{
       .accumulators = 4 * m * n,
       .operands = layer.math == Math::tf32x3 ? 4 * (m + n + 1) * config.chain() + 4 * n : 4 * m,
       .indices = m + config.stores() * (3 + config.store_vector * layer.epilogue.operand_count),
       .prefetched = 2 * n * config.prefetch,
-      .prologue = items * halo.item_registers()};
+      .prologue = halo.iterations() * halo.item_registers()};
   Work work{.blocks = blocks,
             .threads = config.threads(),
             .shared_bytes = config.shared_bytes(),
@@ -25,7 +24,6 @@ Work sliced_work(const Problem& problem, const SlicedConfig& config, Offset bloc
 
   Counts& prologue = work.prologue;
   count_halo_loads(prologue, problem, halo, 1);
-  prologue.coordinates = work.warps() * config.pixel_passes() * (layer.rank + 2);
   prologue.round_trips = 1;
 
   // The weights arrive while the first of them are multiplied.
