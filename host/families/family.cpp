@@ -14,7 +14,7 @@ namespace convolt {
 
 using Proposer = Candidates(const Request&);
 Proposer propose_igemm, propose_grouped, propose_stem, propose_patchify, propose_linear, propose_pool,
-    propose_stencil, propose_toeplitz, propose_wgmma, propose_sliced;
+    propose_stencil, propose_toeplitz, propose_wgmma, propose_sliced, propose_col2im;
 
 namespace {
 
@@ -40,6 +40,7 @@ std::span<const Family> families() {
       {.name = "toeplitz", .propose = propose_toeplitz},
       {.name = "wgmma", .propose = propose_wgmma},
       {.name = "sliced", .propose = propose_sliced},
+      {.name = "col2im", .propose = propose_col2im},
   };
   return table;
 }

@@ -109,7 +109,8 @@ TEST(Huge, EveryFamilyIndexesAsFarAsItServes) {
   // With so few rows, only strides or a filter of gigabytes take an index that far.
   const std::pair<const char*, Operation> small[] = {
       {"linear", {op::Conv{}, {3, 64}, {24, 64}, {3, 24}, f16}},
-      {"sliced", conv_operation({3, 16, 5, 6}, {8, 16, 3, 3}, {.padding = 1}, f16, nchw)}};
+      {"sliced", conv_operation({3, 16, 5, 6}, {8, 16, 3, 3}, {.padding = 1}, f16, nchw)},
+      {"col2im", conv_operation({3, 32, 5, 8}, {32, 3, 4, 4}, {.stride = 2, .transposed = true}, f16, nchw)}};
   for (const auto& [family, operation] : small) {
     const Launch spread = expect_exact_when_spread(operation, family, two_to_31 / 2 + 8);
     reached[spread.family()] = std::min(spread.region.x().span(), spread.region.y().span());

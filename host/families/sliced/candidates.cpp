@@ -147,7 +147,7 @@ Candidates propose_sliced(const Request& request) {
   for (const TileShape& positions : position_tilings(problem)) {
     const Offset tiles = count_tiles(problem, positions, counts) * layer.phases() * layer.groups;
     config.tile = {positions};
-    for (const int widest : {8, 16, 32, 48, most_columns}) {
+    for (const int widest : {8, 16, 24, 32, 48, most_columns}) {
       const int n = even_share(layer.out_channels, widest, 8);
       if (std::exchange(config.tile.n, n) == n) continue;
       const Offset blocks = tiles * config.n_tiles();
