@@ -22,8 +22,9 @@ struct SlicedConfig {
   SlicedTile tile;
   HaloConfig halo;
   int prefetch;  ///< K steps whose weights a warp has asked for and not yet used.
+  int unroll;    ///< K steps in an iteration of the main loop: all, or as many as `prefetch`.
   int store_vector;
-  CONVOLT_FIELDS(layer, window, tile, halo, prefetch, store_vector)
+  CONVOLT_FIELDS(layer, window, tile, halo, prefetch, unroll, store_vector)
 
   constexpr int phase_count(int axis) const { return layer.phased(axis).phases(); }
   /// Of one phase, along an axis and on the axes from `first` on.
@@ -39,7 +40,7 @@ struct SlicedConfig {
   constexpr int steps() const { return taps_from(tile.sliced_axes) * tap_steps(); }
   constexpr int padded_channels() const { return tile.channel_slices * tap_steps() * step_channels(); }
   /// The K steps in a 3xTF32 chain: see cuda/core/warp_mma.cuh.
-  constexpr int chain() const { return steps() % 2 == 0 ? 2 : steps() % 3 == 0 ? 3 : 1; }
+  constexpr int chain() const { return unroll % 2 == 0 ? 2 : unroll % 3 == 0 ? 3 : 1; }
 
   /// Rows of M in a line of positions. Eight never span two lines, which keeps ldmatrix free of conflicts.
   constexpr int line_rows() const { return round_up(tile.positions.size[2], 8); }

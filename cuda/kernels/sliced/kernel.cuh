@@ -76,9 +76,8 @@ class SliceMma {
 
   /// Works out the lane's addresses in the halo tile.
   __forceinline__ void locate_a(const int (&first_input)[3]) {
-    const int in_slice =
-        (2 * first_step() + ldmatrix_half()) * config.halo.plane_bytes +
-        tap_offset(first_tap(), first_input, config.tile.sliced_axes == 3 ? config.halo.lead : 0);
+    const int in_slice = (2 * first_step() + ldmatrix_half()) * config.halo.plane_bytes +
+                         tap_offset(first_tap(), first_input, lead_is_sliced ? config.halo.lead : 0);
 #pragma unroll
     for (int i = 0; i < m; ++i) {
       // A row that does not exist repeats one that does.
@@ -95,21 +94,26 @@ class SliceMma {
 
   __forceinline__ Accumulators<m, n> multiply() {
     Accumulators<m, n> acc;
-    WarpMma<config.layer, m, n, config.chain()> mma;
+    // The main loop. A tap and a K step in it are the sums of those of `first` and of `step`.
+#pragma unroll 1
+    for (int first = 0; first < config.steps(); first += config.unroll) {
+      const int a_first = a_offset(first, lead_is_rolled ? config.halo.lead : 0);
+      WarpMma<config.layer, m, n, config.chain()> mma;
 #pragma unroll
-    for (int step = 0; step < config.steps(); ++step) {
-      const int offset =
-          tap_offset(step / config.tap_steps(), {}, config.tile.sliced_axes == 3 ? 0 : config.halo.lead) +
-          step % config.tap_steps() * 2 * config.halo.plane_bytes;
-      Fragments<m, n> fragments;
+      for (int step = 0; step < config.unroll; ++step) {
+        const int offset = a_first + a_offset(step, lead_is_rolled || lead_is_sliced ? 0 : config.halo.lead);
+        Fragments<m, n> fragments;
 #pragma unroll
-      for (int i = 0; i < m; ++i) fragments.a[i] = ptx::load_matrices<4>(a_[i] + offset);
+        for (int i = 0; i < m; ++i) fragments.a[i] = ptx::load_matrices<4>(a_[i] + offset);
 #pragma unroll
-      for (int j = 0; j < n; ++j) fragments.b[j] = b_[step % config.prefetch][j];
-      if (step + config.prefetch < config.steps()) load_b(step + config.prefetch);
-      mma.add(acc, fragments, step);
-      // Chains do not depend on each other, and ptxas would start so many that it spills.
-      if (config.layer.math == Math::tf32x3 && (step + 1) % config.chain() == 0) ptx::sync_warp();
+        for (int j = 0; j < n; ++j) fragments.b[j] = b_[step % config.prefetch][j];
+        if constexpr (config.unroll < config.steps()) {
+          if (first + config.unroll < config.steps()) load_b(step, b_offset(first + config.unroll));
+        } else if (step + config.prefetch < config.steps()) {
+          load_b(step + config.prefetch);
+        }
+        mma.add(acc, fragments, step);
+      }
     }
     return acc;
   }
@@ -119,11 +123,24 @@ class SliceMma {
   static constexpr int steps_in_tap = config.tile.channel_slices * config.tap_steps();
   static constexpr Offset fragment_pitch = Offset{config.taps_from(0)} * steps_in_tap * step_bytes;
 
-  __forceinline__ void load_b(int step) {
-    const int at = step / config.tap_steps() * steps_in_tap + step % config.tap_steps();
+  /// The halo tile's lead goes with the part of an offset that has the taps of the last axis, since offsets
+  /// along a line with phases do not add up.
+  static constexpr bool lead_is_sliced = config.tile.sliced_axes == 3;
+  static constexpr bool lead_is_rolled = !lead_is_sliced && config.unroll <= config.tap_steps();
+
+  __forceinline__ static int a_offset(int step, int lead) {
+    const int in_tap = divmod(step, config.tap_steps());
+    return tap_offset(step, {}, lead) + in_tap * 2 * config.halo.plane_bytes;
+  }
+  __forceinline__ static int b_offset(int step) {
+    const int in_tap = divmod(step, config.tap_steps());
+    return (step * steps_in_tap + in_tap) * step_bytes;
+  }
+
+  __forceinline__ void load_b(int step, int first = 0) {
 #pragma unroll
     for (int j = 0; j < n; ++j)
-      b_[step % config.prefetch][j] = load_global<8>(weights_ + j * fragment_pitch + at * step_bytes);
+      b_[step % config.prefetch][j] = load_global<8>(weights_ + first + j * fragment_pitch + b_offset(step));
   }
 
   __forceinline__ static int first_step() {

@@ -18,6 +18,7 @@ constexpr int most_columns = 64;
 constexpr int most_warps = 18;
 /// A warp's K steps are unrolled, and code that runs once is fetched from memory as it goes.
 constexpr int most_products = 144;
+constexpr int most_chained_products = 24;
 /// Of B, in a block: 48 KB, which is about what a multiprocessor can take in during a trip to memory.
 constexpr int prefetched_fragments = 192;
 /// A block's loads and MMAs overlap little, so it is no use beyond a wave or two of the largest GPUs.
@@ -75,6 +76,17 @@ int store_vector_of(const Problem& problem, const SlicedConfig& config) {
              : power_of_two_in(std::gcd(problem.args.out[2].value, positions.size[2]), most);
 }
 
+/// A loop keeps ptxas from starting so many 3xTF32 chains at once that it spills. An iteration takes an even
+/// share of a tap, or whole lines or planes of taps.
+void roll_chains(SlicedConfig& config, int fragments) {
+  const int most = std::clamp(most_chained_products / fragments, 2, greater(config.prefetch, 2));
+  config.unroll = lesser(most, config.tap_steps());
+  while (config.tap_steps() % config.unroll != 0) --config.unroll;
+  for (int a = 2; a >= config.tile.sliced_axes && config.tap_steps() * config.taps_from(a) <= most; --a)
+    config.unroll = config.tap_steps() * config.taps_from(a);
+  config.prefetch = config.unroll;
+}
+
 /// Fills in what follows from the tile. False if the kernel cannot be built so, or would be wasteful.
 bool complete(const Problem& problem, SlicedConfig& config) {
   const SlicedTile& tile = config.tile;
@@ -95,6 +107,8 @@ bool complete(const Problem& problem, SlicedConfig& config) {
   if (!halo) return false;
   config.halo = deepened(*halo);
   config.prefetch = std::clamp(prefetched_fragments / warps / (config.warp_n() / 8), 1, config.steps());
+  config.unroll = config.steps();
+  if (config.layer.math == Math::tf32x3) roll_chains(config, fragments);
   config.store_vector = store_vector_of(problem, config);
   return config.stores() <= 8 && config.halo.pixel_passes() <= 8;
 }
@@ -112,7 +126,7 @@ void offer_slicings(const Request& request, const Problem& problem, SlicedConfig
         if (tile.n % (8 * warps_n) != 0 || !complete(problem, config)) continue;
         Work work = sliced_work(problem, config, blocks);
         work.min_blocks =
-            lesser(blocks > request.device.multiprocessors ? 2 : 1, occupancy(request.device, work, 16));
+            lesser(blocks > request.device.multiprocessors ? 2 : 1, occupancy(request.device, work));
         shortlist.offer(config, work, {{config.m(), tile.n}, {config.slices()}, {config.threads()}});
       }
     }

@@ -32,6 +32,8 @@ Work sliced_work(const Problem& problem, const SlicedConfig& config, Offset bloc
   loop.cache_lines = 2 * k_steps * n;
   loop.loaded_bytes = 128 * loop.cache_lines;
   count_mmas(loop, layer.math, k_steps * m * n, k_steps * (4 * m + 2 * n), config.chain());
+  loop.iterations = k_steps / config.unroll;
+  loop.pipelined_trips = ceil_div(config.steps(), config.prefetch) - 1;
   loop.shared_loads = k_steps * m;
   loop.wavefronts = 4 * loop.shared_loads;
 
