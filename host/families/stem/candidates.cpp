@@ -13,7 +13,8 @@ Work stem_work(const Request& request, const StemConfig& config, Offset tiles);
 namespace {
 
 constexpr int most_channels = 4;
-constexpr int most_weight_bytes = 64 << 10;
+constexpr int most_weight_bytes = 64 << 10;  ///< Of one term.
+constexpr int most_warp_tile = 64 * 64;
 constexpr int banks = 32;
 
 bool serves(const Problem& problem) {
@@ -30,16 +31,16 @@ bool reads_pairs(const LayerConfig& layer) {
          (width.stride % 2 == 0 || in_pixel % 2 == 0);
 }
 
-/// Output tiles of about 32 to 4096 pixels. Whole lines make the longest segments of the input and the
+/// Output tiles of about `least` to 4096 pixels. Whole lines make the longest segments of the input and the
 /// output.
-std::vector<TileShape> output_tiles(const Problem& problem) {
+std::vector<TileShape> output_tiles(const Problem& problem, int least) {
   const Offset length = problem.args.out[2].value;
   const int pool = problem.pool.window[2];
   const bool one_line = problem.layer.rank == 1;
   // A tile that is exactly as wide as the output keeps stores aligned, and costs a kernel for that width.
   const bool exact = length <= 64 || (length <= 512 && !problem.layer.y.channels_last() && !one_line);
   std::vector<TileShape> tiles;
-  for (int pixels = 32; pixels <= 4096; pixels *= 2) {
+  for (int pixels = least; pixels <= 4096; pixels *= 2) {
     for (const int widest : {16, 64, 512}) {
       const int most = one_line ? pixels : lesser(widest, pixels);
       const int width = even_share(length, most, exact && length <= most ? pool : 16 * pool);
@@ -120,32 +121,44 @@ void offer_tiles(const Request& request, StemConfig& config, Shortlist<StemConfi
   const Offset tiles = count_tiles(problem, tile.outputs, counts);
   const int out_channels = problem.layer.out_channels;
   const int unit = out_channels <= 8 ? 8 : out_channels <= 16 ? 16 : 32;
-  for (const int columns : {unit, 2 * unit}) {
+  for (const int columns : {unit, 2 * unit, 3 * unit}) {
     if (round_up(out_channels, columns) > round_up(out_channels, unit)) continue;
+    const int most_columns = most_weight_bytes * config.terms() / config.n8_bytes() * 8;
+    if (config.uses_wgmma() ? columns > most_columns : columns > 2 * unit) continue;
     tile.warp_n = columns;
-    tile.n = even_share(out_channels, lesser(most_weight_bytes / config.n8_bytes() * 8, 128), columns);
+    tile.n = even_share(out_channels, lesser(most_columns, 128), columns);
     for (const int rows : {16, 32, 64}) {
       tile.warp_m = rows;
-      if (2 * config.warp_tiles_m() * config.warp_tiles_n() < tile.warps) continue;
+      const int least_busy = config.uses_wgmma() ? tile.warps : ceil_div(tile.warps, 2);
+      if (config.warp_tiles_m() * config.warp_tiles_n() < least_busy) continue;
+      if (config.uses_wgmma() && rows * columns * config.terms() > most_warp_tile) continue;
       tile.store_vector = store_vector_of(problem, config);
       if (rows / 8 % config.cell().pixels() != 0) continue;
       for (const bool persistent : {false, true}) {
         tile.persistent = persistent;
         if (persistent && tiles * config.n_tiles() <= 2 * request.device.multiprocessors) continue;
-        shortlist.offer(config, stem_work(request, config, tiles),
-                        {{tile.pairs, persistent},
-                         {rows, columns},
-                         {tile.warps},
-                         {next_power_of_two(tile.outputs.pixels())}});
+        shortlist.offer(
+            config, stem_work(request, config, tiles),
+            {{tile.pairs, persistent, config.uses_wgmma()},
+             {rows, columns, config.uses_wgmma()},
+             {tile.warps, config.uses_wgmma()},
+             {next_power_of_two(tile.outputs.pixels()), config.uses_wgmma() && tile.outputs.size[2] > 16}});
       }
     }
   }
 }
 
+/// The longer K block, unless it pads K by more.
+int k_bytes_of(const StemConfig& config) {
+  const int bytes = config.gemm_k() * config.element_bytes();
+  return round_up(bytes, 128) == round_up(bytes, 64) ? 128 : 64;
+}
+
 std::string variant_of(const StemConfig& config, const Work&) {
   const StemTile& tile = config.tile;
-  return fmt::format("{} tile {}x{} warps {}{}{}", to_string(tile.outputs), tile.warp_m, tile.warp_n,
-                     tile.warps, tile.pairs ? " pairs" : "", tile.persistent ? " persistent" : "");
+  return fmt::format("{} tile {}x{} warps {}{}{}{}", to_string(tile.outputs), tile.warp_m, tile.warp_n,
+                     tile.warps, config.uses_wgmma() ? " wgmma" : "", tile.pairs ? " pairs" : "",
+                     tile.persistent ? " persistent" : "");
 }
 
 }  // namespace
@@ -156,8 +169,12 @@ Candidates propose_stem(const Request& request) {
   const LayerConfig& layer = problem.layer;
   StemConfig config{.layer = layer, .pool = problem.pool};
   Shortlist<StemConfig> shortlist(request);
-  for (const TileShape& shape : output_tiles(problem)) {
-    for (const int warps : {2, 4, 7, 8}) {
+  // With a shorter K, even mma.sync keeps up with the stores.
+  const bool tries_wgmma =
+      request.device.arch == 90 && layer.taps() * layer.in_channels * bytes_of(layer.x.type) > 128;
+  for (const int warps : {2, 4, 7, 8, 12, 16}) {
+    if (warps > 8 && !tries_wgmma) break;
+    for (const TileShape& shape : output_tiles(problem, warps > 8 ? 16 * warps : 32)) {
       if (warps == 7 ? shape.pixels() % 7 != 0 : warps == 2 && shape.pixels() > 128) continue;
       const std::optional<HaloConfig> halo =
           plan_halo(problem, {.order = layer.x.channels_last() ? HaloOrder::pixels : HaloOrder::planes,
@@ -168,7 +185,11 @@ Candidates propose_stem(const Request& request) {
       config.halo = *halo;
       for (const bool pairs : {false, true}) {
         config.tile = {.outputs = shape, .warps = warps, .pairs = pairs};
-        if (!pairs || reads_pairs(layer)) offer_tiles(request, config, shortlist);
+        if (pairs && !reads_pairs(layer)) continue;
+        if (warps <= 8) offer_tiles(request, config, shortlist);
+        config.tile.k_bytes = k_bytes_of(config);
+        if (tries_wgmma && warps % config.team() == 0 && pairs == reads_pairs(layer))
+          offer_tiles(request, config, shortlist);
       }
     }
   }
