@@ -111,7 +111,8 @@ TEST_F(GpuScript, LosesNothingWhicheverFamilyFaultsOrHangs) {
   write_file(suite,
              "name,op,c,size,k,kernel,stride,groups\n"
              "dense,conv,8,4x4,8,3,1,1\npointwise,conv,32,2x32,32,1,1,1\nstem,conv,3,6x6,8,3,1,1\n"
-             "patches,conv,3,16x16,8,8,8,1\ndepthwise,conv,8,16x16,8,7,1,8\npool,max_pool,8,4x4,8,2,2,1\n");
+             "patches,conv,3,16x16,8,8,8,1\ndepthwise,conv,8,16x16,8,7,1,8\npool,max_pool,8,4x4,8,2,2,1\n"
+             "decoder,conv_transpose,32,4x4,3,4,2,1\n");
   ASSERT_EQ(stay({"bench"}).status, 0);
   const json sound = json_in(output / "bench.json");
   for (const Family& family : families()) {

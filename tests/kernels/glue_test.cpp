@@ -72,6 +72,8 @@ const std::vector<Served> served{{"igemm", "Conv2d(32, 24, 3)"},
                                  {"stem", "Conv2d(3, 16, 3)", {1, 3, 16, 16}},
                                  {"patchify", "Conv2d(3, 16, 8, stride=8)", {1, 3, 16, 16}},
                                  {"linear", "Conv2d(32, 24, 1)", {1, 32, 1, 1}},
+                                 {"sliced", "Conv2d(32, 24, 3)"},
+                                 {"col2im", "ConvTranspose2d(32, 3, 4, 2)"},
                                  {"pool", "AvgPool2d(2)"},
                                  {"stencil", "Conv2d(32, 32, 3, groups=32)"},
                                  {"toeplitz", "Conv2d(32, 32, 7, groups=32)", {1, 32, 16, 16}, false}};

@@ -74,6 +74,8 @@ TEST(Views, EachFamilyReadsASliceAndWritesBetweenNeighbours) {
         {"stem", conv({2, 3, 8, 16}, {16, 3, 3, 3}, {.padding = 1})},
         {"patchify", conv({2, 2, 16}, {16, 2, 8}, {.stride = 8}), true},
         {"linear", conv({2, 8, 2, 4}, {16, 8, 2, 4}, {}), true},
+        {"sliced", conv({2, 16, 6, 8}, {16, 16, 3, 3}, {.padding = 1})},
+        {"col2im", conv({2, 32, 6, 8}, {32, 3, 4, 4}, {.stride = 2, .transposed = true}), true},
         {"pool", pool_operation({2, 16, 4, 8}, {.output_size = 1}, f16, nchw)},
         {"stencil", conv({2, 16, 6, 8}, {16, 1, 3, 3}, {.padding = 1, .groups = 16})},
         {"toeplitz", conv({2, 8, 6, 16}, {8, 1, 3, 5}, {.padding = {1, 2}, .groups = 8})},

@@ -36,6 +36,8 @@ Operation random_layer(Dice& dice, std::string_view family) {
   if (family == "linear") return {op::Conv{}, {3, 8 * some}, {others, 8 * some}, {3, others}, dtype};
   if (family == "patchify")
     return conv_operation({2, 3, 32, 32}, {others, 3, 8, 8}, {.stride = 8}, dtype, layout);
+  if (family == "col2im")
+    return conv_operation({2, 64, 12, 16}, {64, 3, 4, 4}, {.stride = 2, .transposed = true}, dtype, layout);
   if (family == "stem") return random_conv(dice, {1, dice.between(1, 4), others}, dtype, layout);
   if (family == "stencil" || family == "toeplitz") return random_conv(dice, {some}, dtype, layout);
   return random_conv(dice, {dice.pick({1, 1, 4}), some, others, dice.chance(0.25)}, dtype, layout);
