@@ -13,7 +13,9 @@ __forceinline__ Corner<int> position_in(int number) {
 }
 
 /// A tile of outputs as rows of an EpilogueTile: row-major, but with each window of a fused pool together.
-template <const LayerConfig& layer, const TileShape& shape, const FusedPool& pool = no_pool>
+/// Its lines lie `line_step` apart in the output.
+template <const LayerConfig& layer, const TileShape& shape, const FusedPool& pool = no_pool,
+          int line_step = 1>
 struct OutputTile {
   using Index = IndexType<layer.wide>;
   static constexpr TileShape windows{
@@ -40,7 +42,8 @@ struct OutputTile {
     PixelCoord<Index> at{in_tile.sample < shape.samples && (shape.samples == 1 || within(sample, args.batch)),
                          sample, 0};
     repeat<3, 3 - layer.rank>([&](auto a) {
-      const Index position = corner.point.at[a] / by.window[a] + in_tile.point.at[a];
+      const Index position =
+          corner.point.at[a] / by.window[a] + in_tile.point.at[a] * (a == 1 ? line_step : 1);
       const Index size = static_cast<Index>(args.out[a].value) / by.window[a];
       at.valid &= position < size;
       at.pixel = at.pixel * size + position;

@@ -34,6 +34,14 @@ TEST(Grouped, StacksSevenLinesOfSeveralSamples) {
                                        grouped_3x3({5, 64, 7, 7}, 32, 1, f16, nchw), on_part_of_device(64)));
 }
 
+TEST(Grouped, InterleavesTilesUnderADilation) {
+  const auto dilated = [](DType dtype, Layout layout) {
+    return conv_operation({2, 16, 23, 12}, {16, 16, 3, 3}, {.padding = 3, .dilation = 3}, dtype, layout);
+  };
+  EXPECT_TRUE(named_candidate_is_right("grouped", "stack 4", dilated(f16, nchw)));
+  EXPECT_TRUE(named_candidate_is_right("grouped", "stack 2", dilated(f32, nhwc)));
+}
+
 TEST(Grouped, FusesEpiloguesAndPools) {
   EXPECT_TRUE(runs_fused_with_residual("Conv2d(24, 24, 3, padding=1, groups=6)", {2, 24, 9, 12},
                                        {.dtype = f16, .layout = nhwc, .family = "grouped"}));

@@ -27,7 +27,10 @@ struct GroupedConfig {
   HaloConfig halo;
   FusedPool pool;
   int store_vector;
-  CONVOLT_FIELDS(layer, window, tile, halo, pool, store_vector)
+  /// Between a tile's lines. Under a dilation, lines this far apart share inputs, so as many tiles
+  /// interleave, and `window` has no dilation on that axis.
+  int line_step = 1;
+  CONVOLT_FIELDS(layer, window, tile, halo, pool, store_vector, line_step)
 
   constexpr int phase_count(int axis) const { return layer.phased(axis).phases(); }
   constexpr TileShape outputs() const {

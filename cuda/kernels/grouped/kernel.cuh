@@ -193,7 +193,8 @@ template <const GroupedConfig& config, class Index>
 __forceinline__ void store_tile(const Pointers& pointers, const LayerArgs& args, StackMma<config>& mma,
                                 Corner<Index> corner, ChannelRange<Index> channels, unsigned shared) {
   repeat<3>([&](auto a) { corner.point.at[a] *= config.phase_count(a); });
-  const OutputTile<config.layer, constant<config.outputs()>, config.pool> outputs{args, corner};
+  const OutputTile<config.layer, constant<config.outputs()>, config.pool, config.line_step> outputs{args,
+                                                                                                    corner};
   // Block-diagonal weights, and those of phases, hold structural zeros.
   if constexpr (config.layer.math == Math::tf32x3 || config.tile.merged > 1 || config.layer.transposed) {
     repair_non_finite<config>(pointers, args, mma.acc, [&](int row, int column) {
@@ -254,7 +255,14 @@ __forceinline__ void grouped(const Pointers& pointers, const GroupedArgs& args) 
   // An iteration is an output tile if the block is persistent, and otherwise a K block.
   const auto corner = [&](int iteration) {
     const Index number = first_tile + (tile.persistent ? iteration * args.schedule.blocks : 0);
-    return tile_corner<config.layer.rank, config.tile.positions>(number, args.schedule.counts);
+    Corner<Index> at = tile_corner<config.layer.rank, config.tile.positions>(number, args.schedule.counts);
+    if constexpr (config.line_step > 1) {
+      constexpr int height = config.tile.positions.size[1];
+      Index period = at.point.at[1] / height;
+      const Index first_line = divmod(period, config.line_step);
+      at.point.at[1] = period * config.line_step * height + first_line;
+    }
+    return at;
   };
   const auto source = [&](int iteration) {
     const int first = tile.persistent ? 0 : iteration * tile.in_channels;

@@ -108,10 +108,26 @@ std::vector<std::pair<TileShape, int>> position_tilings(const Problem& problem) 
   return tilings;
 }
 
+int line_step_of(const Problem& problem) {
+  const AxisConfig& height = problem.layer.axes[1];
+  const bool interleaves = !problem.layer.transposed && height.kernel > 1 && height.stride == 1 &&
+                           problem.pool.size() == 1 && height.dilation <= problem.args.out[1].value / 2;
+  return interleaves ? height.dilation : 1;
+}
+
+/// The layer as a tile sees it: one line in `line_step`, and no dilation between those.
+Problem thinned(Problem problem, int line_step) {
+  problem.layer.axes[1].dilation /= line_step;
+  problem.args.out[1] = ceil_div(problem.args.out[1].value, line_step);
+  return problem;
+}
+
 int store_vector_of(const Problem& problem, const GroupedConfig& config) {
   const TensorConfig& y = config.layer.y;
   if (y.channels_last())
     return power_of_two_in(std::gcd(config.bundle_out_channels(), config.tile.out_channels), y.vector);
+  if (config.line_step > 1)
+    return power_of_two_in(std::gcd(problem.args.out[2].value, config.outputs().size[2]), y.vector);
   return power_of_two_in(segment_unit(problem, config.outputs()), y.vector);
 }
 
@@ -136,6 +152,7 @@ bool complete(const Problem& problem, GroupedConfig& config) {
                                                3 * deep.iterations() <= 4 * halo->iterations() &&
                                                deep.iterations() * deep.item_registers() <= 96)
     config.halo = deep;
+  config.halo.spacing[1] = config.line_step;
   config.store_vector = store_vector_of(problem, config);
   return true;
 }
@@ -149,7 +166,12 @@ std::string variant_of(const GroupedConfig& config, const Work& work) {
 
 Call build(const Problem& problem, const GroupedConfig& config, const Work& work) {
   const Offset blocks = work.blocks / config.bundle_tiles() / config.n_tiles();
-  const GroupedArgs args{problem.args, tile_schedule(problem, config.tile.positions, blocks)};
+  // There are as many tiles as if the lines were next to each other, in whole periods.
+  Problem padded = problem;
+  if (config.line_step > 1)
+    padded.args.out[1] =
+        round_up(problem.args.out[1].value, Offset{config.line_step} * config.tile.positions.size[1]);
+  const GroupedArgs args{problem.args, tile_schedule(padded, config.tile.positions, blocks)};
   Call call = make_call("grouped", "Grouped", config, args, work.blocks);
   call.packing = config.weight_layout();
   return call;
@@ -158,15 +180,16 @@ Call build(const Problem& problem, const GroupedConfig& config, const Work& work
 }  // namespace
 
 Candidates propose_grouped(const Request& request) {
-  const Problem& problem = request.problem;
-  if (!serves(problem)) return {};
-  GroupedConfig config{.layer = problem.layer, .pool = problem.pool};
+  if (!serves(request.problem)) return {};
+  const int line_step = line_step_of(request.problem);
+  const Problem problem = thinned(request.problem, line_step);
+  GroupedConfig config{.layer = request.problem.layer, .pool = problem.pool, .line_step = line_step};
   for (int a = 0; a < 3; ++a) config.window[a] = problem.layer.phased(a).window();
   const std::vector<GroupedTile> channels = channel_tilings(config);
   FastDivisor counts[3];
   Shortlist<GroupedConfig> shortlist(request);
   for (const auto& [positions, stack] : position_tilings(problem)) {
-    const Offset tiles = count_tiles(problem, positions, counts);
+    const Offset tiles = count_tiles(problem, positions, counts) * line_step;
     for (GroupedTile tile : channels) {
       tile.positions = positions;
       tile.stack = stack;
