@@ -38,6 +38,11 @@ TEST(Sliced, LoadsOnlyThePixelsThatAPointwiseLayerReads) {
   }
 }
 
+TEST(Sliced, SharesMBetweenWarpsWhereKIsShort) {
+  EXPECT_TRUE(named_candidate_is_right("sliced", "warps 2x2",
+                                       conv_operation({1, 24, 30, 30}, {48, 24, 1, 1}, {}, f16, nhwc)));
+}
+
 TEST(Sliced, FusesEpilogues) {
   EXPECT_TRUE(runs_fused_with_residual("Conv2d(24, 24, 3, padding=1)", {2, 24, 9, 12},
                                        {.dtype = f16, .layout = nhwc, .family = "sliced"}));

@@ -6,14 +6,15 @@
 
 namespace convolt {
 
-/// Each warp takes all of M, a part of N and a slice of K.
+/// Each warp takes a part of M and of N, and a slice of K.
 struct SlicedTile {
   TileShape positions;  ///< Of the window: M. In a transposed convolution a block takes one phase of them.
   int n;
+  int warps_m;
   int warps_n;
   int channel_slices;
   int sliced_axes;  ///< The taps of this many outer axes lie in different slices too.
-  CONVOLT_FIELDS(positions, n, warps_n, channel_slices, sliced_axes)
+  CONVOLT_FIELDS(positions, n, warps_m, warps_n, channel_slices, sliced_axes)
 };
 
 struct SlicedConfig {
@@ -45,6 +46,7 @@ struct SlicedConfig {
   /// Rows of M in a line of positions. Eight never span two lines, which keeps ldmatrix free of conflicts.
   constexpr int line_rows() const { return round_up(tile.positions.size[2], 8); }
   constexpr int m() const { return round_up(tile.positions.lines() * line_rows(), 16); }
+  constexpr int warp_m() const { return m() / tile.warps_m; }
   constexpr int warp_n() const { return tile.n / tile.warps_n; }
   constexpr int n_tiles() const { return ceil_div(layer.out_channels, tile.n); }
 
@@ -77,7 +79,7 @@ struct SlicedConfig {
     return ceil_div(tile.positions.pixels() * tile.n / store_vector, threads());
   }
 
-  constexpr int threads() const { return slices() * tile.warps_n * warp_size; }
+  constexpr int threads() const { return slices() * tile.warps_m * tile.warps_n * warp_size; }
   constexpr int shared_bytes() const { return halo.bytes() + slices() * sums_bytes(); }
 };
 

@@ -60,10 +60,13 @@ struct SlicedBlock {
 template <const SlicedConfig& config>
 class SliceMma {
  public:
-  static constexpr int m = config.m() / 16;
+  static constexpr int m = config.warp_m() / 16;
   static constexpr int n = config.warp_n() / 8;
 
-  __forceinline__ static int slice() { return warp_index() / config.tile.warps_n; }
+  __forceinline__ static int slice() { return warp_index() / config.tile.warps_n / config.tile.warps_m; }
+  __forceinline__ static int first_row() {
+    return warp_index() / config.tile.warps_n % config.tile.warps_m * config.warp_m();
+  }
   __forceinline__ static int first_column() { return warp_index() % config.tile.warps_n * config.warp_n(); }
 
   __forceinline__ void start_b_load(const char* packed, int n_tile) {
@@ -82,7 +85,7 @@ class SliceMma {
     for (int i = 0; i < m; ++i) {
       // A row that does not exist repeats one that does.
       constexpr TileShape shape = config.tile.positions;
-      int line = 16 * i + ldmatrix_row();
+      int line = first_row() + 16 * i + ldmatrix_row();
       const int x = lesser(divmod(line, config.line_rows()), shape.size[2] - 1);
       const Corner<int> at =
           position_in<constant<TileShape{shape.samples, {shape.size[0], shape.size[1], 1}}>>(
@@ -180,14 +183,14 @@ struct PartialSums {
   }
 
   template <int m, int n>
-  __forceinline__ static void store(Accumulators<m, n> acc, int slice, int first_column) {
+  __forceinline__ static void store(Accumulators<m, n> acc, int slice, int first_row, int first_column) {
     constexpr int width = channels_last ? 2 : 1;
 #pragma unroll
     for (int i = 0; i < 2 * m; ++i) {
 #pragma unroll
       for (int j = 0; j < 2 * n; j += width)
-        store_shared_floats<width>(address(slice, fragment_row(i), first_column + fragment_column(j)),
-                                   &acc(i, j));
+        store_shared_floats<width>(
+            address(slice, first_row + fragment_row(i), first_column + fragment_column(j)), &acc(i, j));
     }
   }
 
@@ -228,7 +231,7 @@ __forceinline__ void sliced(const Pointers& pointers, const SlicedArgs& args) {
   constexpr SlicedTile tile = config.tile;
   constexpr int vector = config.store_vector;
   static_assert(config.halo.order == HaloOrder::chunks, "ldmatrix reads chunks of channels");
-  static_assert(config.warp_n() % 8 == 0, "warps take whole fragments");
+  static_assert(config.warp_m() % 16 == 0 && config.warp_n() % 8 == 0, "warps take whole fragments");
   static_assert(config.taps_from(0) * config.layer.phases() == config.layer.taps(),
                 "phases have as many taps");
 
@@ -265,7 +268,7 @@ __forceinline__ void sliced(const Pointers& pointers, const SlicedArgs& args) {
 
   a.finish_load(ptx::shared_base());
   await_copies();
-  Sums::store(mma.multiply(), mma.slice(), mma.first_column());
+  Sums::store(mma.multiply(), mma.slice(), mma.first_row(), mma.first_column());
   ptx::sync_block();
 #pragma unroll
   for (int i = 0; i < config.stores(); ++i) {

@@ -24,6 +24,10 @@ constexpr int prefetched_fragments = 192;
 /// A block's loads and MMAs overlap little, so it is no use beyond a wave or two of the largest GPUs.
 constexpr int most_blocks = 320;
 
+/// Along M and N. Warps along M load the same weights, which pays only where K is too short to slice.
+constexpr std::pair<int, int> warp_shapes[] = {{1, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 6},
+                                               {1, 8}, {2, 2}, {4, 1}, {4, 2}};
+
 bool serves(const Problem& problem) {
   const LayerConfig& layer = problem.layer;
   if (!problem.operation.conv() || layer.rank == 0 || layer.in_channels < 8) return false;
@@ -90,8 +94,8 @@ void roll_chains(SlicedConfig& config, int fragments) {
 /// Fills in what follows from the tile. False if the kernel cannot be built so, or would be wasteful.
 bool complete(const Problem& problem, SlicedConfig& config) {
   const SlicedTile& tile = config.tile;
-  const int warps = config.slices() * tile.warps_n;
-  const int fragments = config.m() / 16 * config.warp_n() / 8;
+  const int warps = config.threads() / warp_size;
+  const int fragments = config.warp_m() / 16 * config.warp_n() / 8;
   const bool pads_little =
       config.padded_channels() * 7 <= round_up(config.layer.in_channels, config.step_channels()) * 8;
   if (warps > most_warps || (warps < 4 && fragments * config.steps() > 4) || fragments > 16 ||
@@ -121,9 +125,12 @@ void offer_slicings(const Request& request, const Problem& problem, SlicedConfig
     if (tile.sliced_axes > 0 && config.taps(tile.sliced_axes - 1) == 1) continue;
     for (const int channel_slices : {1, 2, 4, 8, 16}) {
       tile.channel_slices = channel_slices;
-      for (const int warps_n : {1, 2, 3, 4, 6, 8}) {
+      for (const auto& [warps_m, warps_n] : warp_shapes) {
+        tile.warps_m = warps_m;
         tile.warps_n = warps_n;
-        if (tile.n % (8 * warps_n) != 0 || !complete(problem, config)) continue;
+        if (warps_m > 1 && config.slices() > 1) break;
+        if (config.m() % (16 * warps_m) != 0 || tile.n % (8 * warps_n) != 0 || !complete(problem, config))
+          continue;
         Work work = sliced_work(problem, config, blocks);
         work.min_blocks =
             lesser(blocks > request.device.multiprocessors ? 2 : 1, occupancy(request.device, work));
@@ -133,10 +140,10 @@ void offer_slicings(const Request& request, const Problem& problem, SlicedConfig
   }
 }
 
-std::string variant_of(const SlicedConfig& config, const Work& work) {
+std::string variant_of(const SlicedConfig& config, const Work&) {
   const SlicedTile& tile = config.tile;
-  return fmt::format("{} n {} slices {}x{} warps {}", to_string(tile.positions), tile.n,
-                     config.slices() / tile.channel_slices, tile.channel_slices, work.threads / warp_size);
+  return fmt::format("{} n {} slices {}x{} warps {}x{}", to_string(tile.positions), tile.n,
+                     config.slices() / tile.channel_slices, tile.channel_slices, tile.warps_m, tile.warps_n);
 }
 
 Call build(const Problem& whole, const SlicedConfig& config, const Work& work) {

@@ -7,7 +7,7 @@ namespace convolt {
 Work sliced_work(const Problem& problem, const SlicedConfig& config, Offset blocks) {
   const LayerConfig& layer = config.layer;
   const HaloConfig& halo = config.halo;
-  const int m = config.m() / 16;
+  const int m = config.warp_m() / 16;
   const int n = config.warp_n() / 8;
   const LiveValues live{
       .accumulators = 4 * m * n,
@@ -30,7 +30,8 @@ Work sliced_work(const Problem& problem, const SlicedConfig& config, Offset bloc
   Counts& loop = work.main_loop;
   loop.global_loads = k_steps * n;
   loop.cache_lines = 2 * k_steps * n;
-  loop.loaded_bytes = 128 * loop.cache_lines;
+  loop.loaded_bytes = 128 * loop.cache_lines / config.tile.warps_m;
+  loop.reloaded_bytes = loop.loaded_bytes * (config.tile.warps_m - 1);
   count_mmas(loop, layer.math, k_steps * m * n, k_steps * (4 * m + 2 * n), config.chain());
   loop.iterations = k_steps / config.unroll;
   loop.pipelined_trips = ceil_div(config.steps(), config.prefetch) - 1;
