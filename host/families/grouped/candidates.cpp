@@ -92,6 +92,9 @@ std::vector<std::pair<TileShape, int>> position_tilings(const Problem& problem) 
   };
   for (const int stack : {1, 2, 4, 7}) {
     if (stack == 7 && height % 7 != 0) continue;
+    // In 3xTF32 it leaves registers for too few warps to cover a trip to memory, and pays only on a whole
+    // map.
+    if (stack == 7 && height > 7 && problem.layer.math == Math::tf32x3) continue;
     for (const int warps : {1, 2, 4, 8}) {
       if (stack == 1 && warps > 2 && height > 1) continue;
       if (problem.layer.rank == 1) {

@@ -28,8 +28,9 @@ Work grouped_work(const Request& request, const GroupedConfig& config, Offset ti
   // 3xTF32 keeps two terms of each fragment, and the sums of a chain. A tall window also keeps the lines that
   // its stride skips, for its next taps.
   const int lines_held = m * (config.unrolled_lines() > 3 ? config.window[1].stride : 1);
+  const int terms = n > 1 ? 2 : 1;  // Of A, which is kept split only if it serves several MMAs.
   live.operands =
-      layer.math == Math::tf32x3 ? 8 * (lines_held + chain + 1) + 4 * n * (chain + m) : 4 * (m + n);
+      layer.math == Math::tf32x3 ? 4 * terms * (lines_held + chain + 1) + 4 * n * (chain + m) : 4 * (m + n);
   live.indices = config.tile.persistent ? tile_scheduler_words : 0;
   live.epilogue = 4 * config.store_vector * (1 + layer.epilogue.operand_count);
   Work work{.threads = config.threads(),
