@@ -75,7 +75,7 @@ class HaloLoader {
     }
   }
 
- private:
+ protected:
   static constexpr int bytes = bytes_of(halo.type);
   static constexpr int access_bytes = halo.vector * bytes;
   static constexpr int accesses = halo.item_elements() / halo.vector;
@@ -136,9 +136,10 @@ class HaloLoader {
     repeat<2>([&](auto i) {
       constexpr int a = 1 - i;
       constexpr bool last = halo.shape.samples == 1 && (a == 0 || halo.shape.size[0] == 1);
-      if constexpr (halo.shape.size[a] > 1) at.point.at[a] += last ? rest : divmod(rest, halo.shape.size[a]);
+      if constexpr (halo.shape.size[a] > 1)
+        at.point.at[a] += (last ? rest : divmod(rest, halo.shape.size[a])) * halo.spacing[a];
     });
-    at.point.at[2] += static_cast<int>(where.x) - halo.lead;
+    at.point.at[2] += static_cast<int>(where.x) * halo.spacing[2] - halo.lead;
     if constexpr (halo.shape.samples > 1) {
       at.sample += rest;
       inside &= within(at.sample, args_.batch);
@@ -187,14 +188,16 @@ class HaloLoader {
 
   __forceinline__ void store_item(unsigned target, int iteration, const Held& held) const {
     const unsigned item = iteration * halo.threads + thread_;
-    if (!exists(item)) return;
+    if (exists(item)) store_held(target, element_of(item, 0), held);
+  }
+
+  __forceinline__ void store_held(unsigned target, const Element& where, const Held& held) const {
     if constexpr (halo.transposes && halo.order == HaloOrder::planes) {
-      store_pairs(target, element_of(item, 0), held);
+      store_pairs(target, where, held);
     } else if constexpr (halo.transposes) {
-      store_transposed(target, element_of(item, 0), held);
+      store_transposed(target, where, held);
     } else {
-      ptx::store_shared<1>(target + element_of(item, 0).offset(),
-                           {pair_of(held.at[0].at[0], held.at[1].at[0])});
+      ptx::store_shared<1>(target + where.offset(), {pair_of(held.at[0].at[0], held.at[1].at[0])});
     }
   }
 
@@ -241,6 +244,8 @@ class HaloLoader {
   }
 
   TensorView<layer.x, Index> x_;
+
+ private:
   const LayerArgs& args_;
   unsigned thread_;
   Held held_[halo.through_registers() ? halo.iterations() : 1];

@@ -57,11 +57,14 @@ std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& r
                   .phases = request.phases};
   double bytes = 1.0 * request.outputs.samples * request.channels * bytes_of(halo.type);
   for (int a = 0; a < 3; ++a) {
-    const Offset size = Offset{request.outputs.size[a] - 1} * axes[a].stride + axes[a].extent();
+    if (request.skips_unread && axes[a].kernel == 1) halo.spacing[a] = axes[a].stride;
+    const Offset size =
+        Offset{request.outputs.size[a] - 1} * axes[a].stride / halo.spacing[a] + axes[a].extent();
     bytes *= static_cast<double>(size);
     if (bytes > largest_halo_bytes || halo.phases > 1024) return std::nullopt;
     halo.shape.size[a] = static_cast<int>(size);
   }
+  if (halo.loads_planes() && halo.spacing[2] > 1) halo.vector = 1;
   halo.lead = -axes[2].pad & (pixels_in_access(halo, halo.vector) - 1);
   int& width = halo.shape.size[2];
   width = round_up(width + halo.lead, std::lcm(pixels_in_access(halo, halo.item_elements()), halo.phases));
@@ -70,14 +73,29 @@ std::optional<HaloConfig> plan_halo(const Problem& problem, const HaloRequest& r
   return halo;
 }
 
+HaloConfig deepened(HaloConfig halo) {
+  // Enough threads to a pixel that each takes one. In channels-last they are a power of two that fills whole
+  // chunks, and a cache line if there is one.
+  const int spare = greater(halo.threads / halo.pixel_items(), 1);
+  const int in_line = 8 * halo.chunk() / halo.item_channels();
+  halo.pixel_threads = halo.transposes ? even_part(halo.channel_items(), spare)
+                                       : lesser(greater(next_power_of_two(spare + 1) / 2, in_line),
+                                                next_power_of_two(halo.channel_items()));
+  return halo;
+}
+
 void count_halo_loads(Counts& counts, const Problem& problem, const HaloConfig& halo, double times) {
   const double items = times * halo.iterations() * halo.threads / warp_size;
+  const double located = halo.pixel_threads > 0 ? items / halo.channel_passes() : items;
   if (halo.through_registers()) {
     const double loads = items * halo.item_elements() / halo.vector;
     counts.global_loads += loads;
     counts.cache_lines += loads;
-    counts.coordinates += items * (problem.layer.rank + 2);
+    counts.coordinates += located * (problem.layer.rank + 2);
     if (halo.transposes) counts.conversions += items * (halo.item_elements() + halo.item_registers());
+  } else if (halo.pixel_threads > 0) {
+    counts.async_copies += items;
+    counts.coordinates += located * (problem.layer.rank + 2);
   } else {
     const double passes =
         times * halo.passes() * ceil_div(halo.pass_items() * halo.lines_at_once(), warp_size);
@@ -97,6 +115,7 @@ void count_halo_loads(Counts& counts, const Problem& problem, const HaloConfig& 
     (whole ? segment : segments) *= static_cast<double>(lesser(halo.shape.size[a], problem.args.in[a].value));
     whole &= halo.shape.size[a] >= problem.args.in[a].value;
   }
+  if (!x.channels_last()) segment *= halo.spacing[2];
   counts.segments += segments;
   counts.loaded_bytes += segments * greater(segment, 1.0 * sector_bytes);
 }
@@ -119,6 +138,10 @@ void count_halo_pipeline(Work& work, const Problem& problem, const HaloConfig& h
 LiveValues halo_loader_values(const HaloConfig& halo, bool prefetches) {
   // An item in flight has a 64-bit address, one in shared memory and a predicate. A prefetched one also keeps
   // its place in the tile.
+  if (halo.pixel_threads > 0) {
+    const int held = halo.iterations() * halo.item_registers() + 4 * halo.pixel_passes();
+    return prefetches ? LiveValues{.prefetched = held + 8} : LiveValues{.prologue = held + 8};
+  }
   if (!prefetches) return {.prologue = halo.iterations_in_flight() * (halo.item_registers() + 4)};
   return {.prefetched = halo.through_registers() ? halo.iterations() * (halo.item_registers() + 6)
                                                  : halo_thread_map_words};

@@ -27,7 +27,10 @@ struct GroupedConfig {
   HaloConfig halo;
   FusedPool pool;
   int store_vector;
-  CONVOLT_FIELDS(layer, window, tile, halo, pool, store_vector)
+  /// Between a tile's lines. Under a dilation, lines this far apart share inputs, so as many tiles
+  /// interleave, and `window` has no dilation on that axis.
+  int line_step = 1;
+  CONVOLT_FIELDS(layer, window, tile, halo, pool, store_vector, line_step)
 
   constexpr int phase_count(int axis) const { return layer.phased(axis).phases(); }
   constexpr TileShape outputs() const {
@@ -99,6 +102,14 @@ struct GroupedConfig {
     return round_up(layer.y.channels_last() ? epilogue_tile_bytes(true, m, epilogue_n())
                                             : 4 * epilogue_n() * padded_pitch(m),
                     128);
+  }
+  /// Of a channels-first epilogue tile, if a thread keeps its pixels. Vectors of 8 would meet in banks that
+  /// way.
+  constexpr int stored_lines_at_once() const {
+    return greater(threads() * store_vector / outputs().pixels(), 1);
+  }
+  constexpr bool stores_by_pixel() const {
+    return !layer.y.channels_last() && pool.size() == 1 && store_vector < 8;
   }
   constexpr int halo_pitch() const { return greater(halo.bytes(), epilogue_bytes()); }
 
