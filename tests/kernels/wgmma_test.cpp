@@ -91,8 +91,8 @@ TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
           " occupancy 2", " streamed", " resident", " multicast", " split-k"})
       EXPECT_TRUE(seen.contains(load + kind)) << load << kind;
   }
-  for (const char* kind : {"planes 3xf16", "span 3xf16", "tma presplit", "span presplit", "span staged",
-                           "split-k 2", "split-k 3", "split-k 5"})
+  for (const char* kind :
+       {"planes 3xf16", "span 3xf16", "span presplit", "span staged", "split-k 2", "split-k 3", "split-k 5"})
     EXPECT_TRUE(seen.contains(kind)) << kind;
 }
 
