@@ -30,6 +30,9 @@ struct AStageConfig {
 
 /// A block's share of its multiprocessor.
 struct WgmmaBudget {
+  /// A producer with fewer registers reads most of a position's floats twice to split them.
+  static constexpr int to_keep_floats = 80;
+
   int occupancy;  ///< Blocks on a multiprocessor.
   int producers;  ///< Warpgroups.
   int producer_registers;

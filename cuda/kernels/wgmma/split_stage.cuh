@@ -16,17 +16,17 @@ __forceinline__ void split_floats(unsigned stage, int warp) {
 #pragma unroll 1
   for (int position = warp * warp_size + lane_index(); position < length;
        position += config.splitting_warps() * warp_size) {
-    Words<4> chunks[8];
-#pragma unroll
-    for (int c = 0; c < 8; ++c) {
+    const auto load = [&](int c) {
       if constexpr (config.has_planes()) {
-        chunks[c] = generate_words<4>([&](int i) {
+        return generate_words<4>([&](int i) {
           return ptx::load_shared<1>(stage + config.plane_offset(4 * c + i) + 4 * position).at[0];
         });
       } else {
-        chunks[c] = ptx::load_shared<4>(stage + swizzled<128>(position, c));
+        return ptx::load_shared<4>(stage + swizzled<128>(position, c));
       }
-    }
+    };
+    Words<4> chunks[8];
+    repeat<8>([&](int c) { chunks[c] = load(c); });
     const F16Range range = F16Range::of(
         chunks, [](unsigned highest) { return ptx::max_halves(highest, __byte_perm(highest, 0, 0x1032)); });
     leaves_out |= range.leaves_out;
@@ -34,6 +34,8 @@ __forceinline__ void split_floats(unsigned stage, int warp) {
     ptx::store_shared<1>(stage + config.factors_at() + 4 * position, {__float_as_uint(range.unscale(0))});
 #pragma unroll
     for (int c = 0; c < 4; ++c) {
+      if (c > 0 && config.budget.producer_registers < WgmmaBudget::to_keep_floats)
+        repeat<2>([&](int i) { chunks[2 * c + i] = load(2 * c + i); });
       Words<4> high, low;
 #pragma unroll
       for (int i = 0; i < 4; ++i) {

@@ -167,20 +167,22 @@ bool fit_registers(WgmmaConfig& config) {
   const int indices = (config.a_stage.load == ALoad::span ? 4 + 2 * config.layer.rank
                        : tile.mmas > 2                    ? 7
                                                           : 4) *
-                      tile.mmas;
+                          tile.mmas +
+                      (config.a_stage.is_split ? 10 : 0);
   const int needed = registers_for(
       scalar_registers::wgmma, false,
       {.accumulators = tile.mmas * tile.n / 2, .operands = greater(operands, 32), .indices = indices});
-  budget.producer_registers = config.a_stage.is_split                ? 80
-                              : config.a_stage.load == ALoad::gather ? 104
-                              : config.has_planes()                  ? 56
-                                                                     : 40;
-  const int left = config.launch_registers() * (tile.consumers + budget.producers) -
-                   budget.producer_registers * budget.producers;
-  budget.consumer_registers = lesser(left / tile.consumers / 8 * 8, 232);
-  // The assembler holds a single instruction to the registers that the block starts with.
-  return greater(budget.producer_registers, tile.n / 2 + 32) <= config.launch_registers() &&
-         needed <= budget.consumer_registers;
+  const auto fits_beside = [&](int producer_registers) {
+    budget.producer_registers = producer_registers;
+    const int left = config.launch_registers() * (tile.consumers + budget.producers) -
+                     producer_registers * budget.producers;
+    budget.consumer_registers = lesser(left / tile.consumers / 8 * 8, 232);
+    // The assembler holds a single instruction to the registers that the block starts with.
+    return greater(producer_registers, tile.n / 2 + 32) <= config.launch_registers() &&
+           needed <= budget.consumer_registers;
+  };
+  if (config.a_stage.is_split) return fits_beside(WgmmaBudget::to_keep_floats) || fits_beside(56);
+  return fits_beside(config.a_stage.load == ALoad::gather ? 104 : config.has_planes() ? 56 : 40);
 }
 
 bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b) {
