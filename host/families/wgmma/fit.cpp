@@ -203,6 +203,11 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
   launch.args.tiles = static_cast<int>(tiles);
   // A block with resident B must get tiles of one kind.
   launch.clusters = static_cast<int>(!persistent ? tiles : resident_b ? slots / kinds * kinds : slots);
+  // Any other must get each phase in turn, if some phases have fewer taps.
+  if (persistent && !resident_b &&
+      taps * launch.a_blocks * config.phases() > config.taps() * config.channel_blocks()) {
+    while (std::gcd(launch.clusters, kinds) > 1) --launch.clusters;
+  }
 
   const int a_blocks = ceil_div(launch.a_blocks, config.split_k);
   if (resident_b && (!persistent || kinds > slots || (config.skips_taps && !config.layer.transposed) ||

@@ -83,8 +83,9 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
             .memory_bytes = problem.traffic_bytes + low_terms};
   const int taps = launch.stage_taps;
   double k_blocks = all_k_blocks * (config.skips_taps ? launch.visited_share : 1);
-  // Blocks that all run at once end with the phase that has the most taps.
-  if (config.layer.transposed && work.tiles == work.blocks) k_blocks = taps * launch.a_blocks;
+  // The slowest block has one more tile of the phase with the most taps. With resident B it has no other.
+  if (config.layer.transposed)
+    k_blocks += (taps * launch.a_blocks - k_blocks) / (config.budget.resident_b ? 1 : work.tiles_per_block());
   if (config.split_k > 1) k_blocks = taps * std::ceil(k_blocks / taps / config.split_k);
   count_loads(work, launch, k_blocks);
 
