@@ -34,7 +34,9 @@ class DeepHaloLoader : HaloLoader<layer, halo> {
           ptx::copy_async<Base::access_bytes>(target + first.offset() + halo.channel_offset(channel),
                                               from(channel), inside && exists(channel));
         });
-      } else if ((inside_[pass] = inside)) {
+      } else {
+        inside_[pass] = inside;
+        if (!inside) continue;
         for_items(pass, [&](int i, int channel) {
 #pragma unroll
           for (int nth = 0; nth < Base::accesses; ++nth) {

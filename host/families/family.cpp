@@ -80,10 +80,14 @@ Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std
     throw input_error("CONVOLT_SKIP_FAMILIES leaves out {}, and no other family serves {}",
                       fmt::join(skipped, ", "), to_string(problem.operation));
   }
+  sort_candidates(candidates, preferred);
+  return candidates;
+}
+
+void sort_candidates(Candidates& candidates, std::string_view preferred) {
   std::ranges::stable_sort(candidates, {}, [&](const Candidate& candidate) {
     return std::pair(candidate.family != preferred, candidate.cost);
   });
-  return candidates;
 }
 
 Candidates every_candidate(const Problem& problem, const DeviceFacts& device, std::string_view family) {

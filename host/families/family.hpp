@@ -51,7 +51,10 @@ void require_family(std::string_view name);
 /// Those that CONVOLT_SKIP_FAMILIES lists.
 std::set<std::string, std::less<>> skipped_families();
 
-/// The candidates that fit the device, the cheapest first; those of `preferred` come before all others.
+/// The cheapest first; those of `preferred` come before all others.
+void sort_candidates(Candidates& candidates, std::string_view preferred);
+
+/// The candidates that fit the device, sorted.
 /// Skipped families have none, and a problem that only they serve is refused.
 Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std::string_view preferred = {});
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "host/base/error.hpp"
+#include "host/cost/cost.hpp"
 #include "host/families/glue.hpp"
 #include "host/families/input_copy.hpp"
 
@@ -26,12 +27,12 @@ LayerLowering::LayerLowering(ProgramBuilder& builder, const Placements& placemen
 
 NodeId LayerLowering::add(NodeId id) {
   Launch open = open_region(id);
-  Choice best = choose(open, id);
+  Choice best = choose(open, id, id);
   NodeId last = id;
   if (const NodeId next = next_[id]; next != no_node) {
     open.region.operators.push_back(operator_of(next));
-    Choice joined = choose(std::move(open), next);
-    if (std::isfinite(joined.cost) && is_better_joined(joined, best, choose(open_region(next), next))) {
+    Choice joined = choose(std::move(open), id, next);
+    if (std::isfinite(joined.cost) && is_better_joined(joined, best, choose(open_region(next), next, next))) {
       best = std::move(joined);
       last = next;
     }
@@ -86,15 +87,19 @@ Launch LayerLowering::open_region(NodeId id) {
   return launch;
 }
 
-/// Closes the region with the place of node `last`.
-LayerLowering::Choice LayerLowering::choose(Launch launch, NodeId last) {
+/// Closes the region of node `id` with the place of node `last`.
+LayerLowering::Choice LayerLowering::choose(Launch launch, NodeId id, NodeId last) {
   builder_.bind(launch, Role::output, at(last));
   if (!Problem::can_express(launch.region)) return {.cost = INFINITY};
   const Problem problem(launch.region);
 
+  const Node& head = graph_[places_.head_or_self(id)];
+  const bool varies = head.as<op::Conv>() && !places_.constant[head.inputs[1]];
+  const View* weights = varies ? &at(head.inputs[1]).view : nullptr;
+
   // Networks repeat their layers, and ranking candidates is most of the planner's work.
-  const auto [known, is_new] = choices_.try_emplace(problem.key());
-  if (is_new) known->second = rank(problem);
+  const auto [known, is_new] = choices_.try_emplace({problem.key(), weights ? weights->strides : Shape{}});
+  if (is_new) known->second = rank(problem, weights);
   if (is_new && std::isfinite(known->second.cost)) {
     builder_.program.layers.push_back(
         {launch.layer + (problem.pool.size() > 1 ? " with its pool" : ""), launch.region});
@@ -106,8 +111,20 @@ LayerLowering::Choice LayerLowering::choose(Launch launch, NodeId last) {
   return choice;
 }
 
-LayerLowering::Choice LayerLowering::rank(const Problem& problem) const {
-  const Candidates candidates = candidates_for(problem, builder_.device(), options_.family);
+/// Weights that are not constant are packed on every run, unless they lie as the kernel reads them.
+void LayerLowering::count_packing(Candidates& candidates, const Problem& problem, const View& weights) const {
+  const auto& conv = std::get<op::Conv>(problem.region.operators[0].op);
+  for (Candidate& candidate : candidates) {
+    const auto layout = candidate.build().packing;
+    if (layout && !is_packed(*layout, conv, weights))
+      candidate.cost += estimate_pass(builder_.device(), 2 * static_cast<double>(packed_bytes(*layout)));
+  }
+  sort_candidates(candidates, options_.family);
+}
+
+LayerLowering::Choice LayerLowering::rank(const Problem& problem, const View* varying_weights) const {
+  Candidates candidates = candidates_for(problem, builder_.device(), options_.family);
+  if (varying_weights) count_packing(candidates, problem, *varying_weights);
   // No family need take a pool in.
   if (candidates.empty() && problem.pool.size() > 1) return {.cost = INFINITY};
   if (candidates.empty())

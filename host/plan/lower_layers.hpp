@@ -28,8 +28,9 @@ class LayerLowering {
   Region::Operator operator_of(NodeId id) const;
   Placement channels_last_copy(const Placement& from, Storage type);
   Launch open_region(NodeId id);
-  Choice choose(Launch launch, NodeId last);
-  Choice rank(const Problem& problem) const;
+  Choice choose(Launch launch, NodeId id, NodeId last);
+  void count_packing(Candidates& candidates, const Problem& problem, const View& weights) const;
+  Choice rank(const Problem& problem, const View* varying_weights) const;
   bool is_better_joined(const Choice& joined, const Choice& first, const Choice& second) const;
   void copy_input(Launch& launch);
   void bind_weights(Launch& launch, const Node& conv);
@@ -40,7 +41,8 @@ class LayerLowering {
   const PlanOptions& options_;
   const Chooser& choose_;
   std::vector<NodeId> next_;  ///< Each node's only reader, if that is a pool with no epilogue.
-  std::map<std::string, Choice> choices_;
+  std::map<std::pair<std::string, Shape>, Choice>
+      choices_;  ///< By problem, and the strides of weights that vary.
   std::map<std::tuple<NodeId, std::string, std::vector<char>>, Placement> packed_;
 };
 

@@ -38,7 +38,7 @@ template <class T>
 T __ldcg(const T*);
 template <class T>
 T __shfl_down_sync(unsigned, T, unsigned);
-int __syncthreads_or(int);
+int __syncthreads_or(int), __any_sync(unsigned, int);
 unsigned __umulhi(unsigned, unsigned);
 unsigned __byte_perm(unsigned, unsigned, unsigned);
 unsigned __funnelshift_r(unsigned, unsigned, unsigned);

@@ -52,11 +52,14 @@ TEST(Plan, APoolJoinsTheConvolutionBeforeIt) {
   for (const char* layers :
        {"Conv2d(16, 24, 3)\nReLU()\nMaxPool2d(2)", "Conv2d(16, 24, 3, padding=1)\nAvgPool2d((1, 4))",
         "Conv2d(16, 24, 1)\nMaxPool2d(2)\nReLU()"}) {
-    for (const PlanOptions& options :
-         {PlanOptions{.dtype = f16, .layout = nhwc}, PlanOptions{.dtype = f32}}) {
+    for (PlanOptions options : {PlanOptions{.dtype = f16, .layout = nhwc}, PlanOptions{.dtype = f32}}) {
+      const Graph large = trace(parse_layers(layers), {{32, 16, 131, 180}}).graph;
+      EXPECT_EQ(make_program(large, options).launches.size(), 1) << layers;
+      // On so small an input, a family that fuses no pool may be cheaper.
       const Graph graph = trace(parse_layers(layers), {{3, 16, 13, 18}}).graph;
-      const Program program = make_program(graph, options);
-      EXPECT_EQ(program.launches.size(), 1) << layers;
+      EXPECT_TRUE(matches_reference(graph, options)) << layers;
+      options.family = "grouped";
+      EXPECT_EQ(make_program(graph, options).launches.size(), 1) << layers;
       EXPECT_TRUE(matches_reference(graph, options)) << layers;
     }
   }
