@@ -50,6 +50,18 @@ std::vector<std::int64_t> written(const void* memory, std::int64_t count) {
   return offsets;
 }
 
+/// The default program of `operation`. A few blocks of a copy of the input would not feed those of the layer,
+/// so then `operation` becomes the one that reads the copy, on the same kernel.
+Program single_launch(Operation& operation) {
+  Program program = make_program(operation, on_device());
+  if (program.launches.size() == 1) return program;
+  const Launch& layer = program.launches.at(1);
+  operation = layer.region.operation();
+  Program alone = program_of(operation, layer.candidate.substr(0, layer.candidate.rfind(" after a copy")));
+  EXPECT_TRUE(alone.launches.at(0).call.kernel == layer.call.kernel) << layer.candidate;
+  return alone;
+}
+
 Result sampled_blocks_are_right(Dice& dice, const Operation& operation, const Program& program) {
   Operation few = operation;
   few.x[0] = few.y[0] = std::min(operation.x[0], distinct_samples);
@@ -90,12 +102,12 @@ class SuiteValues : public testing::TestWithParam<std::tuple<std::int64_t, const
 TEST_P(SuiteValues, SampledBlocksOfEachDefaultKernelAreRight) {
   SKIP_ON_HARDWARE();
   const auto [batch, mode] = GetParam();
-  const std::vector<Case> cases = cases_of(load_suite(source_path("bench/layers.csv")),
-                                           {.modes = {parse_mode(mode)}, .batches = {batch}});
+  std::vector<Case> cases = cases_of(load_suite(source_path("bench/layers.csv")),
+                                     {.modes = {parse_mode(mode)}, .batches = {batch}});
   ASSERT_EQ(cases.size(), 66U);
   std::vector<Program> programs;
   programs.reserve(cases.size());
-  for (const Case& each : cases) programs.push_back(make_program(each.operation, on_device()));
+  for (Case& each : cases) programs.push_back(single_launch(each.operation));
   precompile(programs);
   Dice dice;
   for (std::size_t i = 0; i < cases.size(); ++i) {
