@@ -16,7 +16,7 @@ constexpr std::array<int, 4> block_shapes[] = {
 
 /// Past this a kernel may spill. In a long K block of 3xTF32, ptxas splits several K steps' fragments ahead.
 int most_registers(const IgemmConfig& config) {
-  return config.layer.math == Math::tf32x3 && config.tile.k_bytes > 64 ? 216 : 232;
+  return config.layer.math == Math::tf32x3 ? 232 - config.tile.k_bytes / 128 * 16 : 232;
 }
 
 GemmArgs args_of(const Problem& problem) {
