@@ -18,6 +18,7 @@ def examined(lines):
         kernel.hazards = hazards_of(listing)
         kernel.opcodes = [each.opcode for each in listing.code if each.opcode != "NOP"]
         kernel.waits = [int(each.operands[1], 16) for each in listing.code if each.is_a("WARPGROUP.DEPBAR")]
+        kernel.has_a_in_registers = any(e.is_a("HGMMA") and e.operands[1][0] == "R" for e in listing.code)
     return kernels
 
 

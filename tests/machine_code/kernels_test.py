@@ -39,7 +39,9 @@ def test_wgmma_is_not_serialised(compiled, age):
 
 
 def test_only_a_compiler_that_can_leaves_groups_in_flight(compiled):
-    assert all(set(kernel.waits) == {0} for kernel in of_wgmma(compiled["oldest"]))
+    for kernel in of_wgmma(compiled["oldest"]):
+        # What it can lose is a copy into the registers of A.
+        assert set(kernel.waits) == ({0} if kernel.has_a_in_registers else {0, 1}), kernel.name
     for kernel in of_wgmma(compiled["newest"]):
         # 3xTF32 adds each chain to its accumulators, and so must wait for all of it.
         assert (max(kernel.waits) == 0) == (" f32" in kernel.name), kernel.name

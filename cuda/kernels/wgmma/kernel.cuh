@@ -207,7 +207,7 @@ struct WgmmaBlock {
     } while (!budget.resident_b && next_tile());
     // A block must stay until the others have released its stages.
     if constexpr (config.multicast > 1) {
-#pragma unroll 1
+#pragma unroll
       for (int stage = 0; stage < budget.b_stages; ++stage, b.advance()) b.producer_acquire();
     }
   }
