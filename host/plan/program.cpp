@@ -116,7 +116,7 @@ Program make_program(const Graph& graph, std::span<const View> inputs, std::span
                      const PlanOptions& options, const Chooser& choose) {
   require_family(options.family);
   const bool channels_last = !inputs.empty() && inputs[0].rank() > 2 && layer_layout(inputs[0]) == nhwc;
-  Program program{.graph = rewrite(assign_types(graph, options.dtype), channels_last ? nhwc : nchw),
+  Program program{.graph = rewrite(assign_types(graph, options.dtype), channels_last ? nhwc : nchw, options),
                   .device = device_of(options),
                   .alignment = lesser(options.alignment, chunk_bytes),
                   .inputs = ports_of(graph.inputs, inputs, options.dtype),

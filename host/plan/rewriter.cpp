@@ -32,6 +32,11 @@ NodeId Rewriter::add(Node node) {
   return graph_.add(std::move(node));
 }
 
+NodeId Rewriter::filled(Shape shape, float value, const std::string& layer) {
+  const NodeId scalar = add({op::Constant{std::make_shared<HostTensor>(HostTensor{{}, {value}})}});
+  return add({op::Map{operand(0)}, {scalar}, std::move(shape), layer});
+}
+
 NodeId Rewriter::permute(NodeId id, std::vector<int> order) {
   const std::string layer = graph_[id].layer;
   if (const auto* below = graph_[id].as<op::Permute>()) {

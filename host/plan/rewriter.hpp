@@ -22,6 +22,8 @@ class Rewriter {
   }
 
   NodeId add(Node node);
+  /// A constant whose elements all have one value.
+  NodeId filled(Shape shape, float value, const std::string& layer);
 
   /// These join with a view of the same kind below them, and add nothing where the two cancel.
   NodeId permute(NodeId id, std::vector<int> order);

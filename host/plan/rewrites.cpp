@@ -40,6 +40,12 @@ bool will_be_channels_last(const Rewriter& graph, NodeId id, Layout input_layout
   }
 }
 
+/// Such a graph keeps its window, since kernels are listed, named and timed for the layer as it is stated.
+bool is_one_layer(const Graph& graph) {
+  const auto is_structural = [](const Node& node) { return !node.inputs.empty() && !node.as<op::Map>(); };
+  return std::ranges::count_if(graph.nodes, is_structural) <= 1;
+}
+
 }  // namespace
 
 Graph fold_zero_padding(const Graph& graph) {
@@ -159,9 +165,8 @@ Graph pad_products(const Graph& graph) {
     if (padded == k || !out[source].as<op::Map>() || out.is_constant(source)) return out.add(std::move(node));
     const auto with_zeros = [&](NodeId id, Shape shape) {
       const NodeId matrices = out.reshape(id, shape);
-      const auto zero = std::make_shared<HostTensor>(HostTensor{{}, {0}});
       shape.back() = padded - k;
-      const NodeId zeros = out.add({op::Map{operand(0)}, {out.add({op::Constant{zero}})}, shape, node.layer});
+      const NodeId zeros = out.filled(shape, 0, node.layer);
       shape.back() = padded;
       return out.add({op::Concat{static_cast<int>(shape.size()) - 1},
                       {matrices, zeros},
@@ -176,9 +181,12 @@ Graph pad_products(const Graph& graph) {
   });
 }
 
-Graph rewrite(const Graph& graph, Layout input_layout) {
+Graph rewrite(const Graph& graph, Layout input_layout, const PlanOptions& options) {
+  Costs costs(options);
   Graph result = hoist_maps(fuse_norms(graph));
   result = fold_zero_padding(result);
+  result = fold_upsampling(result, costs);
+  if (!is_one_layer(graph)) result = trim_filters(result);
   result = fold_batch_norm(result);
   result = relu_before_max_pool(std::move(result));
   result = fuse_maps(std::move(result));

@@ -1,12 +1,19 @@
 // Passes that leave a graph's results as they are, up to rounding, and make it cheaper to run.
 #pragma once
 
-#include "host/graph/graph.hpp"
+#include "host/plan/costs.hpp"
 
 namespace convolt {
 
 /// Zeros padded around a convolution's input become its own padding.
 Graph fold_zero_padding(const Graph& graph);
+
+/// Nearest upsampling by whole factors joins the convolution after it, which becomes a transposed one with
+/// summed weights.
+Graph fold_upsampling(const Graph& graph, Costs& costs);
+
+/// A filter loses the taps that fall on padding for every output.
+Graph trim_filters(const Graph& graph);
 
 /// A norm or a softmax that is spelt out in reductions and arithmetic becomes one Map.
 Graph fuse_norms(Graph graph);
@@ -38,6 +45,6 @@ Graph flatten_in_place(const Graph& graph, Layout input_layout);
 Graph pad_products(const Graph& graph);
 
 /// All of them.
-Graph rewrite(const Graph& graph, Layout input_layout);
+Graph rewrite(const Graph& graph, Layout input_layout, const PlanOptions& options = {});
 
 }  // namespace convolt

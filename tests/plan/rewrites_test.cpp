@@ -2,43 +2,11 @@
 
 #include <algorithm>
 
-#include "convolt/layers.hpp"
-#include "host/reference/evaluate.hpp"
-#include "host/summary/trace.hpp"
+#include "tests/plan/graphs.hpp"
 #include "tests/support/random_graphs.hpp"
 
 namespace convolt::test {
 namespace {
-
-Graph graph_of(std::string_view layers, const Shape& input) {
-  return trace(parse_layers(layers), {input}).graph;
-}
-
-/// Those that run with each input.
-template <class Kind>
-int count(const Graph& graph) {
-  const std::vector<bool> constant = constant_nodes(graph);
-  int found = 0;
-  for (NodeId id = 0; id < graph.size(); ++id) found += !constant[id] && graph[id].as<Kind>() ? 1 : 0;
-  return found;
-}
-
-/// With a tolerance of zero, on small integers, whose sums are the same in any order.
-Result same_results(const Graph& before, const Graph& after, double tolerance = 1e-6) {
-  Weights weights = seeded_weights(before, 1);
-  HostTensor x = seeded_tensor(before[before.inputs[0].node].shape, 2);
-  if (tolerance == 0) {
-    Dice dice;
-    x = dice.integers(x.shape);
-    for (auto& [name, weight] : weights) weight = dice.integers(weight.shape, 1);
-  }
-  const std::vector<HostTensor> expected = evaluate(before, {&x, 1}, weights);
-  const std::vector<HostTensor> actual = evaluate(after, {&x, 1}, weights);
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    if (Result close = is_close(actual[i], expected[i], tolerance); !close) return close;
-  }
-  return testing::AssertionSuccess();
-}
 
 TEST(Rewrites, ZeroPaddingFoldsIntoAConvolution) {
   for (const char* layers :
