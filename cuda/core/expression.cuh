@@ -1,6 +1,7 @@
 // Inlines a StaticExpression.
 #pragma once
 
+#include "cuda/core/approximations.cuh"
 #include "cuda/core/expression.hpp"
 #include "cuda/core/vector.cuh"
 #include "cuda/ptx/math.cuh"
@@ -23,6 +24,21 @@ __forceinline__ float round_to_8_bits(float value) {
   return __uint_as_float(__float_as_uint(rounded) | (__float_as_uint(value) & 0x80000000U));
 }
 
+template <Fn fn>
+__forceinline__ float trigonometric(float a) {
+  if constexpr (fn == Fn::sin) return sinf(a);
+  if constexpr (fn == Fn::cos) return cosf(a);
+  if constexpr (fn == Fn::tan) return tanf(a);
+  if constexpr (fn == Fn::asin) return asinf(a);
+  if constexpr (fn == Fn::acos) return acosf(a);
+  if constexpr (fn == Fn::atan) return atanf(a);
+  if constexpr (fn == Fn::sinh) return sinhf(a);
+  if constexpr (fn == Fn::cosh) return coshf(a);
+  if constexpr (fn == Fn::asinh) return asinhf(a);
+  if constexpr (fn == Fn::acosh) return acoshf(a);
+  return atanhf(a);
+}
+
 /// A reduction gives its way of combining two values.
 template <Fn fn>
 __forceinline__ float compute(float a, float b = 0, float c = 0) {
@@ -40,6 +56,10 @@ __forceinline__ float compute(float a, float b = 0, float c = 0) {
     return ptx::max_with_nan(a, b);
   else if constexpr (fn == Fn::min || fn == Fn::min_over)
     return ptx::min_with_nan(a, b);
+  else if constexpr (fn == Fn::fmod)
+    return fmodf(a, b);
+  else if constexpr (is_comparison(fn))
+    return (fn == Fn::less ? a < b : fn == Fn::less_equal ? a <= b : a == b) ? 1.0F : 0.0F;
   else if constexpr (fn == Fn::if_positive)
     return a > 0 ? b : c;
   else if constexpr (fn == Fn::neg)
@@ -60,6 +80,12 @@ __forceinline__ float compute(float a, float b = 0, float c = 0) {
     return tanhf(a);
   else if constexpr (fn == Fn::erf)
     return erff(a);
+  else if constexpr (is_trigonometric(fn))
+    return trigonometric<fn>(a);
+  else if constexpr (gives_integer(fn))
+    return fn == Fn::floor ? floorf(a) : fn == Fn::ceil ? ceilf(a) : fn == Fn::trunc ? truncf(a) : rintf(a);
+  else if constexpr (is_approximation(fn))
+    return approximation<fn>(a);
   else if constexpr (fn == Fn::round_f16)
     return ptx::from_f16(static_cast<unsigned short>(ptx::to_f16_pair(a, 0)));
   else if constexpr (fn == Fn::round_bf16)
@@ -96,6 +122,9 @@ __forceinline__ float evaluate_step(Operand&& operand, Reduced&& reduced) {
       values[i] = __int_as_float(step.a);
     } else if constexpr (is_reduction(step.fn)) {
       values[i] = reduced(i);
+    } else if constexpr (step.fn == Fn::div && expression.has_discontinuity()) {
+      // Correctly rounded, or the floor of 21 / 7 could be 2.
+      values[i] = values[step.a] / values[step.b];
     } else {
       values[i] = compute<step.fn>(values[step.a], values[step.b], values[step.c]);
     }

@@ -19,6 +19,13 @@ struct StaticExpression {
   int length;
   Step steps[max_steps];
   CONVOLT_FIELDS(length, steps)
+
+  constexpr bool has_discontinuity() const {
+    for (int i = 0; i < length; ++i) {
+      if (is_discontinuous(steps[i].fn)) return true;
+    }
+    return false;
+  }
 };
 
 }  // namespace convolt

@@ -22,6 +22,21 @@ __forceinline__ float divide(float a, float b) {
   return result;
 }
 
+// The special function unit's own results. With `ftz` each is one instruction, and takes a subnormal for
+// zero.
+#define CONVOLT_APPROXIMATE(name, instruction)           \
+  __forceinline__ float name(float a) {                  \
+    float result;                                        \
+    asm(instruction " %0, %1;" : "=f"(result) : "f"(a)); \
+    return result;                                       \
+  }
+CONVOLT_APPROXIMATE(exp2, "ex2.approx.f32")
+CONVOLT_APPROXIMATE(exp2_ftz, "ex2.approx.ftz.f32")
+CONVOLT_APPROXIMATE(log2_ftz, "lg2.approx.ftz.f32")
+CONVOLT_APPROXIMATE(reciprocal_ftz, "rcp.approx.ftz.f32")
+CONVOLT_APPROXIMATE(tanh, "tanh.approx.f32")
+#undef CONVOLT_APPROXIMATE
+
 __forceinline__ unsigned multiply_f16_pairs(unsigned a, unsigned b) {
   unsigned result;
   asm("mul.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));

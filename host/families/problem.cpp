@@ -4,6 +4,7 @@
 
 #include "host/base/error.hpp"
 #include "host/families/config_text.hpp"
+#include "host/graph/approximate.hpp"
 
 namespace convolt {
 namespace {
@@ -115,7 +116,8 @@ Problem::Problem(Region of)
     traffic_bytes += static_cast<double>(element_count(operation.w)) * bytes_of(weight_type);
   }
 
-  layer.epilogue.expression = to_static(region.epilogue());
+  // The terms of an average may cancel.
+  layer.epilogue.expression = to_static(approximate(region.epilogue(), pool.average ? Storage::f32 : y.type));
   for (const View& view : region.operands()) {
     const int i = layer.epilogue.operand_count++;
     args.operands[i] = layer_strides(view).value();

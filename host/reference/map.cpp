@@ -1,6 +1,7 @@
 // Interprets an expression a batch of elements at a time, so that choosing the function costs little.
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "host/io/strided.hpp"
 #include "host/reference/operators.hpp"
@@ -30,6 +31,8 @@ void apply_step(Fn fn, const Batch& a, const Batch& b, const Batch& c, std::span
   const auto each = [&](auto function) {
     for (std::size_t i = 0; i < out.size(); ++i) out[i] = function(i);
   };
+  // A model compares and rounds what f32 holds.
+  const auto single = [](double value) { return static_cast<float>(value); };
   // clang-format off
   switch (fn) {
     case Fn::add: return each([&](auto i) { return a[i] + b[i]; });
@@ -39,17 +42,40 @@ void apply_step(Fn fn, const Batch& a, const Batch& b, const Batch& c, std::span
     case Fn::pow: return each([&](auto i) { return std::pow(a[i], b[i]); });
     case Fn::max: return each([&](auto i) { return max_or_nan(a[i], b[i]); });
     case Fn::min: return each([&](auto i) { return min_or_nan(a[i], b[i]); });
+    case Fn::fmod: return each([&](auto i) { return std::fmod(a[i], b[i]); });
+    case Fn::less: return each([&](auto i) { return single(a[i]) < single(b[i]); });
+    case Fn::less_equal: return each([&](auto i) { return single(a[i]) <= single(b[i]); });
+    case Fn::equal: return each([&](auto i) { return single(a[i]) == single(b[i]); });
     case Fn::if_positive: return each([&](auto i) { return a[i] > 0 ? b[i] : c[i]; });
     case Fn::neg: return each([&](auto i) { return -a[i]; });
     case Fn::abs: return each([&](auto i) { return std::abs(a[i]); });
     case Fn::sqrt: return each([&](auto i) { return std::sqrt(a[i]); });
     case Fn::exp: return each([&](auto i) { return std::exp(a[i]); });
-    case Fn::expm1: return each([&](auto i) { return std::expm1(a[i]); });
+    case Fn::expm1: case Fn::fast_expm1: return each([&](auto i) { return std::expm1(a[i]); });
     case Fn::log: return each([&](auto i) { return std::log(a[i]); });
-    case Fn::log1p: return each([&](auto i) { return std::log1p(a[i]); });
-    case Fn::tanh: return each([&](auto i) { return std::tanh(a[i]); });
+    case Fn::log1p: case Fn::fast_log1p: return each([&](auto i) { return std::log1p(a[i]); });
+    case Fn::tanh: case Fn::fast_tanh: case Fn::rough_tanh: return each([&](auto i) { return std::tanh(a[i]); });
     case Fn::erf: return each([&](auto i) { return std::erf(a[i]); });
     case Fn::sigmoid: return each([&](auto i) { return 1 / (1 + std::exp(-a[i])); });
+    case Fn::sin: return each([&](auto i) { return std::sin(a[i]); });
+    case Fn::cos: return each([&](auto i) { return std::cos(a[i]); });
+    case Fn::tan: return each([&](auto i) { return std::tan(a[i]); });
+    case Fn::asin: return each([&](auto i) { return std::asin(a[i]); });
+    case Fn::acos: return each([&](auto i) { return std::acos(a[i]); });
+    case Fn::atan: return each([&](auto i) { return std::atan(a[i]); });
+    case Fn::sinh: return each([&](auto i) { return std::sinh(a[i]); });
+    case Fn::cosh: return each([&](auto i) { return std::cosh(a[i]); });
+    case Fn::asinh: return each([&](auto i) { return std::asinh(a[i]); });
+    case Fn::acosh: return each([&](auto i) { return std::acosh(a[i]); });
+    case Fn::atanh: return each([&](auto i) { return std::atanh(a[i]); });
+    case Fn::floor: return each([&](auto i) { return std::floor(single(a[i])); });
+    case Fn::ceil: return each([&](auto i) { return std::ceil(single(a[i])); });
+    case Fn::trunc: return each([&](auto i) { return std::trunc(single(a[i])); });
+    case Fn::rint: return each([&](auto i) { return std::rint(single(a[i])); });
+    case Fn::fast_exp2: return each([&](auto i) { return std::exp2(a[i]); });
+    case Fn::fast_logistic2: return each([&](auto i) { return 1 / (1 + std::exp2(a[i])); });
+    case Fn::fast_normal_cdf: return each([&](auto i) { return std::erfc(-a[i] / std::numbers::sqrt2) / 2; });
+    case Fn::fast_tanh_of_softplus: return each([&](auto i) { return std::tanh(std::log1p(std::exp(a[i]))); });
     case Fn::round_f16: case Fn::round_bf16: case Fn::round_e4m3: case Fn::round_e5m2:
       return each([&](auto i) { return round_to_format(a[i], format_of(fn)); });
     case Fn::operand: case Fn::constant: case Fn::sum_over: case Fn::max_over: case Fn::min_over: return;

@@ -48,6 +48,8 @@ float __int_as_float(int);
 bool isnan(float);
 float fabsf(float), sqrtf(float), expf(float), expm1f(float), logf(float), log1pf(float), tanhf(float),
     erff(float);
-float floorf(float), ceilf(float), rintf(float), exp2f(float);
+float sinf(float), cosf(float), tanf(float), asinf(float), acosf(float), atanf(float);
+float sinhf(float), coshf(float), asinhf(float), acoshf(float), atanhf(float);
+float floorf(float), ceilf(float), truncf(float), rintf(float), exp2f(float);
 float powf(float, float), fmaxf(float, float), fminf(float, float), fmodf(float, float),
     fmaf(float, float, float);

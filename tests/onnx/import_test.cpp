@@ -101,11 +101,13 @@ TEST(OnnxImport, ReadsEveryEncodingOfAWeight) {
             tensor("apart", {2}, 1, "\x25" + raw({1}) + "\x25" + raw({2})) +
             tensor("f16", {2}, 10, fields(5, Shape{0x3c00, 0x4000})) +
             node("Constant", {}, {"node"}, attribute("value_floats", field(7, raw({1, 2})))) +
-            tensor("f64", {}, 11, field(10, std::string(reinterpret_cast<const char*>(&half), 8))));
+            floats("bound", {}, {6}) +
+            tensor("f64", {1}, 11, field(10, std::string(reinterpret_cast<const char*>(&half), 8))));
   const Weights weights = onnx_weights(onnx::parse_model(bytes, "."));
   for (const char* name : {"packed", "apart", "f16", "node"})
     EXPECT_EQ(weights.at(name).values, (Values{1, 2})) << name;
   EXPECT_EQ(weights.at("f64").values, Values{0.5});
+  EXPECT_FALSE(weights.contains("bound"));
 }
 
 TEST(OnnxImport, PlansWithoutExternalWeightsAndFindsThemBesideTheModel) {

@@ -5,6 +5,7 @@
 #include "host/families/glue.hpp"
 #include "host/families/problem.hpp"
 #include "host/families/space.hpp"
+#include "host/graph/approximate.hpp"
 
 namespace convolt {
 namespace {
@@ -72,8 +73,8 @@ MapLaunch plan_map(const Region& region, const DeviceFacts& device) {
   auto& [config, args] = launch;
   View y = region.y();
   const auto* map = region.operators.at(0).as<op::Map>();
-  const op::Statistics work =
-      map ? op::Statistics{{map->expression}, map->axes} : std::get<op::Statistics>(region.operators[0].op);
+  const op::Statistics work = map ? op::Statistics{{approximate(map->expression, y.type)}, map->axes}
+                                  : std::get<op::Statistics>(region.operators[0].op);
   set_results(config, work.values);
   if (!map) {
     args.result_bytes = y.strides[0] * bytes_of(y.type);

@@ -29,6 +29,9 @@ struct Tensor {
   };
   std::optional<External> external;
 
+  /// A plain number in the file, such as a Clip's bound, is part of a formula. It is no weight.
+  bool is_literal() const { return shape.empty() && !external; }
+
   /// Throws InputError for a type that we do not read.
   Scalar scalar() const;
   /// The elements' bytes, wherever they are. External ones last as long as `file`.

@@ -45,7 +45,7 @@ class Walker {
 
  private:
   Value stored(const Tensor& tensor) {
-    if (!is_integer(tensor.scalar())) return &tensor;
+    if (!is_integer(tensor.scalar())) return tensor.is_literal() ? known(tensor.floats()) : &tensor;
     budget_.spend(tensor.shape);
     return known(Integers{tensor.shape, to_sizes(tensor.integers())});
   }
@@ -212,7 +212,7 @@ Weights onnx_weights(const onnx::Model& model) {
   Weights weights;
   for (const auto& [name, tensor] : model.tensors) {
     const std::optional<Scalar> scalar = onnx::scalar_of(tensor.data_type);
-    if (scalar && !is_integer(*scalar)) weights.emplace(name, tensor.floats());
+    if (scalar && !is_integer(*scalar) && !tensor.is_literal()) weights.emplace(name, tensor.floats());
   }
   return weights;
 }
