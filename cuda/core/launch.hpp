@@ -30,6 +30,8 @@ struct Pointers {
   char* workspace;
   unsigned* counters;  ///< Zero before a launch, and the launch leaves them so.
   const char* operands[max_operands];
+  const char* later_w[2];  ///< The weights of a chain's other layers,
+  char* later_y;           ///< and its second output.
 };
 
 /// How elements are stored.

@@ -65,16 +65,19 @@ std::vector<Case> cases_of(const Program& program, DType dtype) {
     if (element_count(operation.y) > 0 && seen.insert(to_string(operation)).second)
       cases.push_back({kind_of(operation), layer, operation});
   };
-  std::set<std::string> pools_launched;
+  std::set<std::string> launched;
   for (const Launch& launch : program.launches) {
     if (!launch.region.is_layer()) continue;
     add(launch.layer, launch.region.operation());
-    if (launch.region.operation().pool()) pools_launched.insert(launch.layer);
+    launched.insert(kind_of(launch.region.operation()) + launch.layer);
   }
+  // What runs inside another layer's launch.
+  const std::vector<bool> constant = constant_nodes(program.graph);
   for (NodeId id = 0; id < program.graph.size(); ++id) {
     const Node& node = program.graph[id];
-    if (!node.as<op::Pool>() || pools_launched.contains(node.layer)) continue;
-    add(node.layer, operation_of(program.graph, id).in(dtype, nhwc));
+    if (!is_window_op(node) || constant[id]) continue;
+    const Operation operation = operation_of(program.graph, id).in(dtype, nhwc);
+    if (!launched.contains(kind_of(operation) + node.layer)) add(node.layer, operation);
   }
   return cases;
 }

@@ -9,7 +9,7 @@ namespace convolt {
 /// What ptxas needs beside the live values, for pointers, counters and temporaries.
 namespace scalar_registers {
 constexpr int igemm = 40, grouped = 32, stem = 40, linear = 40, pool = 28, stencil = 36, toeplitz = 24,
-              wgmma = 32, sliced = 40, col2im = 20, wide_indices = 32;
+              wgmma = 32, sliced = 40, col2im = 20, block = 32, excite = 20, wide_indices = 32;
 }  // namespace scalar_registers
 
 /// In 32-bit words.

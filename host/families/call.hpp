@@ -58,8 +58,10 @@ struct Call {
   int blocks_y = 1;
   std::vector<char> args;
   std::vector<MapRecipe> maps;
-  std::optional<WeightLayout> packing;  ///< Of the weights, which arrive in `Pointers::w`.
-  std::vector<char> table;              ///< Arrives in `Pointers::w` where there are no weights.
+  std::optional<WeightLayout> packing;        ///< Of the weights, which arrive in `Pointers::w`.
+  std::vector<char> table;                    ///< Arrives in `Pointers::w` where there are no weights.
+  std::vector<WeightLayout> chain_packings;   ///< In place of `packing`: one for each layer of a chain.
+  std::array<std::int64_t, 3> summed_tile{};  ///< The outputs in each sum, if a chain writes sums.
   Offset workspace_bytes = 0;
   Offset counters = 0;
   std::shared_ptr<const InputCopy> input_copy;  ///< If set, that must be launched first.

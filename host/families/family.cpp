@@ -53,8 +53,10 @@ const Candidate* find_candidate(const Candidates& candidates, std::string_view n
 
 void require_family(std::string_view name) {
   if (name.empty() || std::ranges::count(families(), name, &Family::name) != 0) return;
-  throw input_error("unknown family '{}'; choose from {}", name,
-                    fmt::join(families() | std::views::transform(&Family::name), ", "));
+  if (std::ranges::count(chain_families, name) != 0) return;
+  throw input_error("unknown family '{}'; choose from {}, {}", name,
+                    fmt::join(families() | std::views::transform(&Family::name), ", "),
+                    fmt::join(chain_families, ", "));
 }
 
 std::set<std::string, std::less<>> skipped_families() try {

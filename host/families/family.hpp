@@ -45,6 +45,9 @@ struct Family {
 
 std::span<const Family> families();
 
+/// Those of chain.hpp, which serve no layer alone. They can be preferred and skipped like the others.
+constexpr std::string_view chain_families[] = {"block", "excite"};
+
 /// Throws InputError, listing the families, unless `name` is empty or names one.
 void require_family(std::string_view name);
 

@@ -17,6 +17,7 @@ struct Slot {
   Role role = Role::operand;
   View view;
   bool constant = false;  ///< No launch of a run writes it.
+  int step = 0;           ///< In a chain, the operator that reads or writes it.
 };
 
 namespace op {
@@ -54,6 +55,8 @@ struct Region {
 
   std::vector<Operator> operators;
   std::vector<Slot> slots;
+  /// It holds several layers (chain.hpp). Each slot names its operator, and each Conv rounds its input.
+  bool is_chain = false;
 
   /// The first slot with this role, or the number of slots.
   std::size_t find(Role role) const;
@@ -61,8 +64,10 @@ struct Region {
   const View& y() const { return slots.at(find(Role::output)).view; }
   std::vector<View> operands() const;
 
-  /// Whether it starts with a convolution or pool. Families serve these, and the rest apply only to them.
-  bool is_layer() const { return operators.at(0).as<op::Conv>() || operators[0].as<op::Pool>(); }
+  /// Whether it is one convolution or pool. Families serve these, and the rest apply only to them.
+  bool is_layer() const {
+    return !is_chain && (operators.at(0).as<op::Conv>() || operators[0].as<op::Pool>());
+  }
   bool is_fused() const { return operators.size() > 1; }
   Operation operation() const;
   /// The first operator alone, on the same tensors. It has no fused pool.

@@ -4,7 +4,7 @@
 
 #include "host/base/error.hpp"
 #include "host/families/glue.hpp"
-#include "host/plan/lower_layers.hpp"
+#include "host/plan/lower_chains.hpp"
 #include "host/plan/lower_reductions.hpp"
 
 namespace convolt {
@@ -18,6 +18,7 @@ class Lowering {
         prefers_pool_(options.family == "pool"),
         builder_(program, placements),
         layers_(builder_, placements, options, choose),
+        chains_(builder_, placements, layers_, options, choose),
         done_(graph_.size()) {
     for (const NodeId head : places_.head) {
       if (head != no_node) done_[head] = true;
@@ -29,7 +30,7 @@ class Lowering {
       if (places_.constant[id] || done_[id] || element_count(graph_[id].shape) == 0) continue;
       builder_.layer = graph_[places_.head_or_self(id)].layer;
       try {
-        lower_node(id);
+        if (!chains_.add(id)) lower_node(id);
       } catch (const InputError& error) {
         throw input_error("layer {}: {}", builder_.layer, error.what());
       }
@@ -91,6 +92,7 @@ class Lowering {
   bool prefers_pool_;
   ProgramBuilder builder_;
   LayerLowering layers_;
+  ChainLowering chains_;
   std::vector<bool> done_;  ///< The node is part of another's launch.
 };
 

@@ -38,9 +38,25 @@ NodeId LayerLowering::add(NodeId id) {
     }
   }
   if (best.launch.call.input_copy) copy_input(best.launch);
-  if (best.launch.call.packing) bind_weights(best.launch, graph_[places_.head_or_self(id)]);
+  if (const auto& packing = best.launch.call.packing)
+    bind_weights(best.launch, best.launch.region.find(Role::weights), *packing,
+                 graph_[places_.head_or_self(id)]);
   builder_.add(std::move(best.launch));
   return last;
+}
+
+std::optional<Launch> LayerLowering::in_place(NodeId id) {
+  const Node& head = graph_[places_.head_or_self(id)];
+  const View& x = at(head.inputs[0]).view;
+  const auto suits = [&](NodeId input) {
+    return layer_strides(at(input).view.broadcast_to(graph_[id].shape)).has_value();
+  };
+  if (!layer_layout(x) || x.type != stored_as(head.multiplied_as) ||
+      (places_.head[id] != no_node && !std::ranges::all_of(graph_[id].inputs, suits)))
+    return std::nullopt;
+  Launch launch = open_region(id);
+  builder_.bind(launch, Role::output, at(id));
+  return launch;
 }
 
 Region::Operator LayerLowering::operator_of(NodeId id) const {
@@ -159,10 +175,10 @@ void LayerLowering::copy_input(Launch& launch) {
 }
 
 /// Points the weights' slot at a packed copy, unless they already lie as the kernel reads them.
-void LayerLowering::bind_weights(Launch& launch, const Node& conv) {
-  const op::PackWeights pack{*conv.as<op::Conv>(), launch.call.packing.value()};
+void LayerLowering::bind_weights(Launch& launch, std::size_t slot, const WeightLayout& layout,
+                                 const Node& conv) {
+  const op::PackWeights pack{*conv.as<op::Conv>(), layout};
   const Placement& w = at(conv.inputs[1]);
-  const std::size_t slot = launch.region.find(Role::weights);
   if (is_packed(pack.layout, pack.conv, w.view)) {
     launch.region.slots[slot].view = w.view;
     return;

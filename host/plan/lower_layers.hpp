@@ -16,6 +16,12 @@ class LayerLowering {
   /// `id` is a convolution or pool, or the epilogue of one. Gives the last node that its launch computes.
   NodeId add(NodeId id);
 
+  /// The layer's launch with no call yet, unless one of its tensors would have to be copied.
+  std::optional<Launch> in_place(NodeId id);
+  /// Of a layer that is in place.
+  double cost(NodeId id) { return choose(open_region(id), id, id).cost; }
+  void bind_weights(Launch& launch, std::size_t slot, const WeightLayout& layout, const Node& conv);
+
  private:
   /// A region's best candidate.
   struct Choice {
@@ -33,7 +39,6 @@ class LayerLowering {
   Choice rank(const Problem& problem, const View* varying_weights) const;
   bool is_better_joined(const Choice& joined, const Choice& first, const Choice& second) const;
   void copy_input(Launch& launch);
-  void bind_weights(Launch& launch, const Node& conv);
 
   ProgramBuilder& builder_;
   const Graph& graph_;

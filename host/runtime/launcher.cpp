@@ -75,11 +75,14 @@ LaunchParameters::LaunchParameters(const Launch& launch, CUfunction function, co
   };
   pointers_ = {.w = at(launch.table), .workspace = at(launch.workspace), .counters = memory.counters};
   const char** operand = pointers_.operands;
+  const char** later_w = pointers_.later_w;
+  int outputs = 0;
+  int weights = 0;
   for (std::size_t i = 0; i < launch.slots.size(); ++i) {
     const Role role = launch.region.slots[i].role;
-    if (role == Role::output) pointers_.y = at(launch.slots[i]);
+    if (role == Role::output) (outputs++ == 0 ? pointers_.y : pointers_.later_y) = at(launch.slots[i]);
     if (role == Role::input) pointers_.x = at(launch.slots[i]);
-    if (role == Role::weights) pointers_.w = at(launch.slots[i]);
+    if (role == Role::weights) (weights++ == 0 ? pointers_.w : *later_w++) = at(launch.slots[i]);
     if (role == Role::operand) *operand++ = at(launch.slots[i]);
   }
   if (call_.maps.empty()) return;

@@ -130,6 +130,8 @@ class Executor {
     if (launch.workspace.buffer >= 0) std::ranges::fill(memory(launch.workspace.buffer), poison);
     if (region.operators.at(0).as<op::PackWeights>()) std::ranges::fill(memory(y.buffer), poison);
 
+    if (region.is_chain) return execute_chain(launch);
+
     std::vector<HostTensor> values;
     const auto read_slots = [&](Role role) {
       for (std::size_t i = 0; i < region.slots.size(); ++i) {
@@ -152,6 +154,30 @@ class Executor {
       values = {std::visit([&](const auto& op) { return computed(op, values, step.shape); }, step.op)};
     }
     write(y, values.at(0));
+  }
+
+  void execute_chain(const Launch& launch) {
+    const Region& region = launch.region;
+    std::vector<HostTensor> values;
+    std::vector<std::pair<Bound, HostTensor>> results;
+    for (int at = 0; at < std::ssize(region.operators); ++at) {
+      const Region::Operator& step = region.operators[at];
+      const auto each_slot = [&](Role role, const auto& visit) {
+        for (std::size_t i = 0; i < region.slots.size(); ++i) {
+          if (region.slots[i].role == role && region.slots[i].step == at) visit(bound(launch, i));
+        }
+      };
+      for (const Role role : {Role::input, Role::weights, Role::operand})
+        each_slot(role, [&](const Bound& from) { values.push_back(read(from)); });
+      if (step.as<op::Conv>()) {
+        for (float& value : values[0].values) value = round_to(value, step.multiplied_as);
+        // A linear layer has no axes for its one pixel.
+        values[0].shape.resize(step.shape.size(), 1);
+      }
+      values = {std::visit([&](const auto& op) { return computed(op, values, step.shape); }, step.op)};
+      each_slot(Role::output, [&](const Bound& to) { results.emplace_back(to, values[0]); });
+    }
+    for (const auto& [to, tensor] : results) write(to, tensor);
   }
 
   const Program& program_;
