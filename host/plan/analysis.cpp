@@ -43,6 +43,12 @@ std::optional<op::Map> as_reduction(const Node& node, const Shape& input) {
   return map;
 }
 
+std::multimap<NodeId, std::size_t> outputs_by_node(const Graph& graph) {
+  std::multimap<NodeId, std::size_t> outputs;
+  for (std::size_t i = 0; i < graph.outputs.size(); ++i) outputs.emplace(graph.outputs[i].node, i);
+  return outputs;
+}
+
 std::vector<int> inverse_order(const std::vector<int>& order) {
   std::vector<int> inverse(order.size());
   for (int axis = 0; axis < std::ssize(order); ++axis) inverse[order[axis]] = axis;

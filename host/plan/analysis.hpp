@@ -1,6 +1,7 @@
 // Facts about a graph that rewrites and placement share.
 #pragma once
 
+#include <map>
 #include <optional>
 
 #include "host/graph/graph.hpp"
@@ -17,6 +18,9 @@ inline bool rearranges(const Node& node) { return node.as<op::Permute>() || node
 
 /// The Map that a node is, if it is a pool whose one window covers its input.
 std::optional<op::Map> as_reduction(const Node& node, const Shape& input);
+
+/// The numbers of the graph's outputs.
+std::multimap<NodeId, std::size_t> outputs_by_node(const Graph& graph);
 
 std::vector<int> inverse_order(const std::vector<int>& order);
 

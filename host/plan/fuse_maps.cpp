@@ -35,12 +35,20 @@ class Fuser {
   enum class Scope { norms, all };
 
   Fuser(Graph& graph, Scope scope)
-      : graph_(graph), scope_(scope), readers_(reader_counts(graph)), constant_(constant_nodes(graph)) {
+      : graph_(graph),
+        scope_(scope),
+        readers_(reader_counts(graph)),
+        constant_(constant_nodes(graph)),
+        only_mapped_(graph.size(), true) {
     for (const Node& node : graph.nodes) {
       const auto leads_on = [&](NodeId id) { return readers_[id] == 1 && follows_layer_[id]; };
       follows_layer_.push_back(is_window_op(node) || ((rearranges(node) || as_elementwise(node)) &&
                                                       std::ranges::any_of(node.inputs, leads_on)));
+      for (const NodeId input : node.inputs) {
+        if (!as_elementwise(node) || node.shape != graph[input].shape) only_mapped_[input] = false;
+      }
     }
+    for (const Graph::Port& output : graph.outputs) only_mapped_[output.node] = false;
   }
 
   Graph run() && {
@@ -60,10 +68,11 @@ class Fuser {
     for (const NodeId id : inputs) {
       std::optional<Node> fused = fuse(reader, id);
       if (!fused) continue;
-      for (const NodeId shared : fused->inputs) {
-        if (std::ranges::count(reader.inputs, shared) != 0 &&
-            std::ranges::count(graph_[id].inputs, shared) != 0)
-          --readers_[shared];
+      const bool source_stays = --readers_[id] > 0;
+      for (const NodeId input : fused->inputs) {
+        if (std::ranges::count(graph_[id].inputs, input) == 0) continue;
+        if (source_stays) ++readers_[input];
+        if (std::ranges::count(reader.inputs, input) != 0) --readers_[input];
       }
       reader = std::move(*fused);
       return true;
@@ -79,7 +88,7 @@ class Fuser {
     return common_shape(map.shape, shapes);
   }
 
-  /// Nothing is computed more often than it was, and a Map reduces over one set of axes.
+  /// No reader computes an element more than once, and a Map reduces over one set of axes.
   bool fits(const Node& reader, const Node& source) const {
     if (as_elementwise(reader))
       return source.shape == reader.shape || (!as_elementwise(source) && worked_over(source) == reader.shape);
@@ -91,9 +100,22 @@ class Fuser {
     });
   }
 
+  /// An addition or two on one tensor costs each reader less than a launch and a pass of its own would.
+  bool is_worth_repeating(NodeId id) const {
+    const Node& source = graph_[id];
+    if (scope_ != Scope::all || follows_layer_[id] || !only_mapped_[id]) return false;
+    int steps = 0;
+    for (const Expression::Step& step : source.as<op::Map>()->expression.steps()) {
+      if (step.fn == Fn::operand || step.fn == Fn::constant) continue;
+      if (++steps > 2 || (step.fn != Fn::add && step.fn != Fn::sub && step.fn != Fn::mul)) return false;
+    }
+    return std::ranges::count_if(source.inputs, [&](NodeId input) { return !constant_[input]; }) == 1;
+  }
+
   std::optional<Node> fuse(const Node& reader, NodeId id) const {
     const Node& source = graph_[id];
-    if (!source.as<op::Map>() || constant_[id] || readers_[id] != 1) return std::nullopt;
+    if (!source.as<op::Map>() || constant_[id] || (readers_[id] != 1 && !is_worth_repeating(id)))
+      return std::nullopt;
     const bool reduces = !as_elementwise(source) || !as_elementwise(reader);
     if (!fits(reader, source) || (scope_ == Scope::norms && (!reduces || follows_layer_[id])))
       return std::nullopt;
@@ -118,6 +140,7 @@ class Fuser {
   Scope scope_;
   std::vector<int> readers_;
   std::vector<bool> constant_;
+  std::vector<bool> only_mapped_;    ///< All its readers are element-wise, and of its shape.
   std::vector<bool> follows_layer_;  ///< It may yet become part of an epilogue.
 };
 

@@ -26,22 +26,26 @@ class Lowering {
   }
 
   void run() {
+    // An output is copied as soon as it is there, while the caches hold it and so that its buffer is free
+    // sooner.
+    const std::multimap<NodeId, std::size_t> outputs = outputs_by_node(graph_);
     for (NodeId id = 0; id < graph_.size(); ++id) {
-      if (places_.constant[id] || done_[id] || element_count(graph_[id].shape) == 0) continue;
-      builder_.layer = graph_[places_.head_or_self(id)].layer;
-      try {
-        if (!chains_.add(id)) lower_node(id);
-      } catch (const InputError& error) {
-        throw input_error("layer {}: {}", builder_.layer, error.what());
+      if (!places_.constant[id] && !done_[id] && element_count(graph_[id].shape) > 0) lower_named(id);
+      for (auto [output, end] = outputs.equal_range(id); output != end; ++output) {
+        builder_.layer = graph_.outputs[output->second].name;
+        builder_.copy(places_.of_output[output->second], at(id));
       }
-    }
-    for (std::size_t i = 0; i < graph_.outputs.size(); ++i) {
-      builder_.layer = graph_.outputs[i].name;
-      builder_.copy(places_.of_output[i], at(graph_.outputs[i].node));
     }
   }
 
  private:
+  void lower_named(NodeId id) try {
+    builder_.layer = graph_[places_.head_or_self(id)].layer;
+    if (!chains_.add(id)) lower_node(id);
+  } catch (const InputError& error) {
+    throw input_error("layer {}: {}", builder_.layer, error.what());
+  }
+
   const Placement& at(NodeId id) const { return places_.of_node[id]; }
 
   void lower_node(NodeId id) {

@@ -28,35 +28,51 @@ std::optional<Placement> view_of(const Node& node, const std::vector<Placement>&
   return from.part(distance, node.shape, std::move(strides));
 }
 
+/// The innermost axis that is longer than 1, or -1.
+int contiguous_axis(const View& view) {
+  std::vector<int> order = axis_order(view);
+  std::erase_if(order, [&](int axis) { return view.shape[axis] == 1; });
+  return order.empty() ? -1 : order.back();
+}
+
 class Placer {
  public:
   Placer(const Graph& graph, Placements& result)
-      : graph_(graph), result_(result), placed_(result.of_node), wanted_(graph.size()) {}
+      : graph_(graph),
+        result_(result),
+        placed_(result.of_node),
+        wanted_(graph.size()),
+        convolved_(graph.size()) {
+    for (const Node& node : graph.nodes) {
+      if (node.as<op::Conv>()) convolved_[node.inputs[0]] = true;
+    }
+  }
 
   void place_forwards() {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (graph_[id].as<op::Input>()) continue;
       std::optional<Placement> view = view_of(graph_[id], placed_);
-      placed_[id] = view                                         ? std::move(*view)
-                    : wanted_[id] && can_write(id, *wanted_[id]) ? *wanted_[id]
-                                                                 : own_buffer(id);
+      placed_[id] = view ? std::move(*view) : wanted_[id] ? *wanted_[id] : own_buffer(id);
     }
   }
 
-  /// Passes the places of outputs and of concatenations' parts up to the nodes that can write there.
+  /// Passes the places of outputs and of concatenations' parts up to the nodes that can write there. A node
+  /// that is both goes to the concatenation, since a copy changes the layout faster than a norm or a layer.
   void pass_wishes_backwards() {
-    for (std::size_t i = 0; i < graph_.outputs.size(); ++i)
-      wish(graph_.outputs[i].node, result_.of_output[i]);
+    const std::multimap<NodeId, std::size_t> outputs = outputs_by_node(graph_);
     for (NodeId id = graph_.size() - 1; id >= 0; --id) {
       const Node& node = graph_[id];
+      for (auto [at, end] = outputs.equal_range(id); at != end; ++at) wish(id, result_.of_output[at->second]);
       if (node.as<op::Concat>() && !result_.constant[id]) {
         wish(id, placed_[id]);
         const std::vector<Placement> parts = Placements::parts_of(graph_, id, *wanted_[id]);
         for (std::size_t i = 0; i < parts.size(); ++i) wish(node.inputs[i], parts[i]);
-      } else if (wanted_[id] && node.as<op::Permute>()) {
-        wish(node.inputs[0], permuted(*wanted_[id], inverse_order(node.as<op::Permute>()->order)));
-      } else if (wanted_[id] && node.as<op::Reshape>()) {
-        wish(node.inputs[0], wanted_[id]->reshaped(graph_[node.inputs[0]].shape));
+      } else if (wanted_[id] && rearranges(node)) {
+        wish(node.inputs[0], input_place(node, *wanted_[id]));
+      } else if (node.as<op::Reshape>() && placed_[id].buffer == id) {
+        spare_copy(id, placed_[id]);
+      } else if (is_window_op(node) && needs_channels_last(node.inputs[0])) {
+        if (result_.readers[node.inputs[0]] == 1) spare_copy(node.inputs[0], channels_last(node.inputs[0]));
       }
     }
   }
@@ -64,7 +80,37 @@ class Placer {
  private:
   void wish(NodeId id, std::optional<Placement> place) {
     if (wanted_[id] || result_.constant[id]) return;
-    if (place && place->view.type == stored_as(graph_[id].type)) wanted_[id] = std::move(place);
+    if (place && place->view.type == stored_as(graph_[id].type) && can_write(id, *place))
+      wanted_[id] = std::move(place);
+  }
+
+  /// Where the input of a transpose or reshape must lie for its result to be at `place`.
+  std::optional<Placement> input_place(const Node& view, const Placement& place) const {
+    if (const auto* permute = view.as<op::Permute>()) return permuted(place, inverse_order(permute->order));
+    return place.reshaped(graph_[view.inputs[0]].shape);
+  }
+
+  /// In place of a copy to `place`, has the launch that computes the node write there, if no other reads it.
+  void spare_copy(NodeId id, std::optional<Placement> place) {
+    for (; rearranges(graph_[id]); id = graph_[id].inputs[0]) {
+      place = input_place(graph_[id], *place);
+      if (!place || result_.readers[graph_[id].inputs[0]] != 1) return;
+    }
+    const Node& node = graph_[id];
+    // Only element-wise kernels and layers keep their speed where they transpose.
+    const bool computes = node.as<op::Map>() || node.as<op::Resample>();
+    const bool transposes = contiguous_axis(place->view) != contiguous_axis(placed_[id].view);
+    if (is_window_op(node) || as_elementwise(node) || (computes && !transposes)) wish(id, std::move(place));
+  }
+
+  /// The fastest convolutions load whole chunks of channels.
+  bool prefers_channels_last(NodeId id) const {
+    return convolved_[id] && graph_[id].shape[1] % chunk_elements(stored_as(graph_[id].type)) == 0;
+  }
+
+  bool needs_channels_last(NodeId id) const {
+    const std::optional<Layout> layout = layer_layout(placed_[id].view);
+    return !layout || (layout != nhwc && prefers_channels_last(id));
   }
 
   bool can_write(NodeId id, const Placement& place) const {
@@ -78,16 +124,20 @@ class Placer {
     return {id, 0, {shape, dense_strides(shape, order), stored_as(graph_[id].type)}};
   }
 
+  Placement channels_last(NodeId id) const {
+    return dense(id, axis_order(static_cast<int>(graph_[id].shape.size()), nhwc));
+  }
+
   Placement own_buffer(NodeId id) const {
     const Node& node = graph_[result_.head_or_self(id)];
     const int rank = static_cast<int>(node.shape.size());
     if (result_.constant[id]) return dense(id, axis_order(rank, nchw));
     const View& first = placed_[node.inputs[0]].view;
-    if (node.as<op::Conv>()) return dense(id, axis_order(rank, nhwc));
+    if (node.as<op::Conv>() || (node.as<op::Concat>() && prefers_channels_last(id))) return channels_last(id);
     if (node.as<op::Pool>()) return dense(id, axis_order(rank, layer_layout(first).value_or(nhwc)));
     if (node.as<op::Reshape>()) {
       // It has to copy. A channel shuffle should stay channels-last.
-      const Placement last = dense(id, axis_order(rank, nhwc));
+      const Placement last = channels_last(id);
       const bool keeps_pixels =
           rank > 2 && node.shape.back() == first.shape.back() && first.strides.back() != 1;
       return keeps_pixels && can_write(id, last) ? last : dense(id, axis_order(rank, nchw));
@@ -102,6 +152,7 @@ class Placer {
   const Placements& result_;
   std::vector<Placement>& placed_;
   std::vector<std::optional<Placement>> wanted_;
+  std::vector<bool> convolved_;  ///< It is the input of a convolution.
 };
 
 }  // namespace

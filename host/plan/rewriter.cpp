@@ -21,6 +21,7 @@ Graph Rewriter::run(const Graph& graph, const std::function<NodeId(Rewriter&, No
   for (Node node : graph.nodes) {
     for (NodeId& input : node.inputs) input = moved[input];
     moved.push_back(replace(rewriter, std::move(node)));
+    ++rewriter.original_;
   }
   renumber_ports(rewriter.graph_, moved);
   return prune(std::move(rewriter.graph_));

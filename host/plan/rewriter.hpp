@@ -13,6 +13,8 @@ class Rewriter {
   /// Nodes that no output needs are dropped afterwards.
   static Graph run(const Graph& graph, const std::function<NodeId(Rewriter&, Node)>& replace);
 
+  /// The number in the old graph of the node that is being replaced.
+  NodeId original() const { return original_; }
   /// Valid until the next node is added.
   const Node& operator[](NodeId id) const { return graph_[id]; }
   bool is_constant(NodeId id) const { return constant_[id]; }
@@ -32,6 +34,7 @@ class Rewriter {
  private:
   Graph graph_;
   std::vector<bool> constant_;
+  NodeId original_ = 0;
 };
 
 /// Drops the nodes that no output needs, apart from inputs.

@@ -190,6 +190,9 @@ Graph rewrite(const Graph& graph, Layout input_layout, const PlanOptions& option
   result = fold_batch_norm(result);
   result = relu_before_max_pool(std::move(result));
   result = fuse_maps(std::move(result));
+  result = store_activated(weigh_in_reduction(result));
+  result = fuse_maps(hoist_maps(distribute_maps(join_slices(result))));
+  result = pad_in_place(result, costs);
   result = nest_concats(result);
   result = pad_products(result);
   return flatten_in_place(result, input_layout);

@@ -33,6 +33,22 @@ Graph relu_before_max_pool(Graph graph);
 /// A chain of Maps becomes one.
 Graph fuse_maps(Graph graph);
 
+/// Neighbouring slices of one tensor that a concatenation joins again are one part of it.
+Graph join_slices(const Graph& graph);
+
+/// An element-wise step after a concatenation moves to its parts, if each one's launch can take it in.
+Graph distribute_maps(const Graph& graph);
+
+/// A layer's result that is both a residual and the input of a leaky ReLU is stored once, activated. The
+/// residual's readers undo the activation.
+Graph store_activated(const Graph& graph);
+
+/// A pointwise convolution to one channel, after a softmax or norm over channels, is a sum in that Map.
+Graph weigh_in_reduction(const Graph& graph);
+
+/// A pad becomes a concatenation of its input and strips of border, so that only those are copied.
+Graph pad_in_place(const Graph& graph, const Costs& costs);
+
 /// A concatenation that starts with all the inputs of an earlier one starts with that one instead, so that
 /// both can share one buffer.
 Graph nest_concats(const Graph& graph);

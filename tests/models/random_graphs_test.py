@@ -3,69 +3,18 @@
 CONVOLT_GRAPHS and CONVOLT_KERNEL_GRAPHS say how many to run, and CONVOLT_TEST_SEED is the first one's seed.
 """
 
-import json
 import os
 import random
-import subprocess
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
-import pytest
 from graph_builder import model_around, session_of
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 from random_graphs import random_case
+from runner_process import TOLERANCE, difference
 
-RUNNER = Path(os.environ.get("CONVOLT_BUILD_DIR", Path(__file__).parents[2] / "build")) / "tests/onnx_runner"
 FIRST = int(os.environ.get("CONVOLT_TEST_SEED", 0))
-# Shares of the largest output. No graph magnifies a rounding much more than twelve times.
-TOLERANCE = {"f32": 1e-4, "f16": 2e-2}
-
-
-class Runner:
-    def __init__(self, process, model):
-        self.process, self.model = process, model
-        self.operators = set(json.loads(process.stdout.readline()))
-
-    def start(self, case, runs):
-        self.model.write_bytes(case.model.SerializeToString())
-        inputs = [
-            {"shape": x.shape, "bits": x.ravel().view(np.uint32).tolist()} for x in case.inputs.values()
-        ]
-        request = {"model": str(self.model), "inputs": inputs, "runs": runs}
-        print(json.dumps(request), file=self.process.stdin, flush=True)
-
-    def finish(self):
-        """The outputs of each run, up to the text of an error."""
-        line = self.process.stdout.readline()
-        return [
-            outputs if isinstance(outputs, str) else [as_array(**output) for output in outputs]
-            for outputs in (json.loads(line) if line else ["the runner died"])
-        ]
-
-
-def as_array(shape, bits):
-    return np.array(bits, np.uint32).view(np.float32).reshape(shape)
-
-
-@pytest.fixture
-def runner(tmp_path):
-    with subprocess.Popen([RUNNER], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
-        yield Runner(process, tmp_path / "model.onnx")
-
-
-def difference(actual, expected, tolerance):
-    """How they differ, or nothing."""
-    if isinstance(actual, str):
-        return actual
-    for i, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        if ours.shape != theirs.shape:
-            return f"output {i} is {ours.shape}, not {theirs.shape}"
-        largest = np.abs(theirs).max(initial=0, where=np.isfinite(theirs))
-        if not np.allclose(ours, theirs, rtol=0, atol=tolerance * largest, equal_nan=True):
-            return f"output {i} is off by {np.abs(ours - theirs).max():.3g} of {largest:.3g}"
-    return None
 
 
 def by_onnx_reference(case):
@@ -104,6 +53,7 @@ def check(runner, count, devices):
             "layout": dice.choice(["nchw", "nhwc"]),
             "output_layout": dice.choice(["nchw", "nhwc"]),
             "alignment": dice.choice([16, 16, 4]),
+            "slow_memory": dice.choice([False, True]),
         }
         runs = [{"on": on, "dtype": dtype, **options} for on, dtype in [("reference", "f32"), *devices(case)]]
         runner.start(case, runs)
@@ -133,6 +83,17 @@ def test_the_graphs_reach_chunked_reductions_and_batched_products(runner):
         if graphs.min() >= 3:
             break
     assert graphs.min() >= 3
+
+
+def test_the_graphs_reach_every_rewrite(runner):
+    run = {"on": "rewrites", "dtype": "f32", "slow_memory": True}
+    graphs = 0
+    for seed in range(1000):
+        runner.start(random_case(seed), [run])
+        graphs += runner.finish()[0][0]
+        if graphs.min() >= 3:
+            break
+    assert graphs.min() >= 3, graphs
 
 
 def test_plans_agree_with_onnxruntime(runner):

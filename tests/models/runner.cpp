@@ -1,12 +1,14 @@
-// Runs ONNX models for random_graphs_test.py. It first prints the importer's operators, and then answers each
-// line of JSON with one. Elements travel as the bits of floats.
+// Runs ONNX models for the tests in this folder. It first prints the importer's operators, and then answers
+// each line of JSON with one. Elements travel as the bits of floats.
 #include <nlohmann/json.hpp>
 
 #include <bit>
 #include <iostream>
 
 #include "convolt/files.hpp"
+#include "host/graph/typing.hpp"
 #include "host/import/onnx/schedule.hpp"
+#include "host/plan/rewrites.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/engine.hpp"
 #include "host/runtime/guarded.hpp"
@@ -30,6 +32,36 @@ HostTensor rare_launches(const Program& program) {
   return counts;
 }
 
+/// One for each rewrite that changes the graph, at about its place among the others.
+HostTensor rewrites_reached(const Graph& traced, const PlanOptions& options) {
+  HostTensor reached;
+  Graph graph = fold_zero_padding(hoist_maps(fuse_norms(assign_types(traced, options.dtype))));
+  const auto note = [&](bool changed) { reached.values.push_back(changed ? 1 : 0); };
+  const auto go_on_with = [&](Graph next) {
+    note(!std::ranges::equal(graph.nodes, next.nodes, [](const Node& a, const Node& b) {
+      return a.op.index() == b.op.index() && a.inputs == b.inputs;
+    }));
+    graph = std::move(next);
+  };
+  const auto layers = [&] { return std::ranges::count_if(graph.nodes, is_window_op); };
+
+  Costs costs(options);
+  const auto before = layers();
+  go_on_with(fold_upsampling(graph, costs));
+  // A fold adds the layer that sums weights, and that of a concatenation's part one more.
+  note(std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    return layers() > before + 1 && node.as<op::Map>() && node.inputs.size() == 2 &&
+           std::ranges::all_of(node.inputs, [&](NodeId id) { return graph[id].as<op::Conv>() != nullptr; });
+  }));
+  go_on_with(trim_filters(graph));
+  graph = fuse_maps(std::move(graph));
+  for (const auto pass : {weigh_in_reduction, store_activated, join_slices, distribute_maps})
+    go_on_with(pass(graph));
+  go_on_with(pad_in_place(graph, costs));
+  reached.shape = {std::ssize(reached.values)};
+  return reached;
+}
+
 struct Loaded {
   std::vector<HostTensor> inputs;
   Graph graph;
@@ -50,14 +82,18 @@ struct Loaded {
 
   std::vector<HostTensor> run(const json& how) const {
     const auto text = [&](const char* key) { return how.at(key).get<std::string>(); };
-    const PlanOptions options{.dtype = parse_dtype(text("dtype")),
-                              .layout = parse_layout(text("layout")),
-                              .output_layout = parse_layout(text("output_layout")),
-                              .alignment = how.at("alignment").get<int>(),
-                              .device = text("on") == "kernels" ? device_facts() : typical_device("sm_90")};
+    PlanOptions options{.dtype = parse_dtype(text("dtype")),
+                        .layout = parse_layout(how.value("layout", "nchw")),
+                        .output_layout = parse_layout(how.value("output_layout", "nchw")),
+                        .alignment = how.value("alignment", 16),
+                        .device = text("on") == "kernels" ? device_facts() : typical_device("sm_90")};
+    // Small tensors then get the rewrites that only large ones pay for.
+    if (how.value("slow_memory", false)) options.device->memory_bytes_per_us = 1;
+    if (text("on") == "rewrites") return {rewrites_reached(graph, options)};
     if (text("on") == "reference") return evaluate(graph, inputs, weights, options.dtype);
     const Program program = make_program(graph, options);
     if (text("on") == "launches") return {rare_launches(program)};
+    if (text("on") == "count") return {{{}, {static_cast<float>(program.launches.size())}}};
     return text("on") == "kernels" ? run_guarded(make_engine(program, weights), inputs)
                                    : test::run_on_host(program, weights, inputs);
   }
