@@ -38,13 +38,14 @@ class EpilogueTile {
   __forceinline__ explicit EpilogueTile(unsigned base) : base_(base) {}
 
   /// Stores `columns` of a warp's accumulators, from its column `first` on, with their corner at `m0`, `n0`.
-  template <int columns, int m, int n>
+  /// Each fragment of 16 rows lies `pitch` rows after the last.
+  template <int columns, int pitch = 16, int m, int n>
   __forceinline__ void store(Accumulators<m, n>& acc, int m0, int n0, int first = 0) const {
 #pragma unroll
     for (int i = 0; i < 2 * m; ++i) {
 #pragma unroll
       for (int j = 0; j < columns / 4; j += 2)
-        store_pair(m0 + fragment_row(i), n0 + fragment_column(j), &acc(i, first / 4 + j));
+        store_pair(m0 + i / 2 * pitch + fragment_row(i % 2), n0 + fragment_column(j), &acc(i, first / 4 + j));
     }
   }
 

@@ -124,6 +124,23 @@ TEST_F(Wgmma, ReadsSpansHoweverTheirPlanesAreAligned) {
   }
 }
 
+// Heights that are no multiple of a stack, and tiles that run on into the next band, plane and sample.
+TEST_F(Wgmma, StacksLines) {
+  const std::pair<Operation, const char*> cases[] = {
+      {conv_operation({3, 40, 19, 21}, {24, 40, 3, 3}, {.padding = 1}, f16, nhwc), "tma stack 8"},
+      {conv_operation({2, 32, 4, 11, 24}, {16, 32, 3, 3, 3}, {.padding = 1}, bf16, nchw), "gather stack 4"},
+      {conv_operation({2, 72, 23, 30}, {40, 72, 3, 2}, {.stride = 2, .padding = {1, 0}}, f16, nhwc),
+       "tma stack 3"},
+      {conv_operation({2, 32, 13, 40}, {32, 16, 5, 3}, {.padding = {3, 2}, .dilation = {1, 2}, .groups = 2},
+                      tf32, nhwc),
+       "tma stack 2"},
+  };
+  const PlanOptions options = on_few_multiprocessors(2);
+  for (const auto& [operation, words] : cases)
+    EXPECT_TRUE(named_candidate_is_right("wgmma", words, operation, options));
+  EXPECT_TRUE(fuses_an_epilogue(cases[0].first, candidate_with("wgmma", "stack", cases[0].first)));
+}
+
 // Each K block of 64 channels takes in 8 of the next group's, whose NaN must not spread.
 TEST_F(Wgmma, KeepsGroupsApart) {
   for (const DType dtype : {f16, f32}) {

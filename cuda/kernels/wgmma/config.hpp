@@ -11,9 +11,14 @@ struct WgmmaTile {
   int mmas;       ///< Of 64 rows each, that a consumer issues for a K step.
   int n;
   int k_bytes;  ///< Of a K block, which is one tap of one channel block: 64 or 128.
-  CONVOLT_FIELDS(consumers, mmas, n, k_bytes)
+  /// Lines of the output that a row stands for, one above another. They share the input lines that their
+  /// windows have in common, so each fragment of A is loaded once for all the taps above and below it.
+  int stack = 1;
+  CONVOLT_FIELDS(consumers, mmas, n, k_bytes, stack)
 
   constexpr int m() const { return 64 * consumers * mmas; }
+  /// Sets of 64 rows of accumulators, in a consumer.
+  constexpr int accumulators() const { return mmas * stack; }
 };
 
 /// An A stage is a channel block at successive positions of the padded input. With a halo, it serves all the
@@ -61,8 +66,13 @@ struct WgmmaConfig {
   CONVOLT_FIELDS(layer, tile, a_stage, budget, fold, store_vector, is_staged, skips_taps, bands, multicast,
                  split_k)
 
-  /// An axis of the window as the GEMM sees it. Folding leaves the taps of one phase, at stride 1.
+  constexpr bool is_stacked() const { return tile.stack > 1; }
+  /// An axis of the window as the GEMM sees it. Folding leaves the taps of one phase, at stride 1, and a
+  /// stack has one window for all of its lines.
   constexpr PhasedAxis axis(int a) const {
+    if (const AxisConfig& lines = layer.axes[1]; a == 1 && is_stacked())
+      return {
+          {lines.kernel + (tile.stack - 1) * lines.stride, tile.stack * lines.stride, 1, lines.pad, true}};
     if (a < 2 || fold == 1) return layer.phased(a);
     return {{layer.axes[2].kernel / fold, 1, 1, floor_div(layer.axes[2].pad, fold), true}, true};
   }
@@ -72,6 +82,11 @@ struct WgmmaConfig {
   constexpr int phase_count(int a) const { return axis(a).phases() * (a == 2 ? bands : 1); }
   constexpr int phases() const { return phase_count(0) * phase_count(1) * phase_count(2); }
   constexpr bool in_halo(int a) const { return a >= 3 - a_stage.halo_axes; }
+  /// The last so many axes have all their taps in one A block.
+  constexpr int block_axes() const { return is_stacked() ? 2 : a_stage.halo_axes; }
+  /// The A stages of an A block, and the K blocks of a B stage.
+  constexpr int block_lines() const { return is_stacked() ? axis(1).kernel : 1; }
+  constexpr int b_taps() const { return is_stacked() ? layer.axes[1].kernel * layer.axes[2].kernel : 1; }
   /// Whether an A stage has a position for each input along an axis, and not for each output.
   constexpr bool follows_input(int a) const { return in_halo(a) || a_stage.load == ALoad::span; }
   /// Inputs between an A stage's positions, and positions between the tile's rows.
@@ -80,7 +95,7 @@ struct WgmmaConfig {
   /// Taps along the last axis that the main loop unrolls. A K block of f32 is long enough alone.
   constexpr int unrolled_taps() const {
     const bool is_fixed = in_halo(2) && axis(2).phases() == 1 && !is_split(layer.math);
-    return is_fixed && axis(2).kernel <= 4 ? axis(2).kernel : 1;
+    return is_fixed && (axis(2).kernel <= 4 || is_stacked()) ? axis(2).kernel : 1;
   }
   /// Whether the tensor cores read A from its stage. Otherwise it goes through registers.
   constexpr bool describes_a() const {
@@ -118,7 +133,7 @@ struct WgmmaConfig {
   constexpr int stored_n() const { return 8 * ceil_div(tile.n / 8, split_k); }
   /// and that an epilogue tile holds.
   constexpr int epilogue_n() const {
-    int width = 64 / tile.mmas;
+    int width = 8 / tile.accumulators() * 8;
     while (stored_n() % width != 0) width -= 8;
     return width;
   }
@@ -129,7 +144,7 @@ struct WgmmaConfig {
     const WeightAxis in_lane = phases_are_inner() ? width : out_channel;
     const int in_part = block_k() / b_parts();
     return {.modes = {{axis(0).kernel, depth},
-                      {axis(1).kernel, height},
+                      {layer.axes[1].kernel, height},
                       {axis(2).kernel, width, fold},
                       {channel_blocks(), in_channel, block_k()},
                       {b_parts(), in_channel, b_parts() == 1 ? 1 : channel_in_row(in_part)},
@@ -164,9 +179,9 @@ struct WgmmaConfig {
     return a_stage.is_split ? round_up(flags_at() + 4 * splitting_warps(), 8 * tile.k_bytes) : loaded_bytes();
   }
   constexpr int term_bytes() const { return tile.n * b_row_bytes(); }
-  constexpr int b_stage_bytes() const { return b_terms() * term_bytes(); }
+  constexpr int b_stage_bytes() const { return b_taps() * b_terms() * term_bytes(); }
   constexpr int epilogue_bytes() const {
-    return is_staged ? 4 * epilogue_n() * padded_pitch(64 * tile.mmas) : 0;
+    return is_staged ? 4 * epilogue_n() * padded_pitch(64 * tile.accumulators()) : 0;
   }
   constexpr int inbox_bytes() const { return 4 * tile.m() * (split_k - 1) * stored_n(); }
 
@@ -196,8 +211,10 @@ struct WgmmaConfig {
   /// Its tile is a whole cluster's.
   constexpr GemmConfig gemm() const {
     GemmConfig gemm{layer, multicast * tile.m(), layer.in_channels, skips_taps, bands, no_pool};
+    gemm.layer.axes[1] = axis(1);
     gemm.layer.axes[2] = axis(2);
     // Unrolled taps are never skipped.
+    gemm.layer.axes[1].clipped &= !is_stacked();
     gemm.layer.axes[2].clipped &= unrolled_taps() == 1;
     return gemm;
   }

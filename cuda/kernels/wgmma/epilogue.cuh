@@ -12,7 +12,7 @@ namespace convolt {
 template <const WgmmaConfig& config>
 class WgmmaEpilogue {
  public:
-  static constexpr int m = config.tile.mmas;
+  static constexpr int m = config.tile.accumulators();
   using Acc = Accumulators<m, config.stored_n() / 8>;
 
   __forceinline__ WgmmaEpilogue(const Pointers& pointers, const LayerArgs& args, const TileView<config>& view)
@@ -40,6 +40,7 @@ class WgmmaEpilogue {
   }
 
  private:
+  static constexpr int mmas = config.tile.mmas;
   static constexpr int vector = config.store_vector;
   static constexpr int registers =
       2 + config.layer.epilogue.operand_count * words_in(vector * bytes_of(config.layer.y.type));
@@ -58,7 +59,7 @@ class WgmmaEpilogue {
   __forceinline__ int first_channel() const { return view_.group() * config.layer.out_channels; }
 
   __forceinline__ Row row(int nth) const {
-    Row row{view_.stored_coord(16 * m * warp_index() + fragment_row(nth))};
+    Row row{view_.stored_coord(16 * mmas * warp_index() + fragment_row(nth % (2 * mmas)), nth / (2 * mmas))};
     if constexpr (config.fold > 1) {
       int line = row.pixel.pixel;
       const int folded = divmod(line, args_.out[2]);
@@ -111,7 +112,8 @@ class WgmmaEpilogue {
     for (int nth = 0; nth < config.stored_n() / n; ++nth) {
       ptx::sync_threads(warpgroup_barriers + consumer, warpgroup_size);
       repeat<config.stored_n() / n>([&](int i) {
-        if (nth == i) tile.template store<n>(acc, warp_index() % 4 * 16 * m, 0, i * n);
+        if (nth == i)
+          tile.template store<n, config.is_stacked() ? 64 : 16>(acc, warp_index() % 4 * 16 * mmas, 0, i * n);
       });
       ptx::sync_threads(warpgroup_barriers + consumer, warpgroup_size);
       const int first = n0_ + nth * n;
@@ -119,7 +121,10 @@ class WgmmaEpilogue {
           config.layer.out_channels % config.tile.n == 0 && config.tile.n % config.stored_n() == 0;
       const int count = is_whole ? n : lesser(config.layer.out_channels, view_.n0() + config.tile.n) - first;
       tile.copy_to_global(pointers_, args_, thread_index() % warpgroup_size, {first_channel() + first, count},
-                          [&](int row) { return view_.stored_coord(64 * m * consumer + row); });
+                          [&](int line) {
+                            const int row = config.is_stacked() ? divmod(line, 64) : line;
+                            return view_.stored_coord(64 * mmas * consumer + row, line);
+                          });
     }
   }
 

@@ -32,13 +32,18 @@ struct WgmmaBlock {
                     (tile.mmas == 1 && tile.k_bytes == 128 && !budget.resident_b),
                 "3xF16 takes 64 rows of 32 channels at a time, and streams twice the B if it falls back");
 
+  static_assert(!config.is_stacked() ||
+                    (tile.mmas == 1 && config.a_stage.halo_axes == 1 && !config.has_planes() &&
+                     config.split_k == 1 && !is_split(config.layer.math)),
+                "a stack reads whole lines with ldmatrix");
+
   static constexpr int consumer_warps = 4 * tile.consumers;
   /// The longest honest wait is for a lane that repairs 128 accumulators, at 2,048 clocks a multiply-add.
   static constexpr int timeout = 1024 + config.layer.taps() * config.layer.in_channels / 64;
 
   using View = TileView<config>;
   using Order = PingPong<is_split(config.layer.math) ? tile.consumers : 1>;
-  using Acc = Accumulators<tile.mmas, tile.n / 8>;
+  using Acc = Accumulators<tile.accumulators(), tile.n / 8>;
   using BPipeline = MbarrierPipeline<PipelineShape{.stages = budget.b_stages,
                                                    .stage_bytes = config.b_stage_bytes(),
                                                    .barriers_at = config.barriers_at(),
@@ -115,11 +120,44 @@ struct WgmmaBlock {
     release();
   }
 
+  /// The main loop of a stack: K counts through [B stage][line of the input].
+  template <class Mma>
+  __forceinline__ static void stacked_loop(const View& view, ABlock block, APipeline& a, BPipeline& b,
+                                           Mma mma) {
+    AReader<config> reader(view);
+    reader.seek({});
+    BPipeline previous_b;
+    bool is_held = false;
+#pragma unroll 1
+    do {
+      b.consumer_wait();
+      repeat<Mma::parts>([&](auto line) {
+        a.consumer_wait();
+        reader.start(block, a.stage());
+        mma.template add<line>(reader, b.stage(), [&] {
+          if (line == 0) previous_b.consumer_release(is_held);
+        });
+        a.consumer_release();
+        a.advance();
+      });
+      previous_b = b;
+      is_held = true;
+      b.advance();
+    } while (view.advance(block));
+    mma.finish();
+    previous_b.consumer_release();
+  }
+
   __forceinline__ void multiply(const View& view, APipeline& a, BPipeline& b, Acc& acc) const {
     constexpr WarpgroupShape shape{tile.mmas, tile.n, config.b_row_bytes()};
     const ABlock first = view.first_a_block();
     if (view.is_empty(first)) return;
-    if constexpr (!is_split(config.layer.math)) {
+    if constexpr (config.is_stacked()) {
+      constexpr const auto& axes = config.layer.axes;
+      constexpr LineStack stack{tile.stack, axes[1].stride, axes[1].kernel, axes[2].kernel};
+      stacked_loop(view, first, a, b,
+                   WarpgroupMma<config.layer, WarpgroupShape{1, tile.n, tile.k_bytes, stack}, false>(acc));
+    } else if constexpr (!is_split(config.layer.math)) {
       main_loop(view, first, a, b, WarpgroupMma<config.layer, shape, config.describes_a()>(acc));
     } else if (const TileWeights<config> weights(pointers, view); !weights.fit_f16()) {
       main_loop(view, first, a, b, Tf32x3Mma<shape, Order, config.b_parts()>(acc));
@@ -168,7 +206,7 @@ struct WgmmaBlock {
       const View view(pointers, args, tile_index);
       producer.start(view);
 #pragma unroll 1
-      for (ABlock block = view.first_a_block(); block.left > 0; view.advance(block), a.advance()) {
+      for (ABlock block = view.first_a_block(); block.left > 0; view.advance_stage(block), a.advance()) {
         if (!config.a_stage.is_split || warp < config.a_warps()) {
           a.producer_acquire();
           producer.load(view, block, a.stage(), a.full());

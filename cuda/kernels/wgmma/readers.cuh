@@ -40,8 +40,11 @@ class AReader {
                                             positions_[per_lane * i + nth] + shift_);
       });
     } else {
-      const unsigned first = swizzled<config.tile.k_bytes>(positions_[i] + shift_, ldmatrix_half());
-      return ptx::load_matrices<4>(stage_ + (first ^ k_step * mma_k_bytes));
+      // In a stack, K steps count on through the taps along the line.
+      constexpr int steps = config.tile.k_bytes / mma_k_bytes;
+      const int shift = shift_ + k_step / steps * Constant<config.layer.axes[2].dilation>{};
+      const unsigned first = swizzled<config.tile.k_bytes>(positions_[i] + shift, ldmatrix_half());
+      return ptx::load_matrices<4>(stage_ + (first ^ k_step % steps * mma_k_bytes));
     }
   }
 

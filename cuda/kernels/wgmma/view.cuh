@@ -12,6 +12,15 @@
 // A span has the inputs themselves along every axis, and no padding: a row that reaches into it reads
 // whatever lies there, and is masked. In each case a tile's rows are successive outputs, whatever the size of
 // the image.
+//
+// In a stack, a row stands for several lines of outputs. Its A block is then a stage for each input line of
+// their windows, with a halo along it. With 3 taps and a stack of 4:
+//
+//   stage            0  1  2  3  4  5
+//   output line 0    w0 w1 w2
+//               1       w0 w1 w2
+//               2          w0 w1 w2
+//               3             w0 w1 w2
 #pragma once
 
 #include "cuda/core/gemm_view.cuh"
@@ -48,7 +57,17 @@ class TileView {
   __forceinline__ int n0() const { return n0_; }
   __forceinline__ int packed_n0() const { return group_ * config.gemm_n() + n0_; }
   __forceinline__ const auto& x() const { return gemm_.x; }
-  __forceinline__ PixelCoord<int> stored_coord(int row) const { return gemm_.stored_coord(in_cluster(row)); }
+
+  /// Where a row, or one `line` of its stack, is stored.
+  __forceinline__ PixelCoord<int> stored_coord(int row, int line) const {
+    if constexpr (!config.is_stacked()) return gemm_.stored_coord(in_cluster(row));
+    const auto& out = args_.gemm.layer.out;
+    Corner<int> at = place(row);
+    at.point.at[1] *= config.tile.stack;
+    const int lines =
+        cluster_m0_ + in_cluster(row) < args_.gemm.m ? static_cast<int>(out[1].value) - at.point.at[1] : 0;
+    return {line < lines, at.sample, pixel_of<rank>(at.point, out) + line * static_cast<int>(out[2].value)};
+  }
 
   /// The sample of a row, and its place in the grid of outputs. Rows past the end of M lie where its last
   /// does.
@@ -84,12 +103,12 @@ class TileView {
   /// The first of this block's share of K.
   __forceinline__ ABlock first_a_block() const {
     unsigned count = config.channel_blocks();
-    repeat<3>([&](int a) { count *= a >= 3 - halo_axes ? gemm_.taps(a) > 0 : gemm_.taps(a); });
+    repeat<3>([&](int a) { count *= a >= 3 - block_axes ? gemm_.taps(a) > 0 : gemm_.taps(a); });
     int first = static_cast<int>(count * split() / config.split_k);
     ABlock block{.left = static_cast<int>(count * (split() + 1) / config.split_k) - first};
     if (config.split_k == 1 || is_empty(block)) return block;
     block.channel_block = divmod(first, config.channel_blocks());
-    repeat<rank, halo_axes>(
+    repeat<rank, block_axes>(
         [&](auto i) { block.tap.at[2 - i] = i == rank - 1 ? first : divmod(first, gemm_.taps(2 - i)); });
     return block;
   }
@@ -99,13 +118,23 @@ class TileView {
   __forceinline__ bool advance(ABlock& block) const {
     const bool wraps = ++block.channel_block == config.channel_blocks();
     if (wraps) block.channel_block = 0;
-    carry<halo_axes, rank>(block.tap, wraps);
+    carry<block_axes, rank>(block.tap, wraps);
     return --block.left > 0;
   }
 
-  /// Calls `visit` with each tap that shares an A block. There is at least one.
+  /// Likewise, but through each line of a stack first.
+  __forceinline__ void advance_stage(ABlock& block) const {
+    if constexpr (config.is_stacked()) {
+      if (++block.tap.at[1] < config.block_lines()) return;
+      block.tap.at[1] = 0;
+    }
+    advance(block);
+  }
+
+  /// Calls `visit` with the first tap of each B stage of an A block. There is at least one.
   template <class Visit>
   __forceinline__ void for_taps(const ABlock& block, const Visit& visit) const {
+    if constexpr (config.is_stacked()) return visit(block.tap);
     constexpr int unrolled = config.unrolled_taps();
     Point<int> tap = block.tap;
 #pragma unroll 1
@@ -149,6 +178,7 @@ class TileView {
   __forceinline__ int k_block(const ABlock& block, const Point<int>& tap) const {
     int number = 0;
     repeat<3>([&](auto a) { number += gemm_.template tap<a>(tap.at[a]); });
+    if constexpr (config.is_stacked()) number = number / config.block_lines() * config.layer.axes[1].kernel;
     return number * config.channel_blocks() + block.channel_block;
   }
 
@@ -162,6 +192,7 @@ class TileView {
  private:
   static constexpr GemmConfig gemm = config.gemm();
   static constexpr int halo_axes = config.a_stage.halo_axes;
+  static constexpr int block_axes = config.block_axes();
 
   __forceinline__ static int in_cluster(int row) { return multicast_rank() * config.tile.m() + row; }
 

@@ -36,10 +36,13 @@ class TileWeights {
     const int row = (k_block * parts() + part) * config.columns() + n0_ + share;
     if (!ptx::elect_one()) return;
     ptx::arrive_expecting(full, config.b_stage_bytes());
-    repeat<config.b_terms()>([&](auto term) {
-      constexpr int f16_row = static_cast<int>(layout.f16_row(term));
-      const int at[] = {0, row + (fit_f16_ ? f16_row : term * config.weight_rows())};
-      const unsigned target = stage + term * config.term_bytes() + share * config.b_row_bytes();
+    // A stage has several terms or several taps, never both.
+    repeat<config.b_terms() * config.b_taps()>([&](auto i) {
+      constexpr int f16_row = static_cast<int>(layout.f16_row(i));
+      constexpr int apart =
+          config.is_stacked() ? config.channel_blocks() * config.columns() : config.weight_rows();
+      const int at[] = {0, row + (fit_f16_ ? f16_row : i * apart)};
+      const unsigned target = stage + i * config.term_bytes() + share * config.b_row_bytes();
       ptx::load_box<(config.multicast > 1)>({target, full, (1 << config.multicast) - 1}, map, at);
     });
   }

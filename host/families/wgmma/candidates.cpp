@@ -15,6 +15,8 @@ constexpr std::pair<int, int> block_shapes[] = {{1, 1}, {2, 1}, {1, 2}};
 constexpr std::pair<int, int> cluster_shapes[] = {{1, 1}, {2, 1}, {1, 2}, {1, 3}, {1, 4},
                                                   {1, 5}, {1, 6}, {1, 7}, {1, 8}};
 constexpr int max_bands = 3;
+/// TMA steps over at most 8 lines.
+constexpr int stacks[] = {2, 3, 4, 6, 8};
 
 /// Every index fits 32 bits, and the channels are worth a K block.
 bool serves(const Problem& problem, const DeviceFacts& device) {
@@ -25,11 +27,19 @@ bool serves(const Problem& problem, const DeviceFacts& device) {
              (1 << 30) / layer.groups;
 }
 
+/// Lines must share inputs, and the main loop unrolls all their taps.
+bool can_stack(const Problem& problem, int stack) {
+  const LayerConfig& layer = problem.layer;
+  const AxisConfig& lines = layer.axes[1];
+  return !layer.transposed && !is_split(layer.math) && lines.dilation == 1 && lines.kernel > lines.stride &&
+         lines.kernel * layer.axes[2].kernel * stack <= 100 && stack <= problem.args.out[1].value;
+}
+
 /// Whether each multiprocessor has no more than a middling tile to do.
 bool is_small(const WgmmaLaunch& launch, const DeviceFacts& device) {
   const LayerConfig& layer = launch.config.layer;
-  const double outputs =
-      static_cast<double>(launch.args.gemm.m) * layer.total_out_channels() * layer.phases();
+  const double outputs = static_cast<double>(launch.args.gemm.m) * layer.total_out_channels() *
+                         layer.phases() * launch.config.tile.stack;
   return outputs <= 128.0 * 64 * device.multiprocessors;
 }
 
@@ -45,7 +55,8 @@ std::vector<int> widths_of(const WgmmaLaunch& launch, const DeviceFacts& device)
   const auto add = [&](Offset tiles, int unit) {
     const auto width = static_cast<int>(round_up(
         ceil_div(columns, tiles), config.phases_are_inner() ? greater(unit, 4 * config.fold) : unit));
-    if (width <= 256 && std::ranges::count(widths, width) == 0) widths.push_back(width);
+    if (width * config.tile.stack <= 384 && width <= 256 && std::ranges::count(widths, width) == 0)
+      widths.push_back(width);
   };
   for (const int widest : {256, 192, 128, 96, 64, 32}) add(ceil_div(columns, widest), 16);
   if (columns < 64) add(1, 8);
@@ -62,8 +73,9 @@ std::string variant_of(const WgmmaLaunch& launch, const Work&) {
   const WgmmaTile& tile = config.tile;
   return fmt::format("{}x{}x{} {} {} warpgroups {}+{} occupancy {} {}{}{}{}", tile.m(), tile.n,
                      config.block_k(), loads[static_cast<int>(config.a_stage.load)],
-                     config.bands > 1 ? fmt::format("bands {}", config.bands)
-                                      : fmt::format("halo {}", config.a_stage.halo_axes),
+                     config.is_stacked() ? fmt::format("stack {}", tile.stack)
+                     : config.bands > 1  ? fmt::format("bands {}", config.bands)
+                                         : fmt::format("halo {}", config.a_stage.halo_axes),
                      tile.consumers, config.budget.producers, config.budget.occupancy,
                      config.split_k > 1         ? fmt::format("split-k {}", config.split_k)
                      : config.multicast > 1     ? "multicast"
@@ -95,6 +107,7 @@ double band_share(const WgmmaLaunch& launch) {
 double visited_share(const Problem& problem, const WgmmaLaunch& launch) {
   const WgmmaConfig& config = launch.config;
   if (config.layer.transposed) return 1.0 / config.phases();
+  if (config.is_stacked() && config.layer.rank < 3) return 1;
   // The more of a sample a tile spans, the likelier it runs into a tap's inputs.
   const double samples = static_cast<double>(problem.args.batch) * config.multicast * config.tile.m() /
                          static_cast<double>(launch.args.gemm.m);
@@ -113,7 +126,8 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
     for (const auto& [multicast, split_k] : cluster_shapes) {
       config.multicast = multicast;
       config.split_k = split_k;
-      if (config.tile.n % (8 * multicast) != 0 || split_k > launch.a_blocks) continue;
+      if (config.tile.n % (8 * multicast) != 0 || split_k > (config.is_stacked() ? 1 : launch.a_blocks))
+        continue;
       launch.visited_share = visited_share(request.problem, launch);
       config.skips_taps = config.phases() > 1 || config.layer.transposed || launch.visited_share < 0.95;
       for (const bool is_staged : {false, true}) {
@@ -125,8 +139,8 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
         const int b_load = multicast > 1 ? 0 : config.budget.resident_b ? -1 : lesser(split_k, 2);
         shortlist.offer(
             launch, wgmma_work(request.problem, launch),
-            {{config.bands > 1 ? -1 : config.a_stage.halo_axes, b_load},
-             {config.tile.m(), occupancy},
+            {{config.bands > 1 ? -1 : config.a_stage.halo_axes, b_load, config.is_stacked()},
+             {config.tile.m(), occupancy, config.is_stacked()},
              {config.tile.n, config.tile.k_bytes},
              {static_cast<int>(config.a_stage.load),
               static_cast<int>(config.layer.math) + config.a_stage.is_split, is_staged + 2 * config.fold}});
@@ -137,15 +151,17 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
 
 void offer_tiles(const Request& request, WgmmaLaunch launch, Shortlist<WgmmaLaunch>& shortlist) {
   const LayerConfig layer = launch.config.layer;
-  const int most_halo_axes = launch.config.bands > 1 ? 0 : layer.rank;
+  const int stack = launch.config.tile.stack;
+  const int most_halo_axes = launch.config.bands > 1 ? 0 : stack > 1 ? 1 : layer.rank;
   for (const auto& [consumers, mmas] : m_shapes) {
     if (consumers * mmas > 1 && Offset{32} * consumers * mmas >= launch.args.gemm.m) continue;
+    if (stack > 1 && mmas > 1) continue;
     for (const int k_bytes : {128, 64}) {
       if (k_bytes > 64 && layer.in_channels * bytes_of(layer.x.type) <= 64) continue;
       if (layer.math == Math::f16x3 && (mmas > 1 || k_bytes != 128)) continue;
-      launch.config.tile = {.consumers = consumers, .mmas = mmas, .k_bytes = k_bytes};
+      launch.config.tile = {.consumers = consumers, .mmas = mmas, .k_bytes = k_bytes, .stack = stack};
       const std::vector<int> widths = widths_of(launch, request.device);
-      for (int halo_axes = 0; halo_axes <= most_halo_axes; ++halo_axes) {
+      for (int halo_axes = stack > 1 ? 1 : 0; halo_axes <= most_halo_axes; ++halo_axes) {
         for (const auto choose : {choose_a_stage, choose_span}) {
           if (!choose(launch, halo_axes)) continue;
           for (const int width : widths) {
@@ -166,13 +182,17 @@ Candidates propose_in_place(const Request& request) {
   Shortlist<WgmmaLaunch> shortlist(request);
   for (const int fold : std::set{1, fold_of(request.problem.layer)}) {
     for (int bands = 1; bands <= max_bands; ++bands) {
-      WgmmaLaunch launch = wgmma_gemm(request.problem, fold, bands);
+      WgmmaLaunch launch = wgmma_gemm(request.problem, fold, bands, 1);
       if (needs_wide_index(launch.args.gemm.m) || (bands > 1 && band_share(launch) >= 0.85)) continue;
       offer_tiles(request, launch, shortlist);
       if (launch.config.layer.math != Math::tf32x3) continue;
       launch.config.layer.math = Math::f16x3;
       offer_tiles(request, launch, shortlist);
     }
+  }
+  for (const int stack : stacks) {
+    if (can_stack(request.problem, stack))
+      offer_tiles(request, wgmma_gemm(request.problem, 1, 1, stack), shortlist);
   }
   return shortlist.candidates(variant_of, wgmma_call);
 }

@@ -69,7 +69,7 @@ bool measure_a_stage(WgmmaLaunch& launch, int unit) {
   config.a_stage.length = round_up(static_cast<int>(*length), unit);
   launch.stage_taps = 1;
   launch.a_blocks = config.channel_blocks();
-  for (int a = 0; a < 3; ++a)
+  for (int a = 0; a < (config.is_stacked() ? 1 : 3); ++a)
     (config.in_halo(a) ? launch.stage_taps : launch.a_blocks) *=
         ceil_div(config.axis(a).kernel, config.axis(a).tap_step());
   return true;
@@ -91,7 +91,7 @@ int store_vector_of(const WgmmaLaunch& launch) {
     return power_of_two_in(config.layer.out_channels,
                            power_of_two_in((config.stored_n() | config.tile.n) / 4, vector));
   if (config.fold == 1 && !config.is_staged) return 1;
-  if (config.fold == 1 && config.phases() == 1) return vector;
+  if (config.fold == 1 && config.phases() == 1 && !config.is_stacked()) return vector;
   if (config.phase_count(2) > 1) return 1;
   const int in_line = power_of_two_in(launch.args.gemm.layer.out[2].value, vector);
   return config.fold == 1 ? in_line : power_of_two_in(config.fold | config.fold_shift(), in_line);
@@ -106,17 +106,21 @@ int fold_of(const LayerConfig& layer) {
   return layer.transposed && fits && axis.dilation == 1 && axis.kernel % axis.stride == 0 ? axis.stride : 1;
 }
 
-WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands) {
-  WgmmaLaunch launch{
-      .config = {.layer = problem.layer, .fold = fold, .bands = bands, .multicast = 1, .split_k = 1},
-      .args = {.gemm = {.layer = problem.args, .m = problem.args.batch}},
-      .is_aligned = problem.input_vector(0) == chunk_elements(problem.layer.x.type)};
+WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands, int stack) {
+  WgmmaLaunch launch{.config = {.layer = problem.layer,
+                                .tile = {.stack = stack},
+                                .fold = fold,
+                                .bands = bands,
+                                .multicast = 1,
+                                .split_k = 1},
+                     .args = {.gemm = {.layer = problem.args, .m = problem.args.batch}},
+                     .is_aligned = problem.input_vector(0) == chunk_elements(problem.layer.x.type)};
   const WgmmaConfig& config = launch.config;
   for (int a = 0; a < 3; ++a) {
     const Offset outputs = problem.args.out[a].value;
     launch.args.gemm.grid[a] = a == 2 && config.fold > 1
                                    ? ceil_div(outputs + config.fold_shift(), config.fold)
-                                   : ceil_div(outputs, config.phase_count(a));
+                                   : ceil_div(outputs, config.phase_count(a) * (a == 1 ? stack : 1));
     launch.args.gemm.m *= launch.args.gemm.grid[a].value;
   }
   return launch;
@@ -126,12 +130,12 @@ bool choose_a_stage(WgmmaLaunch& launch, int halo_axes) {
   WgmmaConfig& config = launch.config;
   const TensorConfig& x = config.layer.x;
   config.a_stage = {.halo_axes = halo_axes, .vector = 1};
-  if (!measure_a_stage(launch, 16)) return false;
+  if (!measure_a_stage(launch, 8)) return false;
   if (input_map(launch)) return true;
   config.a_stage.length = round_up(config.a_stage.length, warp_size);
   if (!x.channels_last() && is_windowless(launch)) config.a_stage.vector = x.vector;
   config.a_stage.load = config.a_stage.vector * bytes_of(x.type) >= 4 ? ALoad::planes : ALoad::gather;
-  return true;
+  return !config.is_stacked() || !config.has_planes();
 }
 
 bool choose_span(WgmmaLaunch& launch, int halo_axes) {
@@ -144,8 +148,8 @@ bool choose_span(WgmmaLaunch& launch, int halo_axes) {
                     .vector = vector,
                     .skew = static_cast<int>(pixels % vector)};
   // Whole chunks must not run past the last plane, and each eight channels of a stage must be equally late.
-  return config.layer.x.strides.pixel == 1 && layer.x.channel == pixels && config.tile.mmas <= 2 &&
-         launch.is_aligned && config.layer.in_channels * pixels % vector == 0 &&
+  return !config.is_stacked() && config.layer.x.strides.pixel == 1 && layer.x.channel == pixels &&
+         config.tile.mmas <= 2 && launch.is_aligned && config.layer.in_channels * pixels % vector == 0 &&
          config.block_k() / 8 * config.a_stage.skew % vector == 0 && measure_a_stage(launch, vector);
 }
 
@@ -160,18 +164,20 @@ bool fit_registers(WgmmaConfig& config) {
   const int k_steps = tile.k_bytes / 32;
   // f32 keeps the sums of a chain, the terms of A that are in flight, and the next A. The epilogue needs 32
   // in any case.
-  const int operands = is_split(config.layer.math)
-                           ? tile.n / 2 + (config.layer.math == Math::f16x3 ? 10 : 12) * k_steps
-                           : 4 * k_steps * tile.mmas;
+  const int operands =
+      is_split(config.layer.math)
+          ? tile.n / 2 + (config.layer.math == Math::f16x3 ? 10 : 12) * k_steps
+          : 4 * k_steps * tile.mmas * (config.is_stacked() ? config.layer.axes[2].kernel : 1);
   // ptxas overlaps the addressing of more than two MMAs, which keeps more of it live.
   const int indices = (config.a_stage.load == ALoad::span ? 4 + 2 * config.layer.rank
                        : tile.mmas > 2                    ? 7
                                                           : 4) *
                           tile.mmas +
                       (config.a_stage.is_split ? 10 : 0);
-  const int needed = registers_for(
-      scalar_registers::wgmma, false,
-      {.accumulators = tile.mmas * tile.n / 2, .operands = greater(operands, 32), .indices = indices});
+  const int needed = registers_for(scalar_registers::wgmma, false,
+                                   {.accumulators = tile.accumulators() * tile.n / 2,
+                                    .operands = greater(operands, 32),
+                                    .indices = indices});
   const auto fits_beside = [&](int producer_registers) {
     budget.producer_registers = producer_registers;
     const int left = config.launch_registers() * (tile.consumers + budget.producers) -
@@ -195,10 +201,11 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
   if (needs_wide_index(tiles) || slots == 0 || (config.split_k > 1 && tiles > Offset{3} * slots))
     return false;
   const int taps = launch.stage_taps;
+  const int lines = config.block_lines();
   // Tiles that skip padding differ in length, and the GPU deals blocks out more evenly than a fixed order
   // does.
-  const bool uneven =
-      config.skips_taps && !config.layer.transposed && taps * launch.a_blocks >= many_k_blocks;
+  const bool uneven = config.skips_taps && !config.layer.transposed &&
+                      taps * launch.a_blocks * config.b_taps() >= many_k_blocks;
   const bool persistent = config.split_k == 1 && tiles > slots && !uneven;
   launch.args.tiles = static_cast<int>(tiles);
   // A block with resident B must get tiles of one kind.
@@ -219,12 +226,12 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
       device.shared_bytes_per_multiprocessor -
       (config.a_stage.load == ALoad::tma || config.a_stage.load == ALoad::span ? 0 : 32 << 10);
   const int room = lesser(device.shared_bytes_per_block, for_all / budget.occupancy - shared_bytes_reserved);
-  const int most_a_stages = persistent ? max_a_stages : lesser(a_blocks, max_stages_of_one_tile);
+  const int most_a_stages = persistent ? max_a_stages : lesser(a_blocks * lines, max_stages_of_one_tile);
   const int all_b_stages = taps * a_blocks * config.b_parts();
   const int most_b_stages = persistent ? max_b_stages : lesser(all_b_stages, max_stages_of_one_tile);
   budget.resident_b = resident_b;
-  budget.a_stages = lesser(most_a_stages, 2);
-  budget.b_stages = resident_b ? taps * a_blocks : lesser(most_b_stages, 3);
+  budget.a_stages = lesser(most_a_stages, config.is_stacked() ? 3 : 2);
+  budget.b_stages = resident_b ? taps * a_blocks : lesser(most_b_stages, config.is_stacked() ? 2 : 3);
   if (config.shared_bytes() > room) return false;
   const auto grow = [&](int& stages, int most) {
     if (++stages <= most && config.shared_bytes() <= room) return true;
@@ -233,12 +240,12 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
   };
   // The pipeline that runs fewer K blocks ahead grows first.
   for (bool grew = true; grew;) {
-    const bool a_lags = (budget.a_stages - 1) * taps < budget.b_stages;
+    const bool a_lags = (budget.a_stages - 1) * taps < budget.b_stages * lines;
     grew = (a_lags && grow(budget.a_stages, most_a_stages)) ||
            (!resident_b && grow(budget.b_stages, most_b_stages)) || grow(budget.a_stages, most_a_stages);
   }
-  budget.holds_all =
-      !persistent && config.multicast == 1 && budget.a_stages == a_blocks && budget.b_stages == all_b_stages;
+  budget.holds_all = !persistent && config.multicast == 1 && budget.a_stages == a_blocks * lines &&
+                     budget.b_stages == all_b_stages;
   return true;
 }
 

@@ -11,8 +11,8 @@ struct WgmmaLaunch {
   WgmmaArgs args;
   bool is_aligned;  ///< Each sample of the input starts a chunk.
   int clusters;
-  int stage_taps;        ///< That share an A stage,
-  int a_blocks;          ///< and the A stages that a tile loads, at most.
+  int stage_taps;        ///< B stages for each A block,
+  int a_blocks;          ///< and the A blocks that a tile loads, at most.
   double visited_share;  ///< Of all taps, by an average tile that skips what it can.
 };
 
@@ -20,7 +20,7 @@ struct WgmmaLaunch {
 
 /// The phases that can be folded into N.
 int fold_of(const LayerConfig& layer);
-WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands);
+WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands, int stack);
 /// Given the tile's M and K, picks the loader and the A stage's length.
 bool choose_a_stage(WgmmaLaunch& launch, int halo_axes);
 /// Likewise, for a span.

@@ -6,19 +6,27 @@
 namespace convolt {
 namespace {
 
+/// The K blocks that an A stage serves, on average.
+double taps_of_a_stage(const WgmmaLaunch& launch) {
+  const WgmmaConfig& config = launch.config;
+  return 1.0 * launch.stage_taps * config.b_taps() / config.block_lines();
+}
+
 /// The producers' side of the main loop.
 void count_loads(Work& work, const WgmmaLaunch& launch, double k_blocks) {
-  const int taps = launch.stage_taps;
+  const double taps = taps_of_a_stage(launch);
   const WgmmaConfig& config = launch.config;
   const WgmmaBudget& budget = config.budget;
   Counts& loop = work.main_loop;
-  const double b_bytes = k_blocks * config.b_stage_bytes();
+  const double b_stages = k_blocks / config.b_taps();
+  const double b_bytes = b_stages * config.b_stage_bytes();
   loop.loaded_bytes = b_bytes / (budget.resident_b ? work.tiles_per_block() : config.multicast);
-  loop.multicasts = config.multicast > 1 ? k_blocks : 0;
+  loop.multicasts = config.multicast > 1 ? b_stages : 0;
   // A B stage is released one K block late.
-  const int ahead = std::min((budget.a_stages - 1) * taps, budget.resident_b ? INT_MAX : budget.b_stages - 2);
+  const double ahead = lesser((budget.a_stages - 1) * taps,
+                              budget.resident_b ? INT_MAX : (budget.b_stages - 1) * config.b_taps() - 1);
   const bool holds_all =
-      work.tiles == work.blocks && budget.a_stages * taps >= k_blocks && budget.b_stages >= k_blocks;
+      work.tiles == work.blocks && budget.a_stages * taps >= k_blocks && budget.b_stages >= b_stages;
   loop.pipelined_trips = holds_all ? 0 : k_blocks / (ahead + 0.5);
 
   // 3xF16 reads its columns' scales before their weights.
@@ -93,8 +101,13 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   const Math math = config.layer.math;
   const bool is_span = config.a_stage.load == ALoad::span;
   const int in_word = 4 / bytes_of(config.layer.x.type);
-  const double a_registers = k_blocks * tile.m() * tile.k_bytes / 128;
-  const double wgmmas = a_registers / 16 * (is_split(math) ? 3 : 1) / config.b_parts();
+  // A stack loads each line once for all the taps above and below it.
+  const double a_reads =
+      config.is_stacked() ? k_blocks * config.block_lines() / config.layer.axes[1].kernel : k_blocks;
+  const double a_registers = a_reads * tile.m() * tile.k_bytes / 128;
+  const double wgmmas =
+      k_blocks * tile.stack * tile.m() * tile.k_bytes / 2048 * (is_split(math) ? 3 : 1) / config.b_parts();
+  const double waits = config.is_stacked() ? a_reads / config.unrolled_taps() : k_blocks;
   // Eight rows of a fragment that run over the end of a line skip its halo, and then share banks.
   const Offset width = launch.args.gemm.grid[2].value;
   const bool skips_halo = config.follows_input(2) && width % 8 != 0 &&
@@ -102,10 +115,10 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   const int stride_conflicts =
       is_span ? ceil_div(config.read_stride(2), in_word) : power_of_two_in(config.read_stride(2), 8);
   const double a_wavefronts = a_registers * (is_span ? in_word : 1);
-  loop.k_blocks = k_blocks;
+  loop.k_blocks = waits;
   // However narrow an instruction is, its rows take as long to leave the registers.
   loop.wgmma_columns = wgmmas * greater(tile.n, 32);
-  loop.drains = config.describes_a() ? 0 : k_blocks * (is_split(math) ? tile.mmas : 2);
+  loop.drains = config.describes_a() ? 0 : waits * (is_split(math) ? tile.mmas : 2);
   loop.iterations = work.warps() * k_blocks / config.unrolled_taps();
   loop.shared_loads = config.describes_a()                               ? 0
                       : is_span || (config.has_planes() && in_word == 1) ? a_wavefronts
@@ -121,7 +134,7 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   if (config.a_stage.is_split) count_presplit(work, launch, k_blocks);
 
   Counts& epilogue = work.epilogue;
-  const double outputs = tile.m() * lesser(config.stored_n(), config.gemm_n());
+  const double outputs = tile.stack * tile.m() * lesser(config.stored_n(), config.gemm_n());
   count_stores(epilogue, config.layer, outputs, config.store_vector);
   epilogue.coordinates = work.warps() * 4 * tile.mmas * (config.layer.rank + 1);
   epilogue.accumulators = outputs / warp_size;
