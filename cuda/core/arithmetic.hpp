@@ -34,6 +34,11 @@ constexpr auto round_up(A a, B b) {
 /// The least size that covers `count` in as few parts as `most` would.
 constexpr int even_part(int count, int most) { return ceil_div(count, ceil_div(count, most)); }
 
+/// The largest divisor of `count` up to `most`, or 1.
+constexpr int divisor_up_to(int count, int most) {
+  return most <= 1 ? 1 : count % most == 0 ? most : divisor_up_to(count, most - 1);
+}
+
 constexpr int gcd(int a, int b) { return b == 0 ? a : gcd(b, a % b); }
 
 /// The largest power of two that divides `value`, up to the power of two `cap`.

@@ -72,6 +72,25 @@ class OutputVector {
   Floats<width> operands_[greater(layer.epilogue.operand_count, 1)];
 };
 
+/// Brings `count` channels of each bias and scale into the L2 cache, long before the epilogue asks for them.
+/// Threads that are numbered from 0 share the work.
+template <const LayerConfig& layer, int count, int threads = warp_size, class Index>
+__forceinline__ void prefetch_channel_operands(const Pointers& pointers, const LayerArgs& args, Index first,
+                                               int thread = lane_index()) {
+  repeat<layer.epilogue.operand_count>([&](auto i) {
+    if constexpr (layer.epilogue.operands[i].is_same_for_all_pixels()) {
+      const TensorView<layer.epilogue.operands[i], Index> tensor(pointers.operands[i], args.operands[i]);
+      constexpr int in_sector = sector_bytes / tensor.element_bytes;
+#pragma unroll
+      for (int at = 0; at < count; at += threads * in_sector) {
+        const Index channel =
+            lesser(first + lesser(at + thread * in_sector, count - 1), layer.total_out_channels() - 1);
+        ptx::prefetch_to_l2(tensor.at(tensor.offset({0, channel, 0})));
+      }
+    }
+  });
+}
+
 /// A thread's share of a tile's stores.
 struct StoreLoop {
   int vector;          ///< Outputs in a store. They are contiguous, and all inside the output or all outside.

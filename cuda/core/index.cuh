@@ -80,13 +80,21 @@ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % warp_si
 __forceinline__ int warp_index() { return static_cast<int>(threadIdx.x / warp_size); }
 
 /// Programmatic dependent launch (PDL): from sm_90 on, a launch may start while the one before still runs, so
-/// every thread calls this before it touches global memory. Releasing the next launch only after the wait
-/// keeps it from overlapping two.
+/// every thread calls this before it touches global memory, constants apart. Releasing the next launch only
+/// after the wait keeps it from overlapping two.
 __forceinline__ void pdl_wait() {
 #if __CUDA_ARCH__ >= 900
   ptx::wait_for_earlier_grid();
   ptx::release_later_grid();
 #endif
+}
+
+/// Calls `load`, which starts loading weights, and waits. Constant ones come first.
+template <bool is_constant, class Load>
+__forceinline__ void pdl_wait_and_load(const Load& load) {
+  if constexpr (!is_constant) pdl_wait();
+  load();
+  if constexpr (is_constant) pdl_wait();
 }
 
 }  // namespace convolt

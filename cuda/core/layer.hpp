@@ -25,6 +25,8 @@ struct TensorConfig {
   CONVOLT_FIELDS(type, strides, vector)
 
   constexpr bool channels_last() const { return strides.channel == 1; }
+  /// As a bias is.
+  constexpr bool is_same_for_all_pixels() const { return strides.batch == 0 && strides.pixel == 0; }
 };
 
 /// Operand 0 of the expression is the accumulator, and operand `i + 1` is `operands[i]`.
@@ -95,7 +97,9 @@ struct LayerConfig {
   TensorConfig x;
   TensorConfig y;
   EpilogueConfig epilogue;
-  CONVOLT_FIELDS(math, rank, groups, in_channels, out_channels, axes, transposed, wide, x, y, epilogue)
+  bool constant_weights;  ///< No launch of a run writes them, so they may be loaded before the PDL wait.
+  CONVOLT_FIELDS(math, rank, groups, in_channels, out_channels, axes, transposed, wide, x, y, epilogue,
+                 constant_weights)
 
   constexpr int taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
   constexpr int total_out_channels() const { return groups * out_channels; }

@@ -6,14 +6,15 @@
 
 namespace convolt {
 
-/// Starts a block's copy of `bytes`. In the source they lie in pieces, `pitch` apart. All are whole chunks.
+/// Starts a block's copy of `bytes` of weights. In the source they lie in pieces, `pitch` apart. All are
+/// whole chunks.
 template <int bytes, int threads, int piece = bytes, int pitch = piece>
 __forceinline__ void copy_chunks(unsigned target, const char* source) {
 #pragma unroll 16
   for (int first = 0; first < bytes; first += threads * chunk_bytes) {
     const unsigned at = first + thread_index() * chunk_bytes;
     if (first + threads * chunk_bytes <= bytes || at < bytes)
-      ptx::copy_async<chunk_bytes>(target + at, source + (at + at / piece * (pitch - piece)), true);
+      ptx::copy_weights_async(target + at, source + (at + at / piece * (pitch - piece)));
   }
 }
 

@@ -98,6 +98,23 @@ __forceinline__ void copy_async(unsigned target, const void* source, bool valid)
   }
 }
 
+// Packed weights are read in whole cache lines, and these say so. Only they may come before the PDL wait.
+
+__forceinline__ void copy_weights_async(unsigned target, const void* source) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(target), "l"(source));
+}
+
+__forceinline__ Words<2> load_weights(const void* source) {
+  Words<2> r;
+  asm volatile("ld.global.L2::128B.v2.b32 {%0, %1}, [%2];" : "=r"(r.at[0]), "=r"(r.at[1]) : "l"(source));
+  return r;
+}
+
+/// The L2 cache is coherent, so this is safe whoever is writing the sector.
+__forceinline__ void prefetch_to_l2(const void* source) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
+}
+
 __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;"); }
 
 /// Waits until at most `pending` of this thread's groups of copies are in flight.

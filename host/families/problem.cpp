@@ -112,8 +112,9 @@ Problem::Problem(Region of)
   layer.y = tensor_config(y, args.y);
   traffic_bytes = bytes_of(x) * touched + bytes_of(y);
   if (conv) {
-    const Storage weight_type = region.slots.at(region.find(Role::weights)).view.type;
-    traffic_bytes += static_cast<double>(element_count(operation.w)) * bytes_of(weight_type);
+    const Slot& weights = region.slots.at(region.find(Role::weights));
+    layer.constant_weights = weights.constant;
+    traffic_bytes += static_cast<double>(element_count(operation.w)) * bytes_of(weights.view.type);
   }
 
   // The terms of an average may cancel.

@@ -15,6 +15,7 @@ BATCH = 64
 def examined(lines):
     kernels = [SimpleNamespace(**json.loads(line)) for line in lines]
     for kernel, listing in zip(kernels, listings_of(kernel.path for kernel in kernels), strict=True):
+        listing.has_constant_weights = kernel.constant_weights
         kernel.hazards = hazards_of(listing)
         kernel.opcodes = [each.opcode for each in listing.code if each.opcode != "NOP"]
         kernel.waits = [int(each.operands[1], 16) for each in listing.code if each.is_a("WARPGROUP.DEPBAR")]

@@ -57,8 +57,16 @@ void add_random(Kernels& kernels, Dice& dice, std::string_view family, int count
       }
       return own.empty() ? Chosen{} : Chosen{own[dice.between(0, std::ssize(own) - 1)]};
     };
-    const Program program =
-        make_program(dice.chance(0.5) ? with_epilogue(operation) : to_graph(operation), options, any);
+    Graph graph = dice.chance(0.5) ? with_epilogue(operation) : to_graph(operation);
+    // Weights that a launch packs must wait for it.
+    if (made % 3 == 2) {
+      for (NodeId id = 0; id < graph.size(); ++id) {
+        if (!graph[id].as<op::Weight>()) continue;
+        graph.nodes[id].op = op::Input{};
+        graph.inputs.push_back({std::to_string(id), id});
+      }
+    }
+    const Program program = make_program(graph, options, any);
     if (program.launches.back().family() != family) continue;
     add(kernels, program, "random " + to_string(operation), made++ == 0);
   }
@@ -89,11 +97,13 @@ void dump(const std::filesystem::path& folder) {
   for (std::size_t i = 0; i < kernels.size(); ++i) {
     const std::filesystem::path path = folder / fmt::format("{}.cubin", i);
     write_file(path, binaries[i].cubin);
-    const nlohmann::json row{{"name", named.at(kernels[i])},
-                             {"kernel", kernels[i].name},
-                             {"path", path},
-                             {"log", binaries[i].log},
-                             {"spill_bytes", binaries[i].spill_bytes()}};
+    const nlohmann::json row{
+        {"name", named.at(kernels[i])},
+        {"kernel", kernels[i].name},
+        {"constant_weights", kernels[i].config.find("constant_weights") != std::string::npos},
+        {"path", path},
+        {"log", binaries[i].log},
+        {"spill_bytes", binaries[i].spill_bytes()}};
     fmt::print("{}\n", row.dump());
   }
 }

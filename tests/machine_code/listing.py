@@ -57,6 +57,7 @@ class Instruction:
 class Listing:
     def __init__(self, code):
         self.code = code
+        self.has_constant_weights = False
 
     @functools.cached_property
     def successors(self):

@@ -22,10 +22,15 @@ GLOBAL_ACCESS = (
 )
 
 
+def loads_weights(each):
+    """Only packed weights are loaded in whole lines, or by a map that is not im2col."""
+    return each.is_a("LDG") and "LTC128B" in each.opcode or each.is_a("UTMALDG.2D")
+
+
 def dependent_launch(listing, report):
     def step(each, waited):
         if each.is_a(*GLOBAL_ACCESS):
-            if not waited:
+            if not waited and not (listing.has_constant_weights and loads_weights(each)):
                 report("a global access comes before griddepcontrol.wait", each)
             # The compiler may move such a load above the wait.
             if "CONSTANT" in each.opcode:

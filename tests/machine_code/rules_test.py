@@ -57,4 +57,13 @@ def test_a_seeded_fault_is_found(compiled, hazard):
         and any(opcode.startswith("USETMAXREG") for opcode in each.opcodes)
     )
     (listing,) = listings_of([kernel.path])
-    assert hazard in hazards_of(Listing(FAULTS[hazard](listing.code)))
+    faulty = Listing(FAULTS[hazard](listing.code))
+    faulty.has_constant_weights = True
+    assert hazard in hazards_of(faulty)
+
+
+@pytest.mark.parametrize("family", ["wgmma", "sliced"])
+def test_only_constant_weights_may_be_loaded_before_the_wait(compiled, family):
+    kernel = next(each for each in compiled["oldest"] if f"f16-nhwc, by {family}" in each.name)
+    (listing,) = listings_of([kernel.path])
+    assert "a global access comes before griddepcontrol.wait" in hazards_of(listing)

@@ -143,7 +143,8 @@ class SliceMma {
   __forceinline__ void load_b(int step, int first = 0) {
 #pragma unroll
     for (int j = 0; j < n; ++j)
-      b_[step % config.prefetch][j] = load_global<8>(weights_ + first + j * fragment_pitch + b_offset(step));
+      b_[step % config.prefetch][j] =
+          ptx::load_weights(weights_ + first + j * fragment_pitch + b_offset(step));
   }
 
   __forceinline__ static int first_step() {
@@ -239,13 +240,16 @@ __forceinline__ void sliced(const Pointers& pointers, const SlicedArgs& args) {
   DeepHaloLoader<config.layer, config.halo> a(pointers, args.layer);
   SliceMma<config> mma;
 
+  if constexpr (config.layer.constant_weights) {
+    mma.start_b_load(pointers.w, block.n_tile);
+    prefetch_channel_operands<config.layer, tile.n>(pointers, args.layer,
+                                                    block.group * config.layer.out_channels + block.n0);
+  }
   pdl_wait();
   a.start_load({window_corner<config.window>(block.corner), block.group * config.layer.in_channels,
                 config.layer.in_channels},
                ptx::shared_base());
-  // No MMA can start without all of the halo tile, so none of it may queue behind many weights.
-  if constexpr (config.threads() * config.prefetch * mma.n * 8 > (24 << 10)) ptx::sync_block();
-  mma.start_b_load(pointers.w, block.n_tile);
+  if constexpr (!config.layer.constant_weights) mma.start_b_load(pointers.w, block.n_tile);
   ptx::sync_warp();  // Or ptxas moves those loads down to their MMAs, past the wait for the halo tile.
 
   // Addresses are worked out, and the epilogue's operands loaded, while those loads are in flight.

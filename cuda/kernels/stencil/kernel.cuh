@@ -170,11 +170,14 @@ __forceinline__ void stencil_of_halo(const Pointers& pointers, const StencilArgs
   const unsigned shared = ptx::shared_base();
   const unsigned weights = shared + halo.bytes();
 
-  pdl_wait();
-  if constexpr (!config.pools) {
-    copy_chunks<config.weight_bytes(), config.threads()>(
-        weights, pointers.w + Offset{channel_block} * config.weight_bytes());
-  }
+  pdl_wait_and_load<config.layer.constant_weights>([&] {
+    if constexpr (!config.pools) {
+      copy_chunks<config.weight_bytes(), config.threads()>(
+          weights, pointers.w + Offset{channel_block} * config.weight_bytes());
+    }
+    prefetch_channel_operands<config.layer, config.channel_block>(pointers, args.layer,
+                                                                  channel_block * config.channel_block);
+  });
   HaloLoader<config.layer, config.halo>(pointers, args.layer).load(source, shared);
   await_copies();
 

@@ -196,6 +196,8 @@ struct WgmmaConfig {
   }
   constexpr int shared_bytes() const { return inbox_barrier_at() + 8; }
 
+  /// Before the PDL wait. 3xF16 reads its scales first, with plain loads.
+  constexpr bool loads_b_early() const { return layer.constant_weights && layer.math != Math::f16x3; }
   constexpr int cluster() const { return multicast * split_k; }
   constexpr int threads() const { return (tile.consumers + budget.producers) * warpgroup_size; }
   /// The producer warps that load A. One more loads B.

@@ -25,6 +25,28 @@ class WgmmaEpilogue {
     }
   }
 
+  /// Starts a channels-last residual on its way to the L2 cache, for the main loop to hide.
+  __forceinline__ void prefetch_operands() const {
+    repeat<config.layer.epilogue.operand_count>([&](auto i) {
+      constexpr TensorConfig operand = config.layer.epilogue.operands[i];
+      if constexpr (operand.channels_last() && operand.strides.pixel != 0 && config.fold == 1) {
+        const TensorView<config.layer.epilogue.operands[i], int> tensor(pointers_.operands[i],
+                                                                        args_.operands[i]);
+        constexpr int in_sector = sector_bytes / bytes_of(operand.type);
+#pragma unroll
+        for (int r = 0; r < 2 * m; ++r) {
+#pragma unroll
+          for (int first = 0; first < config.stored_n(); first += 4 * in_sector) {
+            const int column = first + lane_in_quad() * in_sector;
+            const OutputCoord<int> at{row(r).pixel, first_channel() + n0_ + column,
+                                      column < config.stored_n() && n0_ + column < config.layer.out_channels};
+            if (at.valid()) ptx::prefetch_to_l2(tensor.at(tensor.offset(at.coord())));
+          }
+        }
+      }
+    });
+  }
+
   __forceinline__ void store(Acc& acc) const {
     // By TMA, a group's last K block takes in channels of the next, which meet zeros.
     constexpr bool overruns = config.layer.groups > 1 && config.a_stage.load == ALoad::tma &&
@@ -42,10 +64,22 @@ class WgmmaEpilogue {
  private:
   static constexpr int mmas = config.tile.mmas;
   static constexpr int vector = config.store_vector;
-  static constexpr int registers =
-      2 + config.layer.epilogue.operand_count * words_in(vector * bytes_of(config.layer.y.type));
-  /// So many stores load their operands at once, in the registers that A's fragments had.
-  static constexpr int in_flight = registers <= 4 ? 8 : registers <= 10 ? 4 : registers <= 20 ? 2 : 1;
+  /// So many stores load their operands at once, in the registers that A's fragments had. Each `rows` of them
+  /// have the same channels.
+  static constexpr int stores_in_flight(int rows) {
+    int registers = 2 * rows;
+    for (int i = 0; i < config.layer.epilogue.operand_count; ++i) {
+      const TensorConfig& operand = config.layer.epilogue.operands[i];
+      const int elements = operand.strides.channel == 0 && operand.is_same_for_all_pixels() ? 0
+                           : !operand.is_same_for_all_pixels()                              ? rows * vector
+                           : config.layer.y.channels_last()                                 ? vector
+                                                                                            : 1;
+      registers += operand.channels_last() == config.layer.y.channels_last()
+                       ? words_in(elements * bytes_of(operand.type))
+                       : elements;
+    }
+    return lesser(greater(48 * rows / registers, 1), 8);
+  }
 
   /// Where registers are to spare, the rows are located while the first loads are on their way.
   static constexpr bool locates_early =
@@ -92,12 +126,19 @@ class WgmmaEpilogue {
 
   __forceinline__ void store_directly(Acc& acc) const {
     constexpr int count = config.stored_n() / 4 / vector;
+    // Rows that are stored together load a bias once.
+    constexpr int rows = divisor_up_to(2 * m, lesser(stores_in_flight(4), 4));
+    constexpr int columns = divisor_up_to(count, stores_in_flight(rows) / rows);
 #pragma unroll
-    for (int r = 0; r < 2 * m; ++r) {
-      const Row own = locates_early ? rows_[r] : row(r);
-      store_outputs<config.layer, StoreLoop{vector, count, power_of_two_in(count, in_flight)}>(
-          pointers_, args_, [&](int i) { return output(own, i * vector); },
-          [&](int i, int) { return generate_floats<vector>([&](int e) { return acc(r, i * vector + e); }); });
+    for (int first = 0; first < 2 * m; first += rows) {
+      Row own[rows];
+      repeat<rows>([&](int r) { own[r] = locates_early ? rows_[first + r] : row(first + r); });
+      store_outputs<config.layer, StoreLoop{vector, rows * count, rows * columns}>(
+          pointers_, args_, [&](int i) { return output(own[i % rows], i / rows * vector); },
+          [&](int i, int) {
+            return generate_floats<vector>(
+                [&](int e) { return acc(first + i % rows, i / rows * vector + e); });
+          });
     }
   }
 
@@ -105,7 +146,8 @@ class WgmmaEpilogue {
   __forceinline__ void store_staged(Acc& acc) const {
     constexpr int n = config.epilogue_n();
     const int consumer = warpgroup_index();
-    static constexpr EpilogueShape shape{64 * m, n, warpgroup_size, vector, no_pool, in_flight, true, true};
+    static constexpr EpilogueShape shape{64 * m, n,   warpgroup_size, vector, no_pool, stores_in_flight(1),
+                                         true,   true};
     const EpilogueTile<config.layer, shape> tile(ptx::shared_base() + config.epilogue_at() +
                                                  consumer * config.epilogue_bytes());
 #pragma unroll 1

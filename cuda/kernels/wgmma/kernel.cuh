@@ -176,6 +176,8 @@ struct WgmmaBlock {
       const View view(pointers, args, tile_index);
       if constexpr (budget.resident_b) b = {};
       const WgmmaEpilogue<config> epilogue(pointers, args.gemm.layer, view);
+      pdl_wait();
+      epilogue.prefetch_operands();
       Acc acc;
       multiply(view, a, b, acc);
       if constexpr (config.split_k == 1) {
@@ -205,6 +207,7 @@ struct WgmmaBlock {
     do {
       const View view(pointers, args, tile_index);
       producer.start(view);
+      pdl_wait();
 #pragma unroll 1
       for (ABlock block = view.first_a_block(); block.left > 0; view.advance_stage(block), a.advance()) {
         if (!config.a_stage.is_split || warp < config.a_warps()) {
@@ -228,9 +231,11 @@ struct WgmmaBlock {
 
   __forceinline__ void produce_b() {
     BPipeline b;
+    if constexpr (!config.loads_b_early()) pdl_wait();
 #pragma unroll 1
     do {
       const View view(pointers, args, tile_index);
+      prefetch_channel_operands<config.layer, tile.n>(pointers, args.gemm.layer, view.first_channel());
       const TileWeights<config> weights(pointers, view);
 #pragma unroll 1
       for (ABlock block = view.first_a_block(); block.left > 0; view.advance(block)) {
@@ -269,7 +274,6 @@ __forceinline__ void wgmma(const Pointers& pointers, const WgmmaArgs& args) {
   // The other blocks' mbarriers must be ready for the first multicast, or for split-K's sums.
   if constexpr (config.cluster() > 1) ptx::arrive_at_cluster_relaxed();
   if constexpr (config.multicast > 1) ptx::wait_for_cluster();
-  pdl_wait();
 
   if (producer_warp >= 0) {
     if constexpr (config.moves_registers()) ptx::shrink_registers<config.budget.producer_registers>();

@@ -56,6 +56,12 @@ class TileView {
   /// The first column, in its group and in the packed weights.
   __forceinline__ int n0() const { return n0_; }
   __forceinline__ int packed_n0() const { return group_ * config.gemm_n() + n0_; }
+  /// Near the first output channel, if phases are folded in.
+  __forceinline__ int first_channel() const {
+    return group_ * config.layer.out_channels + (config.phases_are_inner() ? n0_ / config.fold
+                                                 : config.fold > 1 ? n0_ % config.padded_out_channels()
+                                                                   : n0_);
+  }
   __forceinline__ const auto& x() const { return gemm_.x; }
 
   /// Where a row, or one `line` of its stack, is stored.

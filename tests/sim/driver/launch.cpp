@@ -81,8 +81,10 @@ Launch checked_launch(const CUlaunchConfig& config, const Function& function) {
   return launch;
 }
 
-void run_and_count(const Launch& launch) {
+void run_and_count(Launch launch) {
+  static u64 chains = 0;
   std::unique_lock lock(driver().mutex);
+  launch.chain = chains += launch.overlaps_predecessor && chains > 0 ? 0 : 1;
   const RunOptions options = driver().options;
   driver().driver_counters.dependent_launches += launch.overlaps_predecessor;
   lock.unlock();

@@ -9,11 +9,15 @@ constexpr u32 sector_bytes = 32;
 
 bool is_in(Space space, u64 address) { return address >> 32 == window_of(space) >> 32; }
 
-Allocation& checked_global(Warp& warp, u64 address, u64 size, u32 lanes) {
+Allocation& checked_global(Warp& warp, u64 address, u64 size, u32 lanes, Access access) {
   Allocation& allocation = warp.cluster->global(address, size);
-  expect(!warp.cluster->launch.overlaps_predecessor || allocation.kind == Allocation::variable ||
-             (lanes & ~warp.past_grid_wait) == 0,
-         "it touches global memory before griddepcontrol.wait, in a launch that may overlap the one before");
+  const Launch& launch = warp.cluster->launch;
+  const bool is_written = allocation.written_in_chain.load(std::memory_order_relaxed) == launch.chain;
+  if (access == Access::write && !is_written) allocation.written_in_chain = launch.chain;
+  const bool is_constant = access == Access::read && !is_written;
+  expect(!launch.overlaps_predecessor || is_constant || (lanes & ~warp.past_grid_wait) == 0,
+         "it touches global memory before griddepcontrol.wait, in a launch that may overlap the one before. "
+         "It may only read an allocation that no launch of its chain writes");
   return allocation;
 }
 
@@ -105,7 +109,7 @@ Request::Request(Warp& warp, const Address& address, u32 size, Access access, co
     if (all_in_own_shared_) start = warp.block->shared.at(own, size), shared_lanes_ = lanes;
   } else if (is_aligned && address.window == 0 &&
              warp.cluster->knows_global(lowest, highest - lowest + size)) {
-    const Allocation& allocation = checked_global(warp, lowest, size, lanes);
+    const Allocation& allocation = checked_global(warp, lowest, size, lanes, access);
     start = allocation.data() + (lowest - allocation.address);
     global_lanes_ = lanes;
   }
@@ -141,7 +145,7 @@ void Request::place_lane(u32 lane, u64 address, u32 size) {
     expect(access_ == Access::read, "it writes to a kernel parameter");
     bytes[lane] = within(launch.parameters, 0, launch.parameters.size(), address, size, "parameters");
   } else {
-    const Allocation& allocation = checked_global(warp_, address, size, 1U << lane);
+    const Allocation& allocation = checked_global(warp_, address, size, 1U << lane, access_);
     bytes[lane] = allocation.data() + (address - allocation.address);
     global_lanes_ |= 1U << lane;
   }
@@ -209,7 +213,7 @@ const u8* constant_range(Warp& warp, u64 address, u32 size) {
 }
 
 u8* global_range(Warp& warp, u64 address, u64 size, Access access) {
-  const Allocation& allocation = checked_global(warp, address, size, 1U << warp.lane);
+  const Allocation& allocation = checked_global(warp, address, size, 1U << warp.lane, access);
   for (u64 start = address / sector_bytes * sector_bytes;
        warp.cluster->count_traffic && start < address + size; start += sector_bytes) {
     count_sector(*warp.cluster, start / sector_bytes,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <memory>
 
 #include "tests/sim/base.hpp"
@@ -43,6 +44,7 @@ struct Allocation {
   Pages bytes;
   Pages touched;  ///< A byte for each sector, a bit for each kind of access.
   u64 address;
+  std::atomic<u64> written_in_chain = 0;  ///< The last `Launch::chain` that wrote to it.
 };
 
 /// Makes an allocation reachable, poisoned unless it is a module's variable or too large.

@@ -28,6 +28,7 @@ struct Launch {
   int device = 0;
   u32 architecture = 0;
   bool overlaps_predecessor = false;  ///< Programmatic dependent launch.
+  u64 chain = 0;                      ///< The same for a launch and the dependent launches that follow it.
 };
 
 struct RunOptions {

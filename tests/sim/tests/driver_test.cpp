@@ -126,6 +126,15 @@ TEST_F(Machine, LaunchLimitsHold) {
   EXPECT_EQ(clusters, 66);
 }
 
+TEST_F(Machine, ADependentLaunchMayReadConstantsBeforeItWaits) {
+  const Buffer constant(Values{7}), written(Values{0}), copy(Values{0});
+  ok(launch(probe("increment"), {.threads = 1}, written.address, true));
+  ok(launch(probe("copy_early"), {.threads = 1, .dependent = true}, copy.address, constant.address));
+  EXPECT_EQ(copy.read()[0], 7);
+  ok(launch(probe("copy_early"), {.threads = 1, .dependent = true}, copy.address, written.address));
+  EXPECT_TRUE(reported("before griddepcontrol.wait"));
+}
+
 TEST_F(Machine, ADependentLaunchMustWaitFirst) {
   const Buffer value(Values{0});
   const Shape shape = {.threads = 1, .dependent = true};

@@ -15,6 +15,12 @@ extern "C" __global__ void increment(unsigned* value, bool waits_first) {
   wait_for_earlier_grid();
 }
 
+extern "C" __global__ void copy_early(unsigned* to, const volatile unsigned* from) {
+  const unsigned value = *from;
+  wait_for_earlier_grid();
+  *to = value;
+}
+
 extern "C" __global__ void read_unset(unsigned* to, const unsigned* global) {
   __shared__ unsigned shared[32];
   to[2 * blockIdx.x] = *global;
