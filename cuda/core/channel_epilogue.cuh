@@ -28,7 +28,7 @@ struct ChannelOperands {
   }
 
   /// What the sum of channel `e` must start from.
-  __forceinline__ float start(int e) const { return bias == 0 ? 0.0F : at[greater(bias - 1, 0)].at[e]; }
+  __forceinline__ float start(int e) const { return bias == 0 ? -0.0F : at[greater(bias - 1, 0)].at[e]; }
 
   template <int step = epilogue.expression.length - 1>
   __forceinline__ float activate(float sum, int e) const {

@@ -157,6 +157,15 @@ TEST(Chains, BlocksShareATilesChannelsUnevenly) {
       runs_as(inverted_residual({1, 40, 7, 7}, 104), {"split 3"}, chained(), candidate_having("split 3")));
 }
 
+TEST(Chains, WgmmaExpandsASliceAheadThroughARingOfStages) {
+  if (device_facts().arch != 90) GTEST_SKIP() << "this needs sm_90";
+  PlanOptions options = chained();
+  options.device = device_facts();
+  options.device->multiprocessors = 1;
+  const std::string words = "stages 2 split 1 wgmma";
+  EXPECT_TRUE(runs_as(inverted_residual({2, 40, 9, 10}, 408), {words}, options, candidate_having(words)));
+}
+
 TEST(Chains, ANanStaysInItsWindowAndAClampTakesAnInfinity) {
   // The last slice overhangs the 24 channels, and there its zero weights meet the infinity.
   const Graph graph = inverted_residual({1, 8, 9, 9}, 24);

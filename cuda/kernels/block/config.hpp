@@ -17,17 +17,15 @@ struct BlockTile {
   int expand_warps_n;    ///< The expansion's warps along N. The rest lie along M.
   int project_warps[2];  ///< Along M and N.
   int project_n;         ///< Fragments of a warp.
-  int splits;            ///< Blocks that share a tile's slices.
+  bool wgmma;
+  int splits;  ///< Blocks that share a tile's slices.
   CONVOLT_FIELDS(patch, patches, box, channels, warps, stages, line_padding, expand_warps_n, project_warps,
-                 project_n, splits)
+                 project_n, wgmma, splits)
 
   constexpr int size(int axis) const { return patch[axis] * patches[axis]; }
   constexpr int pixels() const { return size(0) * size(1); }
   constexpr int patch_count() const { return patches[0] * patches[1]; }
 };
-
-/// The pitch of K-major rows that ldmatrix reads with no bank conflict: an odd number of chunks.
-constexpr int odd_pitch(int channels) { return (channels / 8 | 1) * chunk_bytes; }
 
 /// Layers around a wide tensor, of which any may be missing:
 ///
@@ -70,6 +68,16 @@ struct BlockConfig {
   constexpr int halo_bytes() const { return gates() ? 0 : tile.channels / plane_channels() * plane_bytes(); }
 
   constexpr int box_pixels() const { return tile.box[0] * tile.box[1]; }
+  /// Of the expansion's K. Only mma.sync has half a K step.
+  constexpr int input_chunks() const { return round_up(in_channels / 8, tile.wgmma ? 2 : 1); }
+  constexpr int input_column_bytes() const { return (box_pixels() | 1) * chunk_bytes; }
+  /// The last fragments read past the box.
+  constexpr int input_bytes() const {
+    return input_chunks() * input_column_bytes() +
+           (16 * expand_m() * expand_warps_m() - box_pixels()) * chunk_bytes;
+  }
+  /// wgmma expands the next slice during the depthwise layer of this one.
+  constexpr bool expands_ahead() const { return expands() && tile.wgmma; }
   constexpr int expand_warps_m() const { return tile.warps / tile.expand_warps_n; }
   constexpr int expand_m() const { return ceil_div(box_pixels(), 16 * expand_warps_m()); }
   constexpr int expand_n() const { return tile.channels / 8 / tile.expand_warps_n; }
@@ -80,7 +88,7 @@ struct BlockConfig {
   /// The channels in a row that a lane ends with.
   constexpr int expand_vector() const { return 2 * lesser(expand_n(), 4); }
 
-  // The projection's A is [8 channels][row][8 channels]. The padding spreads a row over the banks.
+  // Padding spreads a row of the projection's A over the banks.
   constexpr int project_m() const { return ceil_div(tile.pixels(), 16 * tile.project_warps[0]); }
   constexpr int a_column_bytes() const {
     return project_m() * tile.project_warps[0] * 16 * chunk_bytes + greater(1024 / tile.channels, 16);
@@ -94,9 +102,9 @@ struct BlockConfig {
   constexpr int store_vector() const { return 2 * power_of_two_in(tile.project_n | stored_n(), 4); }
 
   // A stage holds all that is loaded for one slice, in this order.
-  constexpr int expand_weight_bytes() const { return expands() ? tile.channels * odd_pitch(in_channels) : 0; }
+  constexpr int expand_weight_bytes() const { return tile.channels * input_chunks() * chunk_bytes; }
   constexpr int filter_bytes() const { return taps() * tile.channels * 2; }
-  constexpr int project_weight_bytes() const { return projects ? block_n() * odd_pitch(tile.channels) : 0; }
+  constexpr int project_weight_bytes() const { return projects ? block_n() * tile.channels * 2 : 0; }
   constexpr int operand_bytes() const { return tile.channels * 4; }
   constexpr bool one_warp_loads() const { return expand_weight_bytes() + project_weight_bytes() <= 4096; }
   constexpr int filters_at() const { return expand_weight_bytes(); }
@@ -113,9 +121,7 @@ struct BlockConfig {
 
   // The stages come first in shared memory.
   constexpr int input_at() const { return tile.stages * stage_bytes(); }
-  constexpr int halo_at() const {
-    return input_at() + (expands() ? box_pixels() * odd_pitch(in_channels) : 0);
-  }
+  constexpr int halo_at() const { return input_at() + (expands() ? input_bytes() : 0); }
   constexpr int a_at() const { return halo_at() + (expands() ? halo_bytes() : 0); }
   constexpr int sums_at() const { return a_at() + (gates() ? 0 : a_bytes()); }
   constexpr int inbox_at() const { return sums_at() + (sums ? tile.patch_count() * operand_bytes() : 0); }
@@ -129,11 +135,13 @@ struct BlockConfig {
   constexpr WeightLayout expand_layout() const {
     using enum WeightAxis;
     const int vector = expand_vector();
-    return {{{slices() * tile.channels / (4 * vector), out_channel, 4 * vector},
+    return {{{slices(), out_channel, tile.channels},
+             {input_chunks(), in_channel, 8},
+             {tile.channels / (4 * vector), out_channel, 4 * vector},
              {vector / 2, out_channel, 2},
              {4, out_channel, vector},
              {2, out_channel},
-             {odd_pitch(in_channels) / 2, in_channel}},
+             {8, in_channel}},
             x.type};
   }
   constexpr WeightLayout filter_layout() const {
@@ -148,11 +156,13 @@ struct BlockConfig {
     using enum WeightAxis;
     const int vector = store_vector();
     return {{{slices(), in_channel, tile.channels},
-             {n_tiles() * block_n() / (4 * vector), out_channel, 4 * vector},
+             {n_tiles(), out_channel, block_n()},
+             {tile.channels / 8, in_channel, 8},
+             {block_n() / (4 * vector), out_channel, 4 * vector},
              {vector / 2, out_channel, 2},
              {4, out_channel, vector},
              {2, out_channel},
-             {odd_pitch(tile.channels) / 2, in_channel}},
+             {8, in_channel}},
             x.type};
   }
 };

@@ -1,8 +1,8 @@
 // The first pointwise layer: a GEMM from the box of input pixels to one slice of the halo tile.
 #pragma once
 
-#include "cuda/core/warp_mma.cuh"
 #include "cuda/kernels/block/loaders.cuh"
+#include "cuda/kernels/block/tiles.cuh"
 
 namespace convolt {
 
@@ -26,7 +26,7 @@ class Expansion {
     }
 #pragma unroll
     for (int row = 0; row < 2 * m; ++row) {
-      const unsigned pixel = first_row(row / 2) + fragment_row(row % 2);
+      const unsigned pixel = Warp::first_row(row / 2) + fragment_row(row % 2);
       const int y = top + pixel / tile.box[1];
       const int x = left + pixel % tile.box[1];
       const bool wanted = (row < 2 * m - 2 || pixel < config.box_pixels()) && within(y, config.halo(0)) &&
@@ -38,29 +38,46 @@ class Expansion {
     operands_.load_scalars(pointers);
   }
 
-  __forceinline__ void run(unsigned stage) {
-    // With a copy of the bias for each of a lane's two rows, the first MMA takes them as its C operand.
-    constexpr int bias = config.expansion.bias();
-    auto lower_rows = operands_;
+  /// With wgmma, `start` and `wait` multiply, and `run` is left the epilogue.
+  __forceinline__ void start(unsigned stage) {
+    const OperandTile input = a();
+    Background::template start<k_steps>(ahead_, input, b(stage), false);
+  }
+  __forceinline__ void wait() { Background::wait(ahead_); }
+
+  __forceinline__ void read_operands(unsigned stage) {
+    // With a copy of the bias for each of a lane's two rows, the first mma.sync takes them as its C operand.
+    constexpr int doubled = tile.wgmma ? 0 : config.expansion.bias();
+    lower_rows_ = operands_;
     operands_.load_varying([&](auto i) {
       constexpr int at = config.expand_operands_at() + config.expansion.varying(i) * config.operand_bytes();
       const unsigned address = stage + at + 4 * first_channel();
-      if constexpr (i + 1 == bias) lower_rows.at[i] = read_channels<2 * n, vector, 2>(address);
-      return read_channels<2 * n, vector, (i + 1 == bias || vector == 2 ? 2 : 4)>(address);
+      if constexpr (i + 1 == doubled) lower_rows_.at[i] = read_channels<2 * n, vector, 2>(address);
+      return read_channels<2 * n, vector, (i + 1 == doubled || vector == 2 ? 2 : 4)>(address);
     });
-    Words<2> b[k_steps][n];
+  }
+
+  __forceinline__ void run(unsigned stage) {
+    Words<2> fragments[k_steps][n];
     repeat<ceil_div(m, group)>([&](auto nth) {
       constexpr int first = nth * group;
       constexpr int count = lesser(+group, m - first);
-      if (first == m - 1 && first_row(first) >= config.box_pixels()) return;
+      if (first == m - 1 && Warp::first_row(first) >= config.box_pixels()) return;
       Accumulators<count, n> acc;
 #pragma unroll
-      for (int e = 0; e < 4 * count * n; ++e)
-        acc(e / (2 * n), e % (2 * n)) = (e / (2 * n) % 2 == 0 ? operands_ : lower_rows).start(e % (2 * n));
-      repeat<k_steps>([&](auto k) {
-        if (first == 0 || !config.holds_b()) load_b<k>(stage, b[k]);
+      for (int e = 0; e < 4 * count * n; ++e) {
+        const int row = e / (2 * n);
+        const int column = e % (2 * n);
+        float& sum = acc(row, column) = (row % 2 == 0 || tile.wgmma ? operands_ : lower_rows_).start(column);
+        if constexpr (tile.wgmma) sum += ahead_(2 * first + row, column);
+      }
+      repeat<tile.wgmma ? 0 : k_steps>([&](auto k) {
+        constexpr int chunks = lesser(config.input_chunks() - 2 * k, 2);
+        if (first == 0 || !config.holds_b())
+          b(stage).template load_b<chunks>(Warp::first_column(), k, fragments[k]);
 #pragma unroll
-        for (int i = 0; i < count; ++i) multiply<k>(acc.at[i], first + i, b[k]);
+        for (int i = 0; i < count; ++i)
+          multiply(acc.at[i], a().template load_a<chunks>(Warp::first_row(first + i), k), fragments[k]);
       });
 #pragma unroll
       for (int row = 0; row < 2 * count; ++row) store_row(acc, row, targets_[2 * first + row]);
@@ -74,40 +91,22 @@ class Expansion {
   static constexpr int n = config.expand_n();
   static constexpr int group = config.expand_group();
   static constexpr int vector = config.expand_vector();
-  static constexpr int pitch = odd_pitch(config.in_channels);
   static constexpr int k_steps = ceil_div(config.in_channels, 16);
   static_assert(tile.warps % tile.expand_warps_n == 0 && n * 8 * tile.expand_warps_n == tile.channels);
+  using Warp = WarpPlace<config.expand_warps_m(), n>;
+  using Background = BackgroundGemm<type, config.expand_warps_m(), m, n>;
 
-  /// The last K step may be half of one.
-  static constexpr int chunks_in(int k) { return lesser(config.in_channels / 8 - 2 * k, 2); }
-  __forceinline__ static unsigned first_row(int fragment) {
-    return 16 * (fragment * config.expand_warps_m() + threadIdx.x / warp_size / tile.expand_warps_n);
+  __forceinline__ static OperandTile a() {
+    return {ptx::shared_base() + config.input_at(), config.input_column_bytes()};
   }
-  __forceinline__ static unsigned first_column() {
-    return threadIdx.x / warp_size % tile.expand_warps_n * 8 * n;
-  }
-  __forceinline__ static unsigned first_channel() { return first_column() + lane_in_quad() * vector; }
+  __forceinline__ static OperandTile b(unsigned stage) { return {stage, tile.channels * chunk_bytes}; }
+  __forceinline__ static unsigned first_channel() { return Warp::first_column() + lane_in_quad() * vector; }
 
-  template <int k>
-  __forceinline__ static void load_b(unsigned stage, Words<2> (&b)[n]) {
-    load_b_fragments(
-        [&](int column, int half) {
-          return stage + (first_column() + column) * pitch + (2 * k + half % chunks_in(k)) * chunk_bytes;
-        },
-        b);
-  }
-
-  template <int k>
-  __forceinline__ static void multiply(float* acc, int fragment, const Words<2> (&b)[n]) {
-    constexpr int chunks = chunks_in(k);
-    unsigned row = first_row(fragment) + ldmatrix_row();
-    if (fragment == m - 1) row = lesser(row, config.box_pixels() - 1U);
-    const Words<2 * chunks> a =
-        ptx::load_matrices<2 * chunks>(ptx::shared_base() + config.input_at() + row * pitch +
-                                       (2 * k + ldmatrix_half() % chunks) * chunk_bytes);
+  template <int words>
+  __forceinline__ static void multiply(float* acc, const Words<words>& a, const Words<2> (&b)[n]) {
 #pragma unroll
     for (int j = 0; j < n; ++j)
-      mma_sync<type, chunks>(acc + 4 * j, a, generate_words<chunks>([&](int i) { return b[j].at[i]; }));
+      mma_sync<type, words / 2>(acc + 4 * j, a, generate_words<words / 2>([&](int i) { return b[j].at[i]; }));
   }
 
   template <int count>
@@ -123,6 +122,8 @@ class Expansion {
 
   unsigned targets_[2 * m];  ///< Of the lane's rows in the halo tile. Zero for those that lie outside it.
   ChannelOperands<config.expansion, 2 * n> operands_;
+  ChannelOperands<config.expansion, 2 * n> lower_rows_;
+  Accumulators<m, n> ahead_;
 };
 
 }  // namespace convolt

@@ -54,23 +54,20 @@ class BlockLoader {
                               const BlockPlace<config>& place)
       : pointers_(pointers), args_(args), place_(place) {}
 
-  /// A slice's weights and the operands of its epilogues.
+  __forceinline__ void load_expand_weights(unsigned stage, int slice) const {
+    copy_part<config.expand_weight_bytes(), pointwise_copiers>(stage, pointers_.w, slice);
+  }
+
+  /// A slice's other weights, and the operands of its epilogues.
   __forceinline__ void load_constants(unsigned stage, int slice) const {
     const auto weights = [&](int nth) { return nth == 0 ? pointers_.w : pointers_.later_w[nth - 1]; };
     constexpr int filters = config.expands() ? 1 : 0;
-    const auto pointwise = [&](auto copiers) {
-      if constexpr (config.expands())
-        copy_part<config.expand_weight_bytes(), copiers>(stage, weights(0), slice);
-      if constexpr (config.projects) {
-        copy_part<config.project_weight_bytes(), copiers>(stage + config.project_weights_at(),
-                                                          weights(config.gates() ? 0 : filters + 1),
-                                                          slice * config.n_tiles() + place_.n_tile);
-      }
-    };
-    if constexpr (!config.one_warp_loads()) pointwise(Constant<threads>{});
-    // A small copy is mostly the work on its address. The last warp is the likeliest to be idle.
-    if (warp_index() != tile.warps - 1) return;
-    if constexpr (config.one_warp_loads()) pointwise(Constant<warp_size>{});
+    if constexpr (config.projects) {
+      copy_part<config.project_weight_bytes(), pointwise_copiers>(stage + config.project_weights_at(),
+                                                                  weights(config.gates() ? 0 : filters + 1),
+                                                                  slice * config.n_tiles() + place_.n_tile);
+    }
+    if (!is_last_warp()) return;
     if constexpr (!config.gates())
       copy_part<config.filter_bytes(), warp_size>(stage + config.filters_at(), weights(filters), slice);
     load_operands<config.expansion>(stage + config.expand_operands_at(), slice);
@@ -82,11 +79,11 @@ class BlockLoader {
     const int top = place_.box_start(args_, 0);
     const int left = place_.box_start(args_, 1);
     const unsigned first = offset_of(top, left, 0);
-    for_chunks<config.box_pixels(), config.in_channels / 8>([&](unsigned pixel, unsigned chunk) {
+    for_chunks<config.box_pixels(), config.input_chunks()>([&](unsigned pixel, unsigned chunk) {
       const int apart = pixel / tile.box[1] * (args_.in[1] - tile.box[1]) + pixel;
-      ptx::copy_async<chunk_bytes>(ptx::shared_base() + config.input_at() +
-                                       pixel * odd_pitch(config.in_channels) + chunk * chunk_bytes,
-                                   input_at(first + chunk * 8 + apart * pixel_stride), true);
+      ptx::copy_async<chunk_bytes>(
+          ptx::shared_base() + config.input_at() + chunk * config.input_column_bytes() + pixel * chunk_bytes,
+          input_at(first + chunk * 8 + apart * pixel_stride), chunk < config.in_channels / 8);
     });
   }
 
@@ -132,6 +129,12 @@ class BlockLoader {
   static constexpr int threads = config.threads();
   static constexpr int pixel_stride = config.x.strides.pixel;
 
+  static constexpr int pointwise_copiers = config.one_warp_loads() ? warp_size : threads;
+
+  /// A small copy is mostly the work on its address, so one warp makes it. The last is the likeliest to be
+  /// idle.
+  __forceinline__ static bool is_last_warp() { return thread_index() >= threads - warp_size; }
+
   __forceinline__ unsigned offset_of(unsigned y, unsigned x, unsigned channel) const {
     return place_.sample * args_.x_batch_stride + (y * args_.in[1] + x) * pixel_stride + channel;
   }
@@ -151,9 +154,10 @@ class BlockLoader {
     }
   }
 
-  /// By the whole block, or by one warp.
+  /// By the whole block, or by its last warp.
   template <int bytes, int copiers>
   __forceinline__ static void copy_part(unsigned target, const char* packed, unsigned part) {
+    if (copiers < threads && !is_last_warp()) return;
     const unsigned own = (copiers == threads ? thread_index() : lane_index()) * chunk_bytes;
     const char* const source = packed + (part * bytes + own);
 #pragma unroll

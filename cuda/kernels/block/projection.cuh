@@ -3,8 +3,8 @@
 
 #include "cuda/core/epilogue.cuh"
 #include "cuda/core/split_k.cuh"
-#include "cuda/core/warp_mma.cuh"
 #include "cuda/kernels/block/loaders.cuh"
+#include "cuda/kernels/block/tiles.cuh"
 #if __CUDA_ARCH__ >= 900
 #include "cuda/core/split_k_cluster.cuh"
 #endif
@@ -25,24 +25,37 @@ class Projection {
 #endif
   }
 
+  /// The slice's tiles are in use until `wait`.
   __forceinline__ void add(unsigned stage) {
     if (!takes_part()) return;
-    const unsigned a = (config.gates() ? stage + config.streamed_at() : ptx::shared_base() + config.a_at()) +
-                       ldmatrix_half() * config.a_column_bytes() +
-                       (first_row() + ldmatrix_row()) * chunk_bytes;
-    const unsigned b = stage + config.project_weights_at() + first_column() * pitch;
+    const OperandTile a{config.gates() ? stage + config.streamed_at() : ptx::shared_base() + config.a_at(),
+                        config.a_column_bytes()};
+    const OperandTile b{stage + config.project_weights_at(), config.block_n() * chunk_bytes};
+    const auto load_a = [&](Words<4>(&fragments)[m], int k) {
 #pragma unroll
-    for (int k = 0; k < tile.channels / 16; ++k) {
-      Fragments<m, n> fragments;
+      for (int i = 0; i < m; ++i) fragments[i] = a.load_a(Warp::first_row(i), k);
+      if constexpr (config.gates()) apply_gate(fragments, stage + config.gate_at() + k * mma_k_bytes);
+    };
+    if constexpr (!tile.wgmma) {
 #pragma unroll
-      for (int i = 0; i < m; ++i)
-        fragments.a[i] = ptx::load_matrices<4>(a + 2 * k * config.a_column_bytes() + 16 * i * chunk_bytes);
-      load_b_fragments(
-          [&](int column, int half) { return b + column * pitch + (2 * k + half) * chunk_bytes; },
-          fragments.b);
-      if constexpr (config.gates()) apply_gate(fragments.a, stage + config.gate_at() + k * mma_k_bytes);
-      WarpMma<config.last, m, n>().add(acc_, fragments);
+      for (int k = 0; k < k_steps; ++k) {
+        Fragments<m, n> fragments;
+        load_a(fragments.a, k);
+        b.load_b(Warp::first_column(), k, fragments.b);
+        WarpMma<config.last, m, n>().add(acc_, fragments);
+      }
+    } else if constexpr (config.gates()) {
+      Words<4> fragments[k_steps][m];
+#pragma unroll
+      for (int k = 0; k < k_steps; ++k) load_a(fragments[k], k);
+      Background::template start<k_steps>(acc_, fragments, b, true);
+    } else {
+      Background::template start<k_steps>(acc_, a, b, true);
     }
+  }
+
+  __forceinline__ void wait() {
+    if constexpr (tile.wgmma) Background::wait(acc_);
   }
 
   __forceinline__ void finish() {
@@ -65,7 +78,9 @@ class Projection {
   static constexpr int n = tile.project_n;
   static constexpr int stored_n = config.stored_n();
   static constexpr int threads = config.project_threads();
-  static constexpr int pitch = odd_pitch(tile.channels);
+  static constexpr int k_steps = tile.channels / 16;
+  using Warp = WarpPlace<tile.project_warps[0], n>;
+  using Background = BackgroundGemm<config.x.type, tile.project_warps[0], m, n>;
   static_assert(threads <= config.threads());
 #if __CUDA_ARCH__ >= 900
   static constexpr ClusterSplit cluster{.splits = tile.splits,
@@ -79,12 +94,6 @@ class Projection {
 #endif
 
   __forceinline__ static bool takes_part() { return threads == config.threads() || thread_index() < threads; }
-  __forceinline__ static unsigned first_row() {
-    return threadIdx.x / warp_size / tile.project_warps[1] * 16 * m;
-  }
-  __forceinline__ static int first_column() {
-    return static_cast<int>(threadIdx.x / warp_size % tile.project_warps[1] * 8 * n);
-  }
 
   /// Each product is rounded, as it would be on its way to memory.
   __forceinline__ static void apply_gate(Words<4> (&a)[m], unsigned address) {
@@ -125,10 +134,10 @@ class Projection {
         pointers_, args_.last,
         [&](int i) {
           const int column = first + fragment_column<vector>(i / (2 * m) * vector);
-          const int channel = place_.n_tile * config.block_n() + first_column() + column;
+          const int channel = place_.n_tile * config.block_n() + Warp::first_column() + column;
           constexpr bool overhangs = config.n_tiles() * config.block_n() > config.last.out_channels;
           return OutputCoord<int>{
-              pixel_of_row(first_row() + fragment_row(i % (2 * m))), channel,
+              pixel_of_row(Warp::first_row(i / 2 % m) + fragment_row(i % 2)), channel,
               (!config.in_cluster || column < 8 * n) && (!overhangs || channel < config.last.out_channels)};
         },
         [&](int i, int) {

@@ -85,7 +85,6 @@ __forceinline__ void excite(const Pointers& pointers, const ExciteArgs& args) {
   const int row = fragment_row(lane_in_quad() % 2);
   const auto own = [](const float* acc) { return lane_in_quad() % 2 == 0 ? acc[0] : acc[2]; };
 
-  pdl_wait();
   Words<4> first[hidden_m][first_k];
   Words<4> second[config.second_m][hidden_m];
   ChannelOperands<config.second, 1> second_operands[config.second_m];
@@ -104,6 +103,7 @@ __forceinline__ void excite(const Pointers& pointers, const ExciteArgs& args) {
     second_operands[i] = load_channel_operands<config.second>(
         pointers, lesser(16 * (first_m + i) + row, config.out_channels - 1));
   }
+  pdl_wait();
   take_means<config>(pointers, args, sample);
 
   // The warps split the first layer's K.

@@ -166,6 +166,12 @@ class TileSearch {
   void try_warps(int warps) {
     tile_.warps = warps;
     for (int a = 0; a < 2; ++a) config_.overhangs[a] = facts_.args.out[a] % tile_.size(a) != 0;
+    try_mma(false);
+    if (device_.arch == 90 && (config_.expands() || config_.projects)) try_mma(true);
+  }
+
+  void try_mma(bool wgmma) {
+    tile_.wgmma = wgmma;
     if (config_.expands() && !share_expansion()) return;
     if (!config_.projects) return try_splits();
     // Blocks that divide N would each repeat the layers before, so only a gate's do.
@@ -176,29 +182,34 @@ class TileSearch {
   }
 
   /// What a warp's share of a K step costs: its MMAs, and its loads of fragments.
-  static int step_cost(int m, int n) { return 3 * m * n + 4 * m + 2 * n; }
+  int step_cost(int m, int n) const { return tile_.wgmma ? m * (3 * n + 8) : 3 * m * n + 4 * m + 2 * n; }
+  /// Warps that must lie together along M.
+  int team() const { return tile_.wgmma ? 4 : 1; }
 
   bool share_expansion() {
     std::pair best(INT_MAX, 1);
-    for (int& along_n = tile_.expand_warps_n = 1; tile_.warps % along_n == 0 && 8 * along_n <= tile_.channels;
-         along_n *= 2) {
-      if (config_.expand_n() <= 8)
+    for (int& along_n = tile_.expand_warps_n = 1;
+         tile_.warps % (along_n * team()) == 0 && 8 * along_n <= tile_.channels; along_n *= 2) {
+      if (config_.expand_n() <= 8 || tile_.wgmma)
         best = std::min(best, {step_cost(config_.expand_m(), config_.expand_n()), along_n});
     }
     tile_.expand_warps_n = best.second;
-    return config_.expand_m() <= 12 && config_.in_channels <= 8 * config_.threads() &&
-           config_.expand_m() * config_.expand_n() * config_.in_channels <= 16 * 200;
+    const int fragments = config_.expand_m() * config_.expand_n();
+    // The loop over K is unrolled.
+    return config_.expand_m() <= 12 && config_.input_chunks() <= config_.threads() &&
+           fragments * config_.in_channels <= 16 * 200 && (!tile_.wgmma || fragments <= most_fragments);
   }
 
   bool share_projection(int n) {
-    const int m = ceil_div(tile_.pixels(), 16);
+    const int teams = tile_.warps / team();
+    const int m = ceil_div(tile_.pixels(), 16 * team());
     int least = INT_MAX;
-    for (int along_n = 1; along_n <= lesser(tile_.warps, n); ++along_n) {
-      const int own_m = ceil_div(m, tile_.warps / along_n);
+    for (int along_n = 1; along_n <= lesser(teams, n); ++along_n) {
+      const int own_m = ceil_div(m, teams / along_n);
       const int own_n = ceil_div(n, along_n);
       if (own_m * own_n > most_fragments || step_cost(own_m, own_n) >= least) continue;
       least = step_cost(own_m, own_n);
-      tile_.project_warps[0] = ceil_div(m, own_m);
+      tile_.project_warps[0] = ceil_div(m, own_m) * team();
       tile_.project_warps[1] = ceil_div(n, own_n);
       tile_.project_n = own_n;
     }
@@ -228,10 +239,10 @@ class TileSearch {
 
   void offer() {
     shortlist.offer(config_, block_work(facts_, config_),
-                    {{tile_.channels, tile_.warps},
+                    {{tile_.channels, tile_.warps, tile_.wgmma},
                      {tile_.patch[0], tile_.patch[1]},
                      {tile_.size(0), tile_.size(1)},
-                     {tile_.splits, tile_.stages}});
+                     {tile_.splits, tile_.stages, tile_.wgmma}});
   }
 
   const DeviceFacts& device_;
@@ -249,8 +260,8 @@ std::string variant_of(const BlockConfig& config, const Work& /*work*/) {
                                    : config.sums   ? "+sums"
                                                    : "",
                                    tile.size(0), tile.size(1), tile.patch[0], tile.patch[1]);
-  return fmt::format("{} slice {} warps {} stages {} split {}", layers, tile.channels, tile.warps,
-                     tile.stages, tile.splits);
+  return fmt::format("{} slice {} warps {} stages {} split {}{}", layers, tile.channels, tile.warps,
+                     tile.stages, tile.splits, tile.wgmma ? " wgmma" : "");
 }
 
 Call build(const BlockFacts& facts, const BlockConfig& config, const Work& work) {

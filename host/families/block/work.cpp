@@ -9,19 +9,25 @@ constexpr double wavefront_bytes = 128;
 int registers_of(const BlockConfig& config) {
   const BlockTile& tile = config.tile;
   const int n = config.expand_n();
-  const int b = 2 * n * (config.expands() && config.holds_b() ? ceil_div(config.in_channels, 16) : 2);
-  const int expanding =
-      config.expands() ? (4 * n + 4) * config.expand_group() + b + 2 * n * config.expansion.varying() : 0;
-  const int open_lines = config.gates() ? 0 : lesser(tile.patch[0], config.axes[0].kernel);
+  int expanding = 0;
+  if (config.expands()) {
+    const int b = 2 * n * (config.holds_b() ? ceil_div(config.in_channels, 16) : 2);
+    expanding = 2 * n * config.expansion.varying() +
+                (tile.wgmma ? 8 : (4 * n + 4) * config.expand_group() + b + 2 * n);
+  }
+  const int open_lines = lesser(tile.patch[0], config.axes[0].kernel);
   const int filtering = config.gates() ? 0
                                        : 2 * config.taps() + 3 * config.reach(1, tile.patch[1]) +
                                              2 * open_lines * tile.patch[1];
   const int m = config.projects ? config.project_m() : 0;
+  const int projecting = !tile.wgmma      ? 4 * m + 2 * tile.project_n
+                         : config.gates() ? m * tile.channels / 4
+                                          : 0;
   const int accumulators = 4 * m * tile.project_n;
   return registers_for(
       scalar_registers::block, false,
-      {.accumulators = accumulators,
-       .operands = std::max({expanding, filtering, 4 * m + 2 * tile.project_n}),
+      {.accumulators = accumulators + (config.expands_ahead() ? 4 * config.expand_m() * n : 0),
+       .operands = std::max({expanding, filtering, projecting}),
        .indices = config.expands() ? 2 * config.expand_m() : 0,
        .epilogue = accumulators + lesser(accumulators, 24) * config.last.epilogue.operand_count});
 }
@@ -38,6 +44,14 @@ void count_fragment_loads(Counts& counts, double a, double b) {
   counts.wavefronts += 4 * a + 2 * b;
 }
 
+/// So many, each of `n` fragments along N.
+void count_wgmmas(Counts& counts, double wgmmas, int n, bool reads_a) {
+  counts.wgmma_columns += wgmmas * greater(8 * n, 32);
+  counts.arithmetic += wgmmas * 4 * 3;
+  counts.wavefronts += wgmmas * (2 * n + (reads_a ? 16 : 0));
+  counts.drains += 1;
+}
+
 void count_expansion(Counts& slice, const BlockFacts& facts, const BlockConfig& config) {
   const BlockTile& tile = config.tile;
   // The warps that have fewer fragments wait for the others.
@@ -46,9 +60,14 @@ void count_expansion(Counts& slice, const BlockFacts& facts, const BlockConfig& 
   const double k_steps = config.in_channels / 16.0;
   const double elements = m * 16 * tile.channels / warp_size;
   const int passes = config.holds_b() ? 1 : ceil_div(config.expand_m(), config.expand_group());
-  slice.mmas += m * k_steps * tile.channels / 8;
-  count_fragment_loads(slice, m * k_steps * tile.expand_warps_n,
-                       k_steps * passes * tile.warps * config.expand_n());
+  if (tile.wgmma) {
+    count_wgmmas(slice, std::ceil(k_steps) * config.expand_m() * tile.warps / 4, config.expand_n(), true);
+    slice.arithmetic += elements;
+  } else {
+    slice.mmas += m * k_steps * tile.channels / 8;
+    count_fragment_loads(slice, m * k_steps * tile.expand_warps_n,
+                         k_steps * passes * tile.warps * config.expand_n());
+  }
   slice.arithmetic += elements * facts.expansion_instructions;
   slice.shared_loads += 2 * elements / config.expand_vector() + tile.warps * config.expand_n() / 2.0;
   slice.wavefronts += elements / 2 * config.plane_channels() / (4 * config.expand_vector());
@@ -76,8 +95,13 @@ void count_projection(Work& work, Counts& slice, const BlockConfig& config) {
   const double warps = tile.project_warps[0] * tile.project_warps[1];
   const double k_steps = warps * tile.channels / 16;
   const int m = config.project_m();
-  slice.mmas += k_steps * m * tile.project_n;
-  count_fragment_loads(slice, k_steps * m, k_steps * tile.project_n);
+  if (tile.wgmma) {
+    count_wgmmas(slice, k_steps * m / 4, tile.project_n, !config.gates());
+    if (config.gates()) count_fragment_loads(slice, k_steps * m, 0);
+  } else {
+    slice.mmas += k_steps * m * tile.project_n;
+    count_fragment_loads(slice, k_steps * m, k_steps * tile.project_n);
+  }
   if (config.gates()) slice.arithmetic += k_steps * (4 * m + 2);
 
   Counts& end = work.epilogue;
@@ -145,10 +169,11 @@ Work block_work(const BlockFacts& facts, const BlockConfig& config) {
   work.prologue.round_trips = 1;
   const int slices = config.slices_per_block();
   Counts& loop = work.main_loop;
-  for (const auto count : {&Counts::mmas, &Counts::arithmetic, &Counts::conversions, &Counts::shared_loads,
-                           &Counts::async_copies, &Counts::coordinates, &Counts::wavefronts,
-                           &Counts::cache_lines, &Counts::loaded_bytes, &Counts::stored_bytes,
-                           &Counts::k_blocks, &Counts::barriers, &Counts::accumulators, &Counts::iterations})
+  for (const auto count :
+       {&Counts::mmas, &Counts::wgmma_columns, &Counts::drains, &Counts::arithmetic, &Counts::conversions,
+        &Counts::shared_loads, &Counts::async_copies, &Counts::coordinates, &Counts::wavefronts,
+        &Counts::cache_lines, &Counts::loaded_bytes, &Counts::stored_bytes, &Counts::k_blocks,
+        &Counts::barriers, &Counts::accumulators, &Counts::iterations})
     loop.*count = slices * slice.*count;
   if (slices > tile.stages) loop.pipelined_trips = 1.0 * (slices - tile.stages) / (tile.stages - 1);
   return work;

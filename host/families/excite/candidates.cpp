@@ -65,7 +65,7 @@ Candidates excite_candidates(const Excitation& excitation, const DeviceFacts& de
     // A group is worth its barrier only if a thread would have more pixels than it can load at once.
     const int room = std::clamp(4 * config.threads() / config.channels, 1, 32);
     config.pixel_groups = lesser(room, next_power_of_two(ceil_div(lesser(args.pixels, 256), 8)));
-    for (config.second_m = 1; config.second_m <= 4; ++config.second_m) {
+    for (config.second_m = 1; config.second_m <= 8; ++config.second_m) {
       shortlist.offer(config, excite_work(excitation, config, args.pixels),
                       {{config.warps, config.second_m}});
       if (config.n_tiles() == 1) break;
