@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "host/families/view.hpp"
 #include "host/plan/readers.hpp"
 #include "host/plan/rewriter.hpp"
 #include "host/plan/rewrites.hpp"
@@ -62,7 +63,64 @@ std::optional<std::array<std::int64_t, 2>> margins_of(const AxisMap& map, std::i
   return pads ? std::optional(margins) : std::nullopt;
 }
 
+/// A constant's axis of channels, seen as `factors`, with the first of those moved behind the others.
+NodeId with_first_factor_last(Rewriter& out, NodeId id, std::ptrdiff_t axis, const Shape& factors) {
+  const Shape shape = out[id].shape;
+  if (axis < 0 || shape[axis] == 1) return id;
+  const Shape split{element_count({shape.begin(), shape.begin() + axis}), factors[0], factors[1],
+                    element_count({shape.begin() + axis + 1, shape.end()})};
+  return out.reshape(out.permute(out.reshape(id, split), {0, 2, 1, 3}), shape);
+}
+
 }  // namespace
+
+Graph order_for_shuffles(const Graph& graph) {
+  const Readers readers(graph);
+  return Rewriter::run(graph, [&](Rewriter& out, Node node) {
+    // [batch, channels * phases, pixels...] is reshaped to [batch, channels, phases..., pixels...] and
+    // transposed.
+    const NodeId old = out.original();
+    const auto keeps_channels = [&](NodeId id) {
+      return graph[id].as<op::Permute>() && graph[id].as<op::Permute>()->order[1] == 1;
+    };
+    if (!node.as<op::Reshape>() || node.shape.size() < 4 || !readers.all(old, keeps_channels))
+      return out.add(std::move(node));
+    const NodeId y = graph[old].inputs[0];
+    const NodeId layer = readers.layer_of(y);
+    const auto* conv = layer == no_node ? nullptr : graph[layer].as<op::Conv>();
+    const Shape& shape = graph[y].shape;
+    if (!conv || conv->transposed || conv->groups != 1 || readers.count(y) != 1 || shape.size() < 3 ||
+        node.shape.size() <= shape.size() || node.shape[0] != shape[0] || element_count(shape) == 0 ||
+        !std::equal(shape.rbegin(), shape.rend() - 2, node.shape.rbegin()) ||
+        node.shape[1] % chunk_elements(stored_as(node.type)) != 0)
+      return out.add(std::move(node));
+
+    const Shape factors{node.shape[1], shape[1] / node.shape[1]};
+    Node result = out[node.inputs[0]];
+    const auto head =
+        layer == y ? node.inputs[0]
+                   : result.inputs[std::ranges::find(graph[y].inputs, layer) - graph[y].inputs.begin()];
+    Node reordered = out[head];
+    const auto is_fixed = [&](NodeId id) { return id == head || out.is_constant(id); };
+    if (!is_fixed(reordered.inputs[1]) || (layer != y && !std::ranges::all_of(result.inputs, is_fixed)))
+      return out.add(std::move(node));
+    reordered.inputs[1] = with_first_factor_last(out, reordered.inputs[1], 0, factors);
+    NodeId id = out.add(std::move(reordered));
+    if (layer != y) {
+      for (NodeId& input : result.inputs) {
+        const auto axis = 1 + std::ssize(out[input].shape) - std::ssize(shape);
+        input = input == head ? id : with_first_factor_last(out, input, axis, factors);
+      }
+      id = out.add(std::move(result));
+    }
+
+    const auto phases_end = 2 + std::ssize(node.shape) - std::ssize(shape);
+    std::vector<int> order = axis_order(static_cast<int>(node.shape.size()), nchw);
+    std::rotate(node.shape.begin() + 1, node.shape.begin() + 2, node.shape.begin() + phases_end);
+    std::rotate(order.begin() + 1, order.begin() + phases_end - 1, order.begin() + phases_end);
+    return out.permute(out.reshape(id, node.shape), order);
+  });
+}
 
 Graph join_slices(const Graph& graph) {
   return Rewriter::run(graph, [](Rewriter& out, Node node) {

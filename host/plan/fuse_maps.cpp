@@ -42,6 +42,7 @@ class Fuser {
         only_mapped_(graph.size(), true) {
     for (const Node& node : graph.nodes) {
       const auto leads_on = [&](NodeId id) { return readers_[id] == 1 && follows_layer_[id]; };
+      statistic_of_.push_back(rows_behind(node));
       follows_layer_.push_back(is_window_op(node) || ((rearranges(node) || as_elementwise(node)) &&
                                                       std::ranges::any_of(node.inputs, leads_on)));
       for (const NodeId input : node.inputs) {
@@ -88,6 +89,26 @@ class Fuser {
     return common_shape(map.shape, shapes);
   }
 
+  /// The shape whose rows a Map has a value for, if it is made of their reductions and of constants. Else
+  /// empty.
+  Shape rows_behind(const Node& node) const {
+    if (!node.as<op::Map>()) return {};
+    if (!as_elementwise(node)) return worked_over(node) == node.shape ? Shape{} : worked_over(node);
+    std::optional<Shape> rows;
+    for (const NodeId id : node.inputs) {
+      if (constant_[id]) continue;
+      if (rows && *rows != statistic_of_[id]) return {};
+      rows = statistic_of_[id];
+    }
+    return rows.value_or(Shape{});
+  }
+
+  /// Arithmetic on a norm's statistics, which the kernel does once for each row.
+  bool is_statistic_for(const Node& reader, NodeId id) const {
+    return as_elementwise(graph_[id]) && !statistic_of_[id].empty() &&
+           statistic_of_[id] == worked_over(reader);
+  }
+
   /// No reader computes an element more than once, and a Map reduces over one set of axes.
   bool fits(const Node& reader, const Node& source) const {
     if (as_elementwise(reader))
@@ -117,7 +138,11 @@ class Fuser {
     if (!source.as<op::Map>() || constant_[id] || (readers_[id] != 1 && !is_worth_repeating(id)))
       return std::nullopt;
     const bool reduces = !as_elementwise(source) || !as_elementwise(reader);
-    if (!fits(reader, source) || (scope_ == Scope::norms && (!reduces || follows_layer_[id])))
+    const bool is_of_norm = reduces || std::ranges::any_of(source.inputs, [&](NodeId input) {
+                              return statistic_of_[input] == source.shape && !source.shape.empty();
+                            });
+    if (!is_statistic_for(reader, id) &&
+        (!fits(reader, source) || (scope_ == Scope::norms && (!is_of_norm || follows_layer_[id]))))
       return std::nullopt;
 
     Node fused = with_inlined(reader, id, source);
@@ -140,13 +165,18 @@ class Fuser {
   Scope scope_;
   std::vector<int> readers_;
   std::vector<bool> constant_;
+  std::vector<Shape> statistic_of_;
   std::vector<bool> only_mapped_;    ///< All its readers are element-wise, and of its shape.
   std::vector<bool> follows_layer_;  ///< It may yet become part of an epilogue.
 };
 
 }  // namespace
 
-Graph fuse_norms(Graph graph) {
+Graph fuse_norms(const Graph& traced) {
+  // A reduction that drops its axes gets them back from a reshape.
+  Graph graph = Rewriter::run(traced, [](Rewriter& out, Node node) {
+    return node.as<op::Reshape>() ? out.reshape(node.inputs[0], node.shape) : out.add(std::move(node));
+  });
   // A global pool whose result is broadcast again is a norm's statistic.
   std::vector<bool> spreads(graph.size());
   for (NodeId id = graph.size() - 1; id >= 0; --id) {

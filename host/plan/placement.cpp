@@ -71,6 +71,9 @@ class Placer {
         wish(node.inputs[0], input_place(node, *wanted_[id]));
       } else if (node.as<op::Reshape>() && placed_[id].buffer == id) {
         spare_copy(id, placed_[id]);
+        spare_copy(id, dense(id, axis_order(static_cast<int>(node.shape.size()), nchw)));
+      } else if (wanted_[id] && would_transpose_slowly(id)) {
+        spare_copy(node.inputs[0], dense(node.inputs[0], axis_order(wanted_[id]->view)));
       } else if (is_window_op(node) && needs_channels_last(node.inputs[0])) {
         if (result_.readers[node.inputs[0]] == 1) spare_copy(node.inputs[0], channels_last(node.inputs[0]));
       }
@@ -78,6 +81,7 @@ class Placer {
   }
 
  private:
+  /// The first wish that a node can meet stands.
   void wish(NodeId id, std::optional<Placement> place) {
     if (wanted_[id] || result_.constant[id]) return;
     if (place && place->view.type == stored_as(graph_[id].type) && can_write(id, *place))
@@ -101,6 +105,20 @@ class Placer {
     const bool computes = node.as<op::Map>() || node.as<op::Resample>();
     const bool transposes = contiguous_axis(place->view) != contiguous_axis(placed_[id].view);
     if (is_window_op(node) || as_elementwise(node) || (computes && !transposes)) wish(id, std::move(place));
+  }
+
+  /// A resize or a reduction whose place runs along another axis than its input does is faster if the launch
+  /// before it changes the layout.
+  bool would_transpose_slowly(NodeId id) const {
+    const Node& node = graph_[id];
+    const auto* map = node.as<op::Map>();
+    if (!map && !node.as<op::Resample>()) return false;
+    const NodeId x = node.inputs[0];
+    const int from = contiguous_axis(placed_[x].view);
+    const int to = contiguous_axis(wanted_[id]->view);
+    if (result_.readers[x] != 1 || graph_[x].shape.size() != node.shape.size() || from == to) return false;
+    return !map || (graph_[x].shape == node.shape &&
+                    std::ranges::count(map->axes, from) > std::ranges::count(map->axes, to));
   }
 
   /// The fastest convolutions load whole chunks of channels.
@@ -136,11 +154,13 @@ class Placer {
     if (node.as<op::Conv>() || (node.as<op::Concat>() && prefers_channels_last(id))) return channels_last(id);
     if (node.as<op::Pool>()) return dense(id, axis_order(rank, layer_layout(first).value_or(nhwc)));
     if (node.as<op::Reshape>()) {
-      // It has to copy. A channel shuffle should stay channels-last.
+      // It has to copy. A shuffle of channels or pixels should stay channels-last.
       const Placement last = channels_last(id);
       const bool keeps_pixels =
           rank > 2 && node.shape.back() == first.shape.back() && first.strides.back() != 1;
-      return keeps_pixels && can_write(id, last) ? last : dense(id, axis_order(rank, nchw));
+      return (keeps_pixels || prefers_channels_last(id)) && can_write(id, last)
+                 ? last
+                 : dense(id, axis_order(rank, nchw));
     }
     const View& largest = placed_[std::ranges::max(node.inputs, {}, [&](NodeId input) {
                             return std::pair(!result_.constant[input], element_count(graph_[input].shape));

@@ -192,6 +192,7 @@ Graph rewrite(const Graph& graph, Layout input_layout, const PlanOptions& option
   result = fuse_maps(std::move(result));
   result = store_activated(weigh_in_reduction(result));
   result = fuse_maps(hoist_maps(distribute_maps(join_slices(result))));
+  result = order_for_shuffles(result);
   result = pad_in_place(result, costs);
   result = nest_concats(result);
   result = pad_products(result);

@@ -16,7 +16,7 @@ Graph fold_upsampling(const Graph& graph, Costs& costs);
 Graph trim_filters(const Graph& graph);
 
 /// A norm or a softmax that is spelt out in reductions and arithmetic becomes one Map.
-Graph fuse_norms(Graph graph);
+Graph fuse_norms(const Graph& traced);
 
 /// Element-wise arithmetic moves ahead of the transposes and reshapes that part it from the node that it can
 /// be fused with. Views that then meet cancel. A reduction keeps apart the axes that a reshape merged for it.
@@ -45,6 +45,10 @@ Graph store_activated(const Graph& graph);
 
 /// A pointwise convolution to one channel, after a softmax or norm over channels, is a sum in that Map.
 Graph weigh_in_reduction(const Graph& graph);
+
+/// A convolution before a pixel shuffle has its filters reordered, so that the shuffle moves whole runs of
+/// channels, or nothing.
+Graph order_for_shuffles(const Graph& graph);
 
 /// A pad becomes a concatenation of its input and strips of border, so that only those are copied.
 Graph pad_in_place(const Graph& graph, const Costs& costs);

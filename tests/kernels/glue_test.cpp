@@ -28,6 +28,18 @@ TEST(Glue, ResamplesInEachTypeAndLayout) {
   }
 }
 
+TEST(Glue, ALargeResampleSharesItsTapsBetweenChannels) {
+  for (const auto& [layers, layout] : {std::pair{"Upsample(scale_factor=2, mode='bilinear')", nhwc},
+                                       {"ConstantPad2d((64, 65, 63, 65), 2.0)", nchw}}) {
+    const Graph graph = graph_of(layers, {layout == nhwc ? 4 : 1, layout == nhwc ? 8 : 6, 128, 128});
+    const PlanOptions options{.dtype = f16, .layout = layout};
+    const Call call = make_program(graph, options).launches.at(0).call;
+    EXPECT_LT(call.blocks * call.kernel.threads * (layout == nhwc ? 8 : 1),
+              element_count(graph.nodes.back().shape));
+    EXPECT_TRUE(matches_reference(graph, options)) << layers;
+  }
+}
+
 TEST(Glue, PadsAndResizesByARuleWithNoTable) {
   for (const char* layers :
        {"ReflectionPad1d(3)", "CircularPad1d(2)", "Upsample(scale_factor=1.5, mode='linear')",

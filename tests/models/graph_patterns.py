@@ -77,6 +77,12 @@ def padded_conv(g: Builder, x: Value) -> Value:
 
 
 @step(1)
+def sub_pixel_conv(g: Builder, x: Value) -> Value:
+    y = g.add("DepthToSpace", convolved(g, with_rank(g, x, 4), 16), blocksize=2, mode="CRD")
+    return convolved(g, activation(g, y), 2, 3)
+
+
+@step(1)
 def expectation(g: Builder, x: Value) -> Value:
     x = with_rank(g, x, 3, 4)
     return convolved(g, g.add("Softmax", x, axis=1), 1)

@@ -55,7 +55,8 @@ HostTensor rewrites_reached(const Graph& traced, const PlanOptions& options) {
   }));
   go_on_with(trim_filters(graph));
   graph = fuse_maps(std::move(graph));
-  for (const auto pass : {weigh_in_reduction, store_activated, join_slices, distribute_maps})
+  for (const auto pass :
+       {weigh_in_reduction, store_activated, join_slices, distribute_maps, order_for_shuffles})
     go_on_with(pass(graph));
   go_on_with(pad_in_place(graph, costs));
   reached.shape = {std::ssize(reached.values)};

@@ -106,6 +106,26 @@ TEST(Copies, AMapWritesTheOrderThatItsReaderNeeds) {
   EXPECT_EQ(program.launches.back().region.operation().x_layout, nhwc);
 }
 
+TEST(Copies, APixelShuffleMovesWholeRunsOfChannels) {
+  const Graph graph = graph_of("Conv2d(16, 32, 1)\nPixelShuffle(2)\nPReLU()\nConv2d(8, 8, 3)", image);
+  EXPECT_EQ(copied_bytes(graph), 2 * image_bytes);
+  const Program program = make_program(graph, {.layout = nhwc});
+  for (const Slot& slot : program.launches.at(1).region.slots) EXPECT_EQ(slot.view.strides[1], 1);
+  // Along one axis the phases are already where they belong.
+  EXPECT_EQ(copied_bytes(model_with(
+                "y = self.a(x).view(2, 8, 2, 5).permute(0, 1, 3, 2); return self.b(y.reshape(2, 8, 10))",
+                {{2, 16, 5}})),
+            0);
+}
+
+TEST(Copies, ALayerChangesTheLayoutForTheResizeOrSoftmaxAfterIt) {
+  for (const char* last : {"Upsample(scale_factor=4, mode='bilinear')", "Softmax(dim=1)"}) {
+    const Graph graph = graph_of(std::string("Conv2d(16, 5, 1)\n") + last, image);
+    EXPECT_EQ(make_program(graph, {}).launches.front().region.operation().y_layout, nchw) << last;
+    EXPECT_GT(copied_bytes(graph, {}), 0);
+  }
+}
+
 TEST(Copies, ACheapStepIsRepeatedInEachReader) {
   EXPECT_EQ(copied_bytes(model_with("y = x * 2 + 1; return y.relu(), y.tanh()", {image})), 2 * image_bytes);
   EXPECT_EQ(copied_bytes(model_with("y = x.exp(); return y.relu(), y.tanh()", {image})), 3 * image_bytes);

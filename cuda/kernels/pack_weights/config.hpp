@@ -11,7 +11,8 @@ struct PackConfig {
   Storage to;
   bool wide;
   Math math;
-  CONVOLT_FIELDS(from, to, wide, math)
+  int vector;  ///< Neighbouring input channels that a thread packs.
+  CONVOLT_FIELDS(from, to, wide, math, vector)
 
   static constexpr int threads() { return 256; }
   /// For 3xF16, a block takes a column and finds its range.

@@ -14,9 +14,10 @@ __forceinline__ float tf32_term(float weight, bool low) {
   return low ? weight - high : high;
 }
 
-/// The weight that belongs at an element of the packed array.
+/// The weights that belong at a vector of the packed array.
 template <const PackConfig& config, class Index>
-__forceinline__ float weight_at(const Pointers& pointers, const PackArgs& args, Index element) {
+__forceinline__ Floats<config.vector> weights_at(const Pointers& pointers, const PackArgs& args,
+                                                 Index element) {
   Index at[weight_axes + 2] = {};
   const auto on = [&](WeightAxis axis) -> Index& { return at[static_cast<int>(axis)]; };
   Index rest = element;
@@ -36,14 +37,20 @@ __forceinline__ float weight_at(const Pointers& pointers, const PackArgs& args, 
   on(WeightAxis::height) += divmod(on(WeightAxis::flat), args.flat[2]);
   on(WeightAxis::depth) += on(WeightAxis::flat);
 
+  constexpr int channel = static_cast<int>(WeightAxis::in_channel);
   Offset offset = 0;
 #pragma unroll
   for (int axis = 0; axis < weight_axes; ++axis) {
     const Offset index = args.start[axis] + at[axis];
-    inside &= within(index, args.sizes[axis]);
+    inside &= axis == channel || within(index, args.sizes[axis]);
     offset += index * args.strides[axis];
   }
-  return inside ? load_floats<config.from, 1, 1>(advance<config.from>(pointers.x, offset), 0).at[0] : 0;
+  return generate_floats<config.vector>([&](int e) {
+    const char* const source = advance<config.from>(pointers.x, offset + e * args.strides[channel]);
+    return inside && within(args.start[channel] + at[channel] + e, args.sizes[channel])
+               ? load_floats<config.from, 1, 1>(source, 0).at[0]
+               : 0.0F;
+  });
 }
 
 template <Storage type>
@@ -54,7 +61,7 @@ __forceinline__ void store_weight(const Pointers& pointers, Offset element, floa
 /// Packs an element, both terms if it has two, and returns its weight.
 template <const PackConfig& config, class Index>
 __forceinline__ float pack_element(const Pointers& pointers, const PackArgs& args, Index element) {
-  const float weight = weight_at<config>(pointers, args, element);
+  const float weight = weights_at<config>(pointers, args, element).at[0];
   if constexpr (is_split(config.math)) {
     store_weight<config.to>(pointers, element, tf32_term(weight, false));
     store_weight<config.to>(pointers, element + args.count, tf32_term(weight, true));
@@ -114,11 +121,16 @@ __forceinline__ void pack_weights(const Pointers& pointers, const PackArgs& args
   static_assert(config.math == Math::native || config.to == Storage::f32, "tf32 is stored in floats");
   using Index = IndexType<config.wide>;
   pdl_wait();
+  const Index element = (Index{block_index()} * config.threads() + thread_index()) * config.vector;
   if constexpr (config.math == Math::f16x3) {
     pack_column<config>(pointers, args);
-  } else if (const Index element = Index{block_index()} * config.threads() + thread_index();
-             element < args.count) {
-    pack_element<config>(pointers, args, element);
+  } else if (element < args.count) {
+    if constexpr (config.vector == 1) {
+      pack_element<config>(pointers, args, element);
+    } else {
+      store_floats<config.to, config.vector>(pointers.y + Offset{element} * bytes_of(config.to), 1,
+                                             weights_at<config>(pointers, args, element));
+    }
   }
 }
 

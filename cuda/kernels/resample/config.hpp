@@ -24,7 +24,8 @@ struct ResampleConfig {
   SpaceTensor x;
   SpaceTensor y;
   SampledAxis axes[max_rank];
-  CONVOLT_FIELDS(space, x, y, axes)
+  int repeats;  ///< Vectors that a thread takes along an axis that is not resampled. They share their taps.
+  CONVOLT_FIELDS(space, x, y, axes, repeats)
 
   static constexpr int threads() { return 256; }
   static constexpr int shared_bytes() { return 0; }
@@ -39,12 +40,15 @@ struct ResampleArgs {
     Offset remainder;
     FastDivisor divisor;
     FloatPosition in_float32;
+    float reciprocal;  ///< Of the divisor.
   };
 
   SpaceSizes sizes;
   Offset vectors;
   SpaceStrides x;
   SpaceStrides y;
+  Offset x_repeat;  ///< Elements from one of a thread's vectors to the next.
+  Offset y_repeat;
   Axis axes[max_rank];
   float fill;
 };

@@ -50,9 +50,16 @@ Call pack_call(const WeightLayout& layout, const op::Conv& conv, const View& w) 
   std::ranges::copy(layout.first_tap, args.start + static_cast<int>(WeightAxis::depth));
   std::ranges::copy(weights.shape, args.sizes);
   std::ranges::copy(weights.strides, args.strides);
-  const PackConfig config{w.type, layout.type, needs_wide_index(args.count), layout.math};
+  // 16-bit weights are activations, which are packed on every run.
+  const PackArgs::Mode& fastest = args.modes[0];
+  const bool in_vectors = bytes_of(w.type) == 2 && w.type == layout.type &&
+                          fastest.axis == WeightAxis::in_channel && fastest.step == 1 &&
+                          fastest.channel_step == 0;
+  const PackConfig config{w.type, layout.type, needs_wide_index(args.count), layout.math,
+                          in_vectors ? power_of_two_in(fastest.size.value, chunk_elements(w.type)) : 1};
   return make_call("pack_weights", "Pack", config, args,
-                   layout.math == Math::f16x3 ? layout.columns : ceil_div(args.count, PackConfig::threads()));
+                   layout.math == Math::f16x3 ? layout.columns
+                                              : ceil_div(args.count / config.vector, PackConfig::threads()));
 }
 
 bool is_packed(const WeightLayout& layout, const op::Conv& conv, const View& w) {

@@ -15,6 +15,27 @@ AxisKind kind_of(const AxisMap& map) {
   return map.linear ? linear : nearest;
 }
 
+/// Finding taps takes more instructions than moving a vector does. So a thread of a large launch takes
+/// several vectors, from the outermost part of an axis that is not resampled. Gives how many.
+int take_repeats(Space& space, int vector, ResampleArgs& args) {
+  constexpr Offset least_threads = 1 << 17;
+  constexpr int most_values = 32;
+  const Offset most = lesser(lesser(most_values / vector, 8), space.vectors(0, space.rank()) / least_threads);
+  for (auto repeats = static_cast<int>(most); repeats > 1; --repeats) {
+    for (int a = 0; a < space.rank(); ++a) {
+      Space::Axis& axis = space.axes[a];
+      const Offset size = space.vectors(a, a + 1);
+      // Neighbouring threads keep at least two sectors together.
+      if (axis.role != 0 || size % repeats != 0 || (a == space.rank() - 1 && size < 4 * repeats)) continue;
+      axis.size /= repeats;
+      args.y_repeat = axis.size * axis.strides[0];
+      args.x_repeat = axis.size * axis.strides[1];
+      return repeats;
+    }
+  }
+  return 1;
+}
+
 }  // namespace
 
 Call resample_call(const Region& region) {
@@ -29,22 +50,25 @@ Call resample_call(const Region& region) {
   Space space({y, x}, roles, 0);
   space.set_vector(space.rank() - 1, chunk_elements(y.type));
 
-  ResampleArgs args{.vectors = space.vectors(0, space.rank()), .fill = resample.fill};
-  space.write_sizes(args.sizes);
+  ResampleArgs args{.fill = resample.fill};
   ResampleConfig config{.space = space.config(), .x = space.tensor(1, args.x), .y = space.tensor(0, args.y)};
+  config.repeats = take_repeats(space, config.space.vector, args);
+  args.vectors = space.vectors(0, space.rank());
+  space.write_sizes(args.sizes);
   std::vector<Offset> table;
   for (int axis = 0; axis < space.rank(); ++axis) {
     const int a = space.axes[axis].role - 1;
     if (a < 0) continue;
     const AxisMap& map = resample.axes[a];
     const Offset whole = floor_div(map.shift, map.divisor);
-    config.axes[axis] = {kind_of(map), map.border};
+    config.axes[axis] = {kind_of(map), x.shape[a] == 0 ? AxisBorder::fill : map.border};
     args.axes[axis] = {.length = x.shape[a],
                        .first = map.indices.empty() ? whole : std::ssize(table),
                        .scale = map.scale,
                        .remainder = map.shift - whole * map.divisor,
                        .divisor = FastDivisor(map.divisor),
-                       .in_float32 = map.in_float32};
+                       .in_float32 = map.in_float32,
+                       .reciprocal = 1 / static_cast<float>(map.divisor)};
     table.insert(table.end(), map.indices.begin(), map.indices.end());
     // A reflection's period is twice the axis.
     const Offset largest = map.scale * y.shape[a] + map.divisor + std::abs(whole) + 2 * x.shape[a];
