@@ -37,7 +37,8 @@ Words in_order(const Words& words, const Words& names, std::string_view option) 
 Network Arguments::network() const {
   const std::optional<Dialect> chosen =
       dialect.empty() ? std::nullopt : std::optional(parse_dialect(dialect));
-  if (model != "-") return load_network(model, chosen);
+  if (model != "-") return load_network(model, chosen, cut);
+  require_no_cut(cut);
   // One byte past the limit is enough for the parser to refuse it.
   std::string text;
   for (int c = 0; text.size() <= source::max_text_bytes && (c = getchar_unlocked()) != EOF;)

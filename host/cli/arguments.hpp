@@ -18,6 +18,7 @@ struct Arguments {
   bool dtype_is_given = false;
   std::string layout;
   std::string dialect;
+  Words cut;  ///< `--outputs`.
   std::string family;
   std::string arch;
   std::string device = "auto";

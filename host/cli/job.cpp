@@ -41,9 +41,9 @@ Job::Job(const Arguments& arguments, const std::optional<DeviceFacts>& device, b
   require_family(options.family);
   const Selection selection = selection_of(arguments, options);
   if (is_suite_path(arguments.model)) {
-    if (!arguments.shapes.empty() || !arguments.weights.empty())
+    if (!arguments.shapes.empty() || !arguments.weights.empty() || !arguments.cut.empty())
       throw input_error(
-          "--shape and --weights are for a model; a suite has its own shapes, and takes --batch");
+          "--outputs, --shape and --weights are for a model; a suite has its own shapes, and takes --batch");
     cases = cases_of(load_suite(arguments.model), selection);
   } else {
     if (!arguments.modes.empty() || !arguments.batches.empty())

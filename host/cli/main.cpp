@@ -62,6 +62,10 @@ class Parser {
                    "Memory order on the GPU: nchw or nhwc; by default the model's own");
     app.add_option("--dialect", args_.dialect,
                    "Of source or a layer list: torch or keras; by default inferred");
+    app.add_option("--outputs", args_.cut,
+                   "Values of an ONNX model to compute in place of its outputs, as A,B")
+        ->delimiter(',')
+        ->allow_extra_args(false);
     app.add_option("--family", args_.family, "A family of kernels to prefer wherever it applies");
     return app;
   }

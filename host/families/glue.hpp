@@ -18,6 +18,10 @@ constexpr int held_by_block = 16384;
 
 Call resample_call(const Region& region);
 
+/// These two read the source as the input, and coordinates or candidates as operands.
+Call gather_call(const Region& region);
+Call top_k_call(const Region& region);
+
 /// Packs the weights `w`, which arrive in `Pointers::x`.
 Call pack_call(const WeightLayout& packing, const op::Conv& conv, const View& w);
 

@@ -43,7 +43,9 @@ struct Statistics {
 ///                  operands ---^
 struct Region {
   struct Operator {
-    std::variant<op::Conv, op::Pool, op::Map, op::Statistics, op::Resample, op::PackWeights> op;
+    std::variant<op::Conv, op::Pool, op::Map, op::Statistics, op::Resample, op::Gather, op::TopK,
+                 op::PackWeights>
+        op;
     Shape shape;                ///< Of its result.
     DType multiplied_as = f32;  ///< Of a Conv. Its accumulators are f32.
 

@@ -4,6 +4,7 @@
 // in Permute nodes, which cost nothing.
 #pragma once
 
+#include <algorithm>
 #include <memory>
 #include <span>
 #include <string>
@@ -11,6 +12,7 @@
 #include <vector>
 
 #include "convolt/types.hpp"
+#include "cuda/core/interpolation.hpp"
 #include "host/graph/expression.hpp"
 #include "host/graph/resample.hpp"
 #include "host/graph/window.hpp"
@@ -88,6 +90,36 @@ struct Resample {
   float fill = 0;
 };
 
+/// Reads the first input at positions that are data. Input `i + 1` has the coordinates along `axes[i]`, and
+/// broadcasts to the node's shape. On the other axes the result has the first input's size and index.
+struct Gather {
+  struct Axis {
+    int axis = 0;
+    float scale = 1;  ///< The position is `coordinate * scale + shift`.
+    float shift = 0;
+
+    bool operator==(const Axis&) const = default;
+  };
+
+  std::vector<Axis> axes;
+  Interpolation mode = Interpolation::index;
+  GatherBorder border = GatherBorder::zeros;
+  float cubic_a = -0.75F;
+
+  bool moves(int axis) const { return std::ranges::count(axes, axis, &Axis::axis) > 0; }
+  bool operator==(const Gather&) const = default;
+};
+
+/// Of x [rows, columns]: the indices of the `k` best in each `chunk` of columns, the best first and then by
+/// index, with -1 where there are fewer. NaN is the largest. A second input lists the columns to choose from.
+struct TopK {
+  int k = 1;
+  int chunk = 2;
+  bool largest = true;
+
+  bool operator==(const TopK&) const = default;
+};
+
 /// The same elements, which the model has cast to float32. What is made from them stays in f32, until a
 /// step rounds it. A cast that rounds is such a step, in a Map.
 struct Upcast {
@@ -98,7 +130,7 @@ struct Upcast {
 }  // namespace op
 
 using Op = std::variant<op::Input, op::Weight, op::Constant, op::Conv, op::Pool, op::Map, op::Reshape,
-                        op::Permute, op::Slice, op::Concat, op::Resample, op::Upcast>;
+                        op::Permute, op::Slice, op::Concat, op::Resample, op::Gather, op::TopK, op::Upcast>;
 
 struct Node {
   Op op;
@@ -120,6 +152,9 @@ struct Graph {
   struct Port {
     std::string name;
     NodeId node = 0;
+    bool integers = false;  ///< Of more than 8 bits, which only f32 holds exactly.
+
+    DType type_under(DType plan) const { return integers && element_bytes(plan) == 2 ? f32 : plan; }
   };
 
   std::vector<Node> nodes;  ///< Each stands after its inputs.

@@ -79,6 +79,8 @@ Growth after_step(const Node& map, const Step& step, const std::vector<Growth>& 
     case Fn::sqrt:
       return of_degree(a.degree == 0 ? 0 : degree_of_power(a.degree, 0.5));
     case Fn::exp:
+    case Fn::sinh:
+    case Fn::cosh:
       return of_degree(unbounded);
     case Fn::log:
     case Fn::log1p:
@@ -86,11 +88,20 @@ Growth after_step(const Node& map, const Step& step, const std::vector<Growth>& 
     case Fn::tanh:
     case Fn::erf:
     case Fn::sigmoid:
+    case Fn::sin:
+    case Fn::cos:
+    case Fn::less:
+    case Fn::less_equal:
+    case Fn::equal:
       return {.degree = 0, .upcast = result.upcast};
     case Fn::max:
     case Fn::min:
       if (a.varies && b.varies) return result;
       return after_clamp(result, a.varies ? a : b, a.varies ? b : a, step.fn == Fn::max);
+    case Fn::floor:
+    case Fn::ceil:
+    case Fn::trunc:
+    case Fn::rint:
     case Fn::sum_over:
       result.fragile = true;
       return of_degree(std::max(result.degree, 1.0));
@@ -126,6 +137,9 @@ Growth growth_of(const Node& node, const std::vector<Growth>& nodes) {
   if (node.inputs.empty()) return node.as<op::Input>() ? Growth{} : constant;
   if (node.as<op::Map>()) return growth_of_steps(node, nodes).back();
   Growth result = nodes[node.inputs[0]];
+  const bool varies = std::ranges::any_of(node.inputs, [&](NodeId id) { return nodes[id].varies; });
+  // Indices, and entries of a table, which may be indices.
+  if (varies && (node.as<op::TopK>() || (node.as<op::Gather>() && !result.varies))) return {.fragile = true};
   if (node.as<op::Concat>()) {
     std::vector<Growth> parts(node.inputs.size());
     std::ranges::transform(node.inputs, parts.begin(), [&](NodeId id) { return nodes[id]; });

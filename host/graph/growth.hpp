@@ -14,7 +14,7 @@ struct Growth {
   /// for what is bounded, such as a sigmoid.
   double degree = 1;
   bool varies = true;    ///< It depends on an input.
-  bool fragile = false;  ///< It needs f32 whatever its degree: a sum, or what an epsilon was added to.
+  bool fragile = false;  ///< It needs f32 whatever its degree: a sum, an integer, or what holds an epsilon.
   bool has_floor = false;
   bool has_ceiling = false;
   Upcast upcast = Upcast::none;

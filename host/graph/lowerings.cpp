@@ -102,4 +102,12 @@ Traced depth_to_space(Tracer& tracer, const Traced& x, const Size& block, DepthO
   return reshape(tracer, moved, {in[0], channels, in[2] * block, in[3] * block});
 }
 
+Traced space_to_depth(Tracer& tracer, const Traced& x, const Size& block, DepthOrder order) {
+  const Sizes& in = x.shape;
+  const Traced blocks = reshape(tracer, x, {in[0], in[1], in[2] / block, block, in[3] / block, block});
+  const Traced moved = order == DepthOrder::block_first ? permute(tracer, blocks, {0, 3, 5, 1, 2, 4})
+                                                        : permute(tracer, blocks, {0, 1, 3, 5, 2, 4});
+  return flatten(tracer, moved, 1, 3);
+}
+
 }  // namespace convolt::emit

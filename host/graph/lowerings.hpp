@@ -65,6 +65,7 @@ enum class DepthOrder { channel_first, block_first };
 /// Of x [batch, channels, height, width]: each pixel's channels are spread over a square of `block` pixels a
 /// side.
 Traced depth_to_space(Tracer& tracer, const Traced& x, const Size& block, DepthOrder order);
+Traced space_to_depth(Tracer& tracer, const Traced& x, const Size& block, DepthOrder order);
 
 /// Which quarter of an LSTM's weights each gate has. The default is PyTorch's and Keras's. A GRU's
 /// reset gate stands where `input` says, and its update gate where `forget` does.
@@ -85,6 +86,7 @@ struct Recurrence {
   std::optional<Traced> cell;
   bool reverse = false;  ///< Each result still stands at its input's time.
   bool keep_sequence = true;
+  bool resets_first = false;  ///< A GRU's reset gate scales the state, before its product with the weight.
   Expression gate_activation = activation::sigmoid(operand(0));
   Expression cell_activation = activation::tanh(operand(0));
   Expression output_activation = activation::tanh(operand(0));

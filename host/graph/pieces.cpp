@@ -19,9 +19,10 @@ class Widener {
 
   Graph run(const std::vector<Shape>& outputs) && {
     for (NodeId id = 0; id < piece_.size(); ++id) moved_.push_back(widen(id));
-    for (const auto& [name, node] : piece_.outputs) {
+    for (const auto& [name, node, integers] : piece_.outputs) {
       const NodeId kept = held_[node] ? without_padding(node) : moved_[node];
-      whole_.outputs.push_back({name, derive(kept, op::Reshape{}, outputs.at(whole_.outputs.size()))});
+      whole_.outputs.push_back(
+          {name, derive(kept, op::Reshape{}, outputs.at(whole_.outputs.size())), integers});
     }
     return std::move(whole_);
   }
@@ -41,7 +42,7 @@ class Widener {
     Node node = piece_[id];
     if (held_[id]) node.shape[0] = samples_;
     const NodeId input = add(node);
-    whole_.inputs.push_back({std::ranges::find(piece_.inputs, id, &Graph::Port::node)->name, input});
+    whole_.inputs.emplace_back(*std::ranges::find(piece_.inputs, id, &Graph::Port::node)).node = input;
     if (!held_[id] || samples_ % batch_ == 0) return input;
     return derive(input, op::Resample{std::vector<AxisMap>(node.shape.size())}, merged(piece_[id].shape));
   }
@@ -66,6 +67,8 @@ class Widener {
     if (const auto* permute = node.as<op::Permute>()) return permute->order[0] != 0;
     if (const auto* slice = node.as<op::Slice>()) return slice->step[0] != 1;
     if (const auto* concat = node.as<op::Concat>()) return concat->axis == 0;
+    if (const auto* gather = node.as<op::Gather>()) return gather->moves(0);
+    if (node.as<op::TopK>()) return false;
     const AxisMap& first = node.as<op::Resample>()->axes[0];
     return first != AxisMap{.border = first.border};
   }
@@ -128,6 +131,9 @@ class Widener {
   }
   static void add_first_axis(op::Concat& concat) { ++concat.axis; }
   static void add_first_axis(op::Resample& resample) { resample.axes.emplace(resample.axes.begin()); }
+  static void add_first_axis(op::Gather& gather) {
+    for (op::Gather::Axis& each : gather.axes) ++each.axis;
+  }
   static void add_first_axis(auto& /*names_no_axis*/) {}
 
   Shape merged(Shape shape) const {

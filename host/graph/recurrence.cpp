@@ -53,10 +53,24 @@ CellState gru_step(Tracer& tracer, const Traced& shares, const CellState& state,
   const auto& [reset, update, candidate, unused] = recurrence.order;
   const Traced hidden =
       state.hidden ? *state.hidden : filled(tracer, 0, {shares.shape[0], recurrence.weight.shape[1]});
-  const Traced own = linear(tracer, hidden, recurrence.weight, recurrence.bias);
-  const Traced fresh =
-      map(tracer, of(recurrence.cell_activation, operand(2) + opening * operand(3)),
-          {gate(shares, reset), gate(own, reset), gate(shares, candidate), gate(own, candidate)});
+  const auto product = [&](const Traced& x, int first_gate, int gates) {
+    const Size& units = recurrence.weight.shape[1];
+    const auto rows = [&](const Traced& all) {
+      return slice(tracer, all, 0, units * first_gate, units * gates);
+    };
+    return linear(tracer, x, rows(recurrence.weight),
+                  recurrence.bias ? std::optional(rows(*recurrence.bias)) : std::nullopt);
+  };
+  const Traced own = product(hidden, 0, recurrence.resets_first ? candidate : 3);
+  Traced fresh;
+  if (recurrence.resets_first) {
+    const Traced kept = map(tracer, opening * operand(2), {gate(shares, reset), gate(own, reset), hidden});
+    fresh = map(tracer, of(recurrence.cell_activation, operand(0) + operand(1)),
+                {gate(shares, candidate), product(kept, candidate, 1)});
+  } else {
+    fresh = map(tracer, of(recurrence.cell_activation, operand(2) + opening * operand(3)),
+                {gate(shares, reset), gate(own, reset), gate(shares, candidate), gate(own, candidate)});
+  }
   return {map(tracer, operand(2) + opening * (operand(3) - operand(2)),
               {gate(shares, update), gate(own, update), fresh, hidden})};
 }

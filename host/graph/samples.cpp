@@ -113,10 +113,14 @@ class Follower {
 
   bool keeps(const Node& node, SampleAxis at) const {
     if (node.as<op::Upcast>()) return true;
-    if (node.as<op::Conv>()) return at.axis == 0;
+    if (node.as<op::Conv>() || node.as<op::TopK>()) return at.axis == 0;
     if (node.as<op::Pool>()) return at.axis < 2;
     if (const auto* map = node.as<op::Map>()) {
       return std::ranges::count(map->axes, at.axis) == 0 &&
+             std::ranges::all_of(node.inputs, [&](NodeId id) { return broadcasts(id, node, at); });
+    }
+    if (const auto* gather = node.as<op::Gather>()) {
+      return !gather->moves(at.axis) &&
              std::ranges::all_of(node.inputs, [&](NodeId id) { return broadcasts(id, node, at); });
     }
     if (const auto* concat = node.as<op::Concat>()) {

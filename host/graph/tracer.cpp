@@ -45,6 +45,9 @@ Traced Tracer::input(const std::string& name, const Sizes& shape) {
     throw input_error("input '{}' has the shape {}; give --shape with numbers in place of the letters", name,
                       to_string(shape));
   }
+  if (std::ssize(shape) > max_rank)
+    throw Unsupported(
+        fmt::format("input '{}' has {} axes, and the limit is {}", name, shape.size(), max_rank));
   Traced value = add(op::Input{}, {}, shape);
   if (builds_graph()) trace_.graph.nodes.back().layer = name;
   trace_.summary.inputs.push_back({name, shape});

@@ -16,8 +16,9 @@ enum Use : unsigned {
   /// A root or a difference of squares follows with no power on the way, so a convolution that gives the
   /// value from squares is a reduction of them.
   lowered = 2,
-  subtracted = 4,  ///< It is a power that is taken from another value, as in E[x²] - E[x]².
-  cancelled = 8,   ///< Its square is, which magnifies its rounding.
+  subtracted = 4,   ///< It is a power that is taken from another value, as in E[x²] - E[x]².
+  cancelled = 8,    ///< Its square is, which magnifies its rounding.
+  coordinate = 16,  ///< It becomes a position, of which 16 bits would lose the fraction.
 };
 
 /// The uses of argument `which` of a step whose own result has `uses`.
@@ -76,7 +77,13 @@ class Typer {
         readers_(reader_counts(graph)),
         uses_(graph.size()),
         read_in_f32_(graph.size()),
-        passed_on_(graph.size()) {}
+        passed_on_(graph.size()),
+        integer_input_(graph.size()) {
+    for (const Graph::Port& port : graph.inputs) integer_input_[port.node] = port.integers;
+    for (const Graph::Port& port : graph.outputs) {
+      if (port.integers) read_in_f32_[port.node] = true;
+    }
+  }
 
   void run() {
     // Uses follow from growth, and decide which convolutions keep it.
@@ -97,6 +104,7 @@ class Typer {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
       growth_.push_back(node.as<op::Conv>() ? type_convolution(id) : growth_of(node, growth_));
+      if (integer_input_[id]) growth_.back().fragile = true;
     }
   }
 
@@ -130,6 +138,12 @@ class Typer {
         pass_through_map(node, uses_[id]);
         continue;
       }
+      if (node.as<op::TopK>()) continue;
+      if (node.as<op::Gather>()) {
+        uses_[node.inputs[0]] |= uses_[id];
+        for (const NodeId input : std::span(node.inputs).subspan(1)) uses_[input] |= coordinate;
+        continue;
+      }
       const unsigned passed = node.as<op::Conv>() ? lowered : computes(node) ? guarded | lowered : ~0U;
       for (const NodeId input : node.inputs) uses_[input] |= uses_[id] & passed;
     }
@@ -145,7 +159,8 @@ class Typer {
       if (step.fn == Fn::operand) uses_[map.inputs[step.a]] |= uses[i];
       const std::array arguments{step.a, step.b, step.c};
       for (int which = 0; which < arity(step.fn); ++which)
-        uses[arguments[which]] |= argument_uses(map, step, which, uses[i], growth);
+        uses[arguments[which]] |= argument_uses(map, step, which, uses[i], growth) |
+                                  (is_discontinuous(step.fn) ? 0 : uses[i] & coordinate);
     }
   }
 
@@ -157,7 +172,7 @@ class Typer {
                           : computes(node)    ? !only_rounds(node)
                                               : read_in_f32_[id];
       for (const NodeId input : node.inputs) {
-        if (in_f32) read_in_f32_[input] = true;
+        if (in_f32 || (uses_[input] & coordinate) != 0) read_in_f32_[input] = true;
         if (readers_[input] == 1) passed_on_[input] = continues(id, input);
       }
     }
@@ -188,7 +203,8 @@ class Typer {
   DType type_of(NodeId id) const {
     const Node& node = graph_[id];
     if (is_view(node)) return graph_[node.inputs[0]].type;
-    if (node.as<op::Input>()) return dtype_;
+    if (node.as<op::Input>()) return integer_input_[id] ? f32 : dtype_;
+    if (node.as<op::TopK>() || (uses_[id] & coordinate) != 0) return f32;
     if (!growth_[id].varies || (computes(node) && passed_on_[id])) return f32;
     const bool is_delicate = computes(node) && (uses_[id] & (guarded | cancelled)) != 0;
     return read_in_f32_[id] && (growth_[id].needs_f32() || is_delicate) ? f32 : dtype_;
@@ -201,6 +217,7 @@ class Typer {
   std::vector<unsigned> uses_;
   std::vector<bool> read_in_f32_;
   std::vector<bool> passed_on_;  ///< Its one reader `continues` it.
+  std::vector<bool> integer_input_;
 };
 
 }  // namespace

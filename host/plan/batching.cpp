@@ -30,6 +30,8 @@ bool same_work(const Node& a, const Node& b) {
     return slice->start == b.as<op::Slice>()->start && slice->step == b.as<op::Slice>()->step;
   if (const auto* resample = a.as<op::Resample>())
     return resample->axes == b.as<op::Resample>()->axes && resample->fill == b.as<op::Resample>()->fill;
+  if (const auto* gather = a.as<op::Gather>()) return *gather == *b.as<op::Gather>();
+  if (const auto* top = a.as<op::TopK>()) return *top == *b.as<op::TopK>();
   return !a.as<op::Map>() || a.as<op::Map>()->expression == b.as<op::Map>()->expression;
 }
 

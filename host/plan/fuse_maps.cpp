@@ -116,6 +116,9 @@ class Fuser {
     if (!as_elementwise(source))
       return source.as<op::Map>()->axes == reader.as<op::Map>()->axes &&
              worked_over(source) == worked_over(reader);
+    // An ArgMax looks for its own maximum, so both passes must see the very same bits.
+    if (std::ranges::count(reader.as<op::Map>()->expression.steps(), Fn::equal, &Expression::Step::fn) > 0)
+      return false;
     return std::ranges::all_of(reader.inputs, [&](NodeId other) {
       return element_count(graph_[other].shape) <= element_count(source.shape);
     });

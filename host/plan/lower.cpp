@@ -62,12 +62,25 @@ class Lowering {
       builder_.bind(launch, Role::input, at(node.inputs[0]));
       launch.call = resample_call(launch.region);
       builder_.add(std::move(launch));
+    } else if (const auto* gather = node.as<op::Gather>()) {
+      add_selection(id, {*gather, node.shape}, gather_call);
+    } else if (const auto* top = node.as<op::TopK>()) {
+      add_selection(id, {*top, node.shape}, top_k_call);
     } else if (node.as<op::Concat>()) {
       const std::vector<Placement> parts = Placements::parts_of(graph_, id, at(id));
       for (std::size_t i = 0; i < parts.size(); ++i) builder_.copy(parts[i], at(node.inputs[i]));
     } else if (node.as<op::Reshape>() && !at(node.inputs[0]).reshaped(node.shape)) {
       builder_.copy(at(id).reshaped(graph_[node.inputs[0]].shape).value(), at(node.inputs[0]));
     }
+  }
+
+  void add_selection(NodeId id, Region::Operator head, Call call_for(const Region&)) {
+    Launch launch = builder_.start(std::move(head));
+    builder_.bind(launch, Role::output, at(id));
+    for (const NodeId input : graph_[id].inputs)
+      builder_.bind(launch, launch.slots.size() == 1 ? Role::input : Role::operand, at(input));
+    launch.call = call_for(launch.region);
+    builder_.add(std::move(launch));
   }
 
   /// No family spreads one window over blocks, so a global pool of a few large maps runs as a reduction.

@@ -14,16 +14,17 @@ namespace convolt {
 namespace {
 
 /// An input or output whose channel axis is where `model_order` says.
-View port_view(const Shape& shape, Layout model_order, Layout layout, const PlanOptions& options) {
+View port_view(const Shape& shape, DType dtype, Layout model_order, Layout layout,
+               const PlanOptions& options) {
   const int rank = static_cast<int>(shape.size());
   std::vector<int> order = axis_order(rank, layout == model_order ? nchw : nhwc);
   if (model_order == nhwc) order = inverse_order(order);
   const int alignment = options.alignment;
-  if (!std::has_single_bit(static_cast<unsigned>(alignment)) || alignment < element_bytes(options.dtype)) {
+  if (!std::has_single_bit(static_cast<unsigned>(alignment)) || alignment < element_bytes(dtype)) {
     throw input_error("the alignment must be a power of two and at least an element's {} bytes, not {}",
-                      element_bytes(options.dtype), alignment);
+                      element_bytes(dtype), alignment);
   }
-  return {shape, dense_strides(shape, order), stored_as(options.dtype), lesser(alignment, chunk_bytes)};
+  return {shape, dense_strides(shape, order), stored_as(dtype), lesser(alignment, chunk_bytes)};
 }
 
 std::vector<View> port_views(const Graph& graph, const std::vector<Graph::Port>& ports, Layout layout,
@@ -31,7 +32,8 @@ std::vector<View> port_views(const Graph& graph, const std::vector<Graph::Port>&
   std::vector<View> views;
   views.reserve(ports.size());
   for (const Graph::Port& port : ports)
-    views.push_back(port_view(graph[port.node].shape, graph.axis_order, layout, options));
+    views.push_back(
+        port_view(graph[port.node].shape, port.type_under(options.dtype), graph.axis_order, layout, options));
   return views;
 }
 
@@ -39,7 +41,7 @@ std::vector<Port> ports_of(const std::vector<Graph::Port>& ports, std::span<cons
   std::vector<Port> result;
   result.reserve(ports.size());
   for (std::size_t i = 0; i < ports.size(); ++i)
-    result.push_back({{views[i].shape, dtype, views[i].strides}, ports[i].name});
+    result.push_back({{views[i].shape, ports[i].type_under(dtype), views[i].strides}, ports[i].name});
   return result;
 }
 

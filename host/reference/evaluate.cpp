@@ -163,7 +163,8 @@ std::vector<HostTensor> evaluate(const Graph& graph, std::span<const HostTensor>
   for (const Graph::Port& port : graph.outputs) wanted.push_back(port.node);
   std::vector<HostTensor> outputs = evaluator.run(wanted);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (typed[wanted[i]].type != dtype) round_to(outputs[i].values, stored(dtype));
+    const DType type = graph.outputs[i].type_under(dtype);
+    if (typed[wanted[i]].type != type) round_to(outputs[i].values, stored(type));
   }
   return outputs;
 }

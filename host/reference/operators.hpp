@@ -24,6 +24,8 @@ void compute(const op::Permute& permute, std::span<const Source> inputs, const T
 void compute(const op::Slice& slice, std::span<const Source> inputs, const Target& y);
 void compute(const op::Concat& concat, std::span<const Source> inputs, const Target& y);
 void compute(const op::Resample& resample, std::span<const Source> inputs, const Target& y);
+void compute(const op::Gather& gather, std::span<const Source> inputs, const Target& y);
+void compute(const op::TopK& top, std::span<const Source> inputs, const Target& y);
 
 /// Unlike the standard library's, these pass a NaN on from either side.
 inline double max_or_nan(double a, double b) { return a > b || a != a ? a : b; }

@@ -38,8 +38,10 @@ class CONVOLT_API Network {
 /// Reads a model's source or layer list. Nothing in it is executed. The dialect is inferred if left out.
 CONVOLT_API Network parse_layers(std::string_view text, std::optional<Dialect> dialect = {});
 
-/// Reads an `.onnx` file, or source or a layer list from any other.
-CONVOLT_API Network load_network(const std::filesystem::path& path, std::optional<Dialect> dialect = {});
+/// Reads an `.onnx` file, or source or a layer list from any other. `outputs` cuts an ONNX model: these
+/// values, or nodes, are computed in place of its outputs, and the inputs that they do not need are dropped.
+CONVOLT_API Network load_network(const std::filesystem::path& path, std::optional<Dialect> dialect = {},
+                                 const std::vector<std::string>& outputs = {});
 
 /// Shapes and counts for inputs that may have letters in them. Given no shapes, it takes the model's own.
 CONVOLT_API Summary summarize(const Network& network, const std::vector<Sizes>& inputs = {},

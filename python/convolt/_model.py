@@ -29,11 +29,19 @@ class _Recipe(NamedTuple):
     # A pickle that lacks these was made where every weight was accepted.
     tune: bool = False
     strict: bool = False
+    outputs: tuple[str, ...] = ()
 
 
 def name_of(choice: object) -> str | None:
     """Anything but a name becomes a wrong name, for which the error lists the right ones."""
     return None if choice is None else str(choice)
+
+
+def output_names(outputs: str | Sequence[str] | None) -> tuple[str, ...]:
+    names = () if outputs is None else (outputs,) if isinstance(outputs, str) else outputs
+    if not isinstance(names, Sequence) or not all(isinstance(name, str) for name in names):
+        raise InputError(f"outputs is a name or a list of names, not {outputs!r}")
+    return tuple(names)
 
 
 class Model:
@@ -44,7 +52,7 @@ class Model:
 
     def __init__(self, recipe: _Recipe) -> None:
         self._recipe = recipe
-        self._network = _core.parse_model(recipe.name, recipe.data, recipe.external, name_of(recipe.dialect))
+        self._network = _core.parse_model(recipe.name, recipe.data, recipe.external, name_of(recipe.dialect), recipe.outputs)
         self._options = _core.options(
             str(recipe.dtype), name_of(recipe.layout), None, recipe.tune, recipe.strict
         )
@@ -153,6 +161,7 @@ def load(
     dialect: Dialect | None = None,
     tune: bool = False,
     strict: bool = True,
+    outputs: str | Sequence[str] | None = None,
 ) -> Model:
     """Reads an `.onnx` file, or a model's source or layer list with weights: safetensors, or a state dict.
 
@@ -161,6 +170,8 @@ def load(
 
     With `tune`, the first call with each input shape times kernels on the GPU and takes the fastest. With
     `strict`, it refuses weights that the network never reads.
+
+    `outputs` cuts an ONNX model: it names the values to compute in place of the model's own outputs.
     """
     if not isinstance(path, (str, os.PathLike)):
         raise InputError(
@@ -180,5 +191,6 @@ def load(
             str(device),
             bool(tune),
             bool(strict),
+            output_names(outputs),
         )
     )

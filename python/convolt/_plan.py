@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from convolt import _core
 from convolt._arrays import DType, Layout
 from convolt._core import InputError
-from convolt._model import Dialect, Path, checked_path, name_of
+from convolt._model import Dialect, Path, checked_path, name_of, output_names
 
 if TYPE_CHECKING:
     from torch import nn
@@ -130,17 +130,21 @@ def plan(
     layout: Layout | None = None,
     arch: str | None = None,
     dialect: Dialect | None = None,
+    outputs: str | Sequence[str] | None = None,
 ) -> Plan:
     """Plans a model's source or layer list, a file that holds one, an `.onnx` file, or a PyTorch module.
 
     `shape` includes the batch, and may have letters: `(1, 3, 224, 224)` or `"N,3,H,W"`. Several inputs take a
-    list or a dict of shapes.
+    list or a dict of shapes. `outputs` cuts an ONNX model, as in `load`.
     """
+    cut = output_names(outputs)
+    if cut and not (isinstance(model, (str, os.PathLike)) and _is_path(model)):
+        raise InputError("outputs can be chosen only in an ONNX model")
     options = _core.options(str(dtype), name_of(layout), name_of(arch), tune=False, strict=True)
     if isinstance(model, (str, os.PathLike)):
         name = name_of(dialect)
         network = (
-            _core.load_network(checked_path(model), name)
+            _core.load_network(checked_path(model), name, cut)
             if _is_path(model)
             else _core.parse_layers(str(model), name)
         )

@@ -14,6 +14,7 @@ namespace convolt::python {
 namespace {
 
 using Path = std::filesystem::path;
+using Names = std::vector<std::string>;
 
 std::optional<Dialect> dialect_of(const Name& name) {
   return name ? std::optional(parse_dialect(*name)) : std::nullopt;
@@ -35,15 +36,19 @@ nb::tuple read_model(const Path& path) {
   return nb::make_tuple(bytes_of(model.file->bytes()), external);
 }
 
-Source parse_model(const Path& path, const nb::bytes& bytes, const nb::dict& external, const Name& dialect) {
+Source parse_model(const Path& path, const nb::bytes& bytes, const nb::dict& external, const Name& dialect,
+                   const Names& outputs) {
   return naming_file(path, [&]() -> Source {
-    if (!is_onnx_path(path)) return {parse_layers(view_of(bytes), dialect_of(dialect))};
+    if (!is_onnx_path(path)) {
+      require_no_cut(outputs);
+      return {parse_layers(view_of(bytes), dialect_of(dialect))};
+    }
     onnx::Model model = onnx::parse_model(view_of(bytes), {});
     for (auto& [name, tensor] : model.tensors) {
       if (std::exchange(tensor.external, {}))
         tensor.bytes = view_of(nb::cast<nb::bytes>(external[bytes_of(name)]));
     }
-    return {import_onnx(model),
+    return {import_onnx(model, outputs),
             [model, path] { return naming_file(path, [&] { return onnx_weights(model); }); },
             nb::make_tuple(bytes, external.values())};
   });
@@ -120,10 +125,12 @@ void bind_network(nb::module_& module) {
       "text"_a, "dialect"_a.none());
   module.def(
       "load_network",
-      [](const Path& path, const Name& dialect) { return Source{load_network(path, dialect_of(dialect))}; },
-      "path"_a, "dialect"_a.none());
+      [](const Path& path, const Name& dialect, const Names& outputs) {
+        return Source{load_network(path, dialect_of(dialect), outputs)};
+      },
+      "path"_a, "dialect"_a.none(), "outputs"_a);
   module.def("read_model", read_model);
-  module.def("parse_model", parse_model, "path"_a, "bytes"_a, "external"_a, "dialect"_a.none());
+  module.def("parse_model", parse_model, "path"_a, "bytes"_a, "external"_a, "dialect"_a.none(), "outputs"_a);
   module.def("load_weights", [](const Path& path) {
     nb::dict arrays;
     for (auto& [name, tensor] : without_gil([&] { return load_weights(path); }))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import graph_blocks  # noqa: F401 (it registers its steps)
+import graph_data_steps  # noqa: F401 (so does this)
 import graph_patterns  # noqa: F401 (so does this)
 import onnx
 from graph_builder import MOST_AXES, Array, Builder, UnfitError

@@ -65,10 +65,15 @@ def check(runner, count, devices):
     assert not failed
 
 
+def operators_in(graph):
+    inner = [operators_in(attribute.g) for node in graph.node for attribute in node.attribute]
+    return {node.op_type for node in graph.node}.union(*inner)
+
+
 def test_the_graphs_draw_from_every_operator(runner):
     drawn = set()
     for seed in range(1000):
-        drawn |= {node.op_type for node in random_case(seed).model.graph.node}
+        drawn |= operators_in(random_case(seed).model.graph)
         if drawn >= runner.operators:
             break
     assert drawn == runner.operators

@@ -114,6 +114,10 @@ TEST_P(OnnxCases, Networks) {
 
 TEST_P(OnnxCases, OnceWrong) { expect_verdicts(test::source_path("tests/data/onnx/wrong"), GetParam()); }
 
+TEST_P(OnnxCases, OperatorsOfDeployedModels) {
+  expect_verdicts(test::source_path("tests/data/onnx/operators"), GetParam());
+}
+
 TEST_P(OnnxCases, AtOtherSizesThanDeclared) {
   expect_verdicts(test::source_path("tests/data/onnx/frozen"), GetParam());
 }

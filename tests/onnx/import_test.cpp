@@ -45,16 +45,16 @@ std::int64_t count_of(const Graph& graph) {
 
 TEST(OnnxImport, OneErrorListsEveryNodeThatCannotRun) {
   const std::string graph =
-      input({"1", "1", "4"}) + node("Loop", {"x"}, {"a"}) + node("TopK", {"a"}, {"b"}) +
-      node("TopK", {"b"}, {"c"}) + node("MaxPool", {"c"}, {"d", "where"}) +
-      node("Reshape", {"d", "where"}, {"e"}) + node("Resize", {"e"}, {"f"}, text("mode", "cubic")) +
-      node("Floor", {"f"}, {"g"}) + node("Relu", {"g"}, {"h"}, field(7, "com.example")) +
-      node("DequantizeLinear", {"h"}, {"y"}) + node("Einsum", {"x"}, {"unused"});
-  EXPECT_TRUE(refuses(
-      graph,
-      {"9 of the model's nodes", "Loop (a)", "dynamo=False", "TopK (b, c)", "MaxPool (d): pooling indices",
-       "Reshape (e): input 1 depends on the model's data", "Resize (f): mode cubic", "Floor (g)",
-       "Relu (h): the domain com.example", "DequantizeLinear (y): quantised"}));
+      input({"1", "1", "4"}) + node("Relu", {"x"}, {"fine"}) + node("Loop", {"fine"}, {"a"}) +
+      node("NonZero", {"a"}, {"b"}) + node("NonZero", {"b"}, {"c"}) + node("MaxPool", {"c"}, {"d", "where"}) +
+      node("Reshape", {"d", "where"}, {"e"}) + node("Resize", {"e"}, {"f"}, integer("antialias", 1)) +
+      node("ReduceProd", {"f"}, {"g"}) + node("Relu", {"g"}, {"h"}, field(7, "com.example")) +
+      node("DequantizeLinear", {"h"}, {"y"}) + node("Det", {"x"}, {"unused"});
+  EXPECT_TRUE(
+      refuses(graph, {"9 of the model's nodes", "Loop (a): its graphs are missing", "NonZero (b, c)",
+                      "MaxPool (d): pooling indices", "Reshape (e): input 1 depends on the model's data",
+                      "Resize (f): antialias", "ReduceProd (g)", "Relu (h): the domain com.example",
+                      "DequantizeLinear (y): quantised", "--outputs", "`load_network`: fine"}));
 }
 
 TEST(OnnxImport, AWrongNodeIsNamedWithTheRuleAndTheValues) {

@@ -286,6 +286,16 @@ TEST(Casts, TakeTheTypeOfAValueWithoutComputingIt) {
             Values{-2});
 }
 
+TEST(Casts, OfDataToIntegersDropTheFraction) {
+  const HostTensor x{{3}, {-2.7F, 0.5F, 300.9F}};
+  for (const std::string& nodes :
+       {cast("y", "x", int64), integers("n", {1}) + let("y", "CastLike", {"x", "n"})})
+    EXPECT_EQ(evaluate(Loaded(input({"3"}) + nodes).graph, {&x, 1}, {})[0].values, (Values{-2, 0, 300}));
+  constexpr int uint8 = 2;
+  const Loaded narrowed(input({"3"}) + cast("n", "x", int64) + cast("y", "n", uint8));
+  EXPECT_EQ(evaluate(narrowed.graph, {&x, 1}, {})[0].values, (Values{254, 0, 44}));
+}
+
 TEST(Casts, ThatCannotRoundAsTheySayAreRefused) {
   const auto refuses = [](const std::string& nodes, std::string_view part) {
     return throws([&] { Loaded(input({"1"}) + nodes).graph.size(); }, {part});
@@ -294,9 +304,7 @@ TEST(Casts, ThatCannotRoundAsTheySayAreRefused) {
   constexpr int int4 = 22;
   EXPECT_TRUE(refuses(cast("y", "x", e4m3_with_one_zero), "data type 18"));
   EXPECT_TRUE(refuses(cast("y", "x", int4), "data type 22"));
-  EXPECT_TRUE(refuses(let("n", "ArgMax", {"x"}) + let("y", "CastLike", {"x", "n"}), "ArgMax (n)"));
-  EXPECT_TRUE(refuses(cast("y", "x", int64), "only on constants"));
-  EXPECT_TRUE(refuses(integers("n", {1}) + let("y", "CastLike", {"x", "n"}), "only on constants"));
+  EXPECT_TRUE(refuses(let("n", "NonZero", {"x"}) + let("y", "CastLike", {"x", "n"}), "NonZero (n)"));
   EXPECT_TRUE(
       refuses(integers("n", {(1 << 24) + 1}) + cast("d", "n", float64) + cast("y", "d", int64), "exactly"));
 }

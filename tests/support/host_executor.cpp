@@ -150,7 +150,8 @@ class Executor {
     read_slots(Role::input);
     read_slots(Role::weights);
     for (const Region::Operator& step : region.operators) {
-      if (step.as<op::Map>() || step.as<op::Statistics>()) read_slots(Role::operand);
+      if (step.as<op::Map>() || step.as<op::Statistics>() || step.as<op::Gather>() || step.as<op::TopK>())
+        read_slots(Role::operand);
       values = {std::visit([&](const auto& op) { return computed(op, values, step.shape); }, step.op)};
     }
     write(y, values.at(0));

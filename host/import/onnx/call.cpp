@@ -14,6 +14,8 @@ KnownFloats to_floats(const Integers& integers) {
   return std::make_shared<const HostTensor>(std::move(floats));
 }
 
+[[noreturn]] void refuse_sequence() { throw input_error("a sequence stands where a tensor is needed"); }
+
 }  // namespace
 
 Value known(HostTensor floats) { return std::make_shared<const HostTensor>(std::move(floats)); }
@@ -25,6 +27,7 @@ Traced to_node(Tracer& tracer, Budget& budget, const Value& value) {
   if (const auto* stored = std::get_if<const Tensor*>(&value)) {
     return tracer.weight(std::string((*stored)->name), to_sizes((*stored)->shape));
   }
+  if (std::holds_alternative<KnownSequence>(value)) refuse_sequence();
   const Integers& integers = *std::get<KnownIntegers>(value);
   budget.spend(integers.shape);
   if (tracer.builds_graph()) return tracer.constant(to_floats(integers));
@@ -52,9 +55,11 @@ const Value& Call::value(std::size_t input) const {
 
 Sizes Call::shape(std::size_t input) const {
   return std::visit(
-      []<class Kind>(const Kind& kind) {
+      []<class Kind>(const Kind& kind) -> Sizes {
         if constexpr (std::is_same_v<Kind, Traced>) {
           return kind.shape;
+        } else if constexpr (std::is_same_v<Kind, KnownSequence>) {
+          refuse_sequence();
         } else {
           return to_sizes(kind->shape);
         }
@@ -80,6 +85,17 @@ KnownFloats Call::floats(std::size_t input) const {
   budget.spend(to_shape(shape(input)));
   if (const auto* floats = std::get_if<KnownFloats>(&value(input))) return *floats;
   return std::make_shared<const HostTensor>(std::get<const Tensor*>(value(input))->floats());
+}
+
+std::optional<Indices> Call::indices(std::size_t input) const {
+  if (input < node.input_types.size() && !is_integer_type(node.input_types[input]))
+    throw input_error("input {} must hold integers", input);
+  if (const auto* stored = std::get_if<const Tensor*>(&value(input)))
+    return Indices{(*stored)->shape, (*stored)->integers()};
+  const auto* given = std::get_if<KnownIntegers>(&value(input));
+  if (!given || !convolt::known((*given)->values)) return {};
+  budget.spend((*given)->shape);
+  return Indices{(*given)->shape, to_shape((*given)->values)};
 }
 
 std::optional<double> Call::scalar(std::size_t input) const {

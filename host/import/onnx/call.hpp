@@ -15,8 +15,20 @@ struct Integers {
 using KnownFloats = std::shared_ptr<const HostTensor>;
 using KnownIntegers = std::shared_ptr<const Integers>;
 
-/// A node of the graph, floats in the file that are not yet read, or elements known while tracing.
-using Value = std::variant<Traced, const Tensor*, KnownFloats, KnownIntegers>;
+struct Sequence;
+using KnownSequence = std::shared_ptr<const Sequence>;
+
+/// A node of the graph, a tensor in the file that is not yet read, elements known while tracing, or a list.
+using Value = std::variant<Traced, const Tensor*, KnownFloats, KnownIntegers, KnownSequence>;
+
+struct Sequence {
+  std::vector<Value> values;
+};
+
+struct Indices {
+  Shape shape;
+  std::vector<std::int64_t> values;
+};
 
 Value known(HostTensor floats);
 Value known(Integers integers);
@@ -44,6 +56,7 @@ struct Call {
   Tracer& tracer;
   Budget& budget;
   std::vector<Argument> inputs;
+  bool wanted = false;  ///< Some rule reads the result's elements while planning.
 
   /// For an optional input: whether it is there, and not an empty tensor that stands for nothing.
   bool has(std::size_t input) const;
@@ -58,6 +71,9 @@ struct Call {
   /// The elements of an input that the operator's entry says must be known.
   const Integers& integers(std::size_t input) const;
   KnownFloats floats(std::size_t input) const;
+
+  /// Nothing, if they are data or formulas. Those in the file cost no budget, since its size bounds them.
+  std::optional<Indices> indices(std::size_t input) const;
 
   /// The value of an input with one element, if it is known with no other file opened.
   std::optional<double> scalar(std::size_t input) const;

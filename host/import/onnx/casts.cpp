@@ -1,4 +1,4 @@
-// Casts to a float type. Those to integers run while planning (constants.cpp).
+// The data type of every value, and casts. Those of known values to integers are in constants.cpp.
 #include "host/import/onnx/casts.hpp"
 
 #include <algorithm>
@@ -15,10 +15,14 @@ constexpr std::int64_t int64_data_type = 7;
 
 using DataTypes = std::unordered_map<std::string_view, std::int64_t>;
 
-/// Zero if there is no such input, or if it is not defined before the node, which the schedule refuses.
-std::int64_t input_type(const NodeProto& node, std::size_t input, const DataTypes& types) {
-  const auto found = input < node.inputs.size() ? types.find(node.inputs[input]) : types.end();
+/// Zero if the value is not defined before its reader, which the schedule refuses.
+std::int64_t type_of(std::string_view name, const DataTypes& types) {
+  const auto found = types.find(name);
   return found == types.end() ? 0 : found->second;
+}
+
+std::int64_t input_type(const NodeProto& node, std::size_t input) {
+  return input < node.input_types.size() ? node.input_types[input] : 0;
 }
 
 /// Zero if it is not known.
@@ -28,18 +32,22 @@ std::int64_t result_type(const NodeProto& node, std::size_t output, const DataTy
     return std::ranges::count(names, node.type) > 0;
   };
   if (!node.domain.empty() || std::ranges::count(supported, node.type) == 0) return 0;
-  if (output > 0 && !is_one_of({"Split", "LSTM"})) return 0;
-  if (node.type == "Cast") {
-    const Attribute* to = node.find("to");
+  if (const std::vector<Subgraph*> bodies = node.bodies(); !bodies.empty())
+    return type_of(bodies[0]->outputs[output + (node.type == "Loop" ? 1 : 0)].name, types);
+  if (node.type == "TopK" && output == 1) return int64_data_type;
+  if (output > 0 && !is_one_of({"Split", "LSTM", "GRU", "RNN"})) return 0;
+  if (is_one_of({"Cast", "SequenceEmpty"})) {
+    const Attribute* to = node.find(node.type == "Cast" ? "to" : "dtype");
     return to && to->integers.size() == 1 ? to->integers[0] : 0;
   }
   if (node.type == "ConstantOfShape") {
     const Attribute* value = node.find("value");
     return value && value->tensor ? value->tensor->data_type : float_data_type;
   }
-  if (is_one_of({"Shape", "Size"})) return int64_data_type;
-  if (is_one_of({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"})) return bool_data_type;
-  return input_type(node, node.type == "Where" ? 1 : 0, types);
+  if (is_one_of({"Shape", "Size", "SequenceLength", "ArgMax", "ArgMin"})) return int64_data_type;
+  if (is_one_of({"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "IsInf"}))
+    return bool_data_type;
+  return input_type(node, is_one_of({"Where", "SequenceInsert"}) ? 1 : 0);
 }
 
 void set_integer(NodeProto& node, std::string_view name, std::int64_t value) {
@@ -78,7 +86,23 @@ Value cast_integers(const Call& call) {
   if (!rounding_to(scalar_of(call.node.integer("to")).value())) return call.floats(0);
   Call on_floats = call;
   on_floats.inputs[0].value = call.floats(0);
-  return run({.trace = cast}, on_floats, true)[0];
+  on_floats.wanted = true;
+  return run({.trace = cast}, on_floats)[0];
+}
+
+/// `run` drops the fraction.
+Traced cast_data_to_integers(const Call& call) {
+  const Traced x = call.tensor(0);
+  const std::int64_t to = call.node.integer("to");
+  const std::int64_t from = call.node.integer("from", 0);
+  const Expression value = operand(0);
+  if (to == bool_data_type) return emit::map(call.tracer, 1.0 - apply(Fn::equal, value, 0.0), {x});
+  const Scalar scalar = scalar_of(to).value();
+  if (scalar_bytes(scalar) > 2 || !is_integer_type(from) || from == to || from == bool_data_type) return x;
+  // A narrower integer keeps the low bits.
+  const double range = scalar_bytes(scalar) == 1 ? 0x1p8 : 0x1p16;
+  const double lowest = scalar == Scalar::i8 || scalar == Scalar::i16 ? -range / 2 : 0;
+  return emit::map(call.tracer, value - apply(Fn::floor, (value - lowest) / range) * range, {x});
 }
 
 std::string cast_objection(const NodeProto& node) {
@@ -89,26 +113,53 @@ std::string cast_objection(const NodeProto& node) {
       node.integer("to"));
 }
 
-}  // namespace
-
-void resolve_casts(Model& model) {
-  DataTypes types;
-  for (const auto& [name, tensor] : model.tensors) types.emplace(name, tensor.data_type);
-  for (const Port& input : model.inputs) types.emplace(input.name, input.data_type);
-  for (NodeProto& node : model.nodes) {
-    if (node.type == "CastLike" && input_type(node, 1, types) != 0) {
-      set_integer(node, "to", input_type(node, 1, types));
+void follow_types(std::vector<NodeProto>& nodes, DataTypes& types) {
+  for (NodeProto& node : nodes) {
+    node.input_types.clear();
+    for (const std::string_view name : node.inputs) node.input_types.push_back(type_of(name, types));
+    if (node.type == "CastLike" && input_type(node, 1) != 0) {
+      set_integer(node, "to", input_type(node, 1));
       node.type = "Cast";
       node.inputs.resize(1);
     }
-    if (node.type == "Cast") set_integer(node, "from", input_type(node, 0, types));
-    for (std::size_t i = 0; i < node.outputs.size(); ++i)
-      types.emplace(node.outputs[i], result_type(node, i, types));
+    if (node.type == "Cast") set_integer(node, "from", input_type(node, 0));
+    for (Subgraph* body : node.bodies()) {
+      for (std::size_t i = 0; i < body->inputs.size(); ++i)
+        types.emplace(body->inputs[i].name, i == 0   ? int64_data_type
+                                            : i == 1 ? bool_data_type
+                                                     : input_type(node, i));
+      follow_types(body->nodes, types);
+    }
+    node.output_types.clear();
+    for (const std::string_view name : node.outputs) {
+      node.output_types.push_back(result_type(node, node.output_types.size(), types));
+      if (!name.empty()) types.emplace(name, node.output_types.back());
+    }
   }
 }
 
+}  // namespace
+
+void resolve_types(Model& model) {
+  DataTypes types;
+  for (const auto& [name, tensor] : model.tensors) types.emplace(name, tensor.data_type);
+  for (const Port& input : model.inputs) types.emplace(input.name, input.data_type);
+  follow_types(model.nodes, types);
+  for (Port& output : model.outputs) output.data_type = type_of(output.name, types);
+}
+
 Operators cast_operators() {
-  return {{.type = "Cast", .trace = cast, .compute = cast_integers, .objection = cast_objection}};
+  constexpr auto any = Operator::IntegerData::any;
+  return {{.type = "Cast",
+           .trace = cast,
+           .compute = cast_integers,
+           .objection = cast_objection,
+           .integer_data = any},
+          {.type = "Cast to integers",
+           .trace = cast_data_to_integers,
+           .compute = exact::cast_to_integers,
+           .integer_data = any,
+           .computes_floats = true}};
 }
 
 }  // namespace convolt::onnx

@@ -5,7 +5,8 @@
 
 namespace convolt::onnx {
 
-/// Makes each CastLike a Cast, and gives each Cast the attribute "from": the data type of its input.
-void resolve_casts(Model& model);
+/// Gives each node and output its data types. Turns CastLike into Cast, and gives each Cast the attribute
+/// "from".
+void resolve_types(Model& model);
 
 }  // namespace convolt::onnx

@@ -29,9 +29,8 @@ struct Broadcast {
 /// `function` of each element of the inputs, which are all Integers or all HostTensors.
 template <class Function, class... Inputs>
 Value each_element(const Call& call, Function function, const Inputs&... inputs) {
-  using Element = decltype(function(inputs.values[0]...));
   const Broadcast broadcast(call, sizeof...(inputs));
-  std::conditional_t<std::is_same_v<Element, float>, HostTensor, Integers> result{broadcast.shape, {}};
+  Integers result{broadcast.shape, {}};
   const std::int64_t count = element_count(result.shape);
   for (std::int64_t i = 0; i < count; ++i) {
     auto walk = broadcast.walks.begin();
@@ -59,62 +58,19 @@ Size quotient_toward_zero(const Size& a, const Size& b) {
 Size truth(bool condition) { return condition ? 1 : 0; }
 
 /// Exporters compare sizes with -1, which a formula never equals.
-Size equal(const Size& a, const Size& b) {
+Size sizes_equal(const Size& a, const Size& b) {
   if (a == b) return 1;
   return truth(is_negative(a) == is_negative(b) && a.number() == b.number());
 }
 
 template <class Compare>
 Value compare(const Call& call) {
-  if (!call.is_integer(0)) {
-    return each_element(
-        call, [](float a, float b) { return truth(Compare{}(a, b)); }, *call.floats(0), *call.floats(1));
-  }
-  if (std::is_same_v<Compare, std::equal_to<>>) return binary(call, equal);
   return binary(call, [](const Size& a, const Size& b) { return truth(Compare{}(a.number(), b.number())); });
-}
-
-Value modulo(const Call& call) {
-  if (!call.is_integer(0)) {
-    return each_element(
-        call, [](float a, float b) { return std::fmod(a, b); }, *call.floats(0), *call.floats(1));
-  }
-  if (call.node.integer("fmod", 0) != 0) {
-    return binary(call, [](const Size& a, const Size& b) { return a - quotient_toward_zero(a, b) * b; });
-  }
-  return binary(call, [](const Size& a, const Size& b) {
-    return a - (is_negative(b) ? a * -1 : a) / magnitude(b) * b;
-  });
-}
-
-Value rounded(const Call& call, float function(float)) {
-  return each_element(call, function, *call.floats(0));
 }
 
 std::int64_t truncate(double value) {
   if (!(std::abs(value) < 0x1p63)) throw input_error("{} does not fit an integer", value);
   return static_cast<std::int64_t>(value);
-}
-
-Value cast_to_integers(const Call& call) {
-  const std::int64_t to = call.node.integer("to");
-  const auto narrow = [to](std::int64_t wide) {
-    std::int64_t value = 0;
-    convert({reinterpret_cast<const char*>(&wide), sizeof wide}, *scalar_of(to), {&value, 1});
-    return to == bool_data_type ? truth(wide != 0) : Size(value);
-  };
-  if (!call.is_integer(0)) {
-    const bool of_double = scalar_of(call.node.integer("from", 0)) == Scalar::f64;
-    const auto cast = [&](float a) {
-      if (to == bool_data_type) return truth(a != 0);
-      if (of_double && std::abs(a) >= 0x1p24F)
-        throw input_error("a double near {} cannot be cast exactly, since doubles are held as floats", a);
-      return narrow(truncate(a));
-    };
-    return each_element(call, cast, *call.floats(0));
-  }
-  const auto cast = [&](const Size& a) { return a.known() || to == bool_data_type ? narrow(a.number()) : a; };
-  return each_element(call, cast, call.integers(0));
 }
 
 Value shape_of(const Call& call) {
@@ -195,6 +151,46 @@ Value where(const Call& call) {
   return each_element(call, pick, call.integers(0), call.integers(1), call.integers(2));
 }
 
+Value modulo(const Call& call) {
+  if (call.node.integer("fmod", 0) != 0) {
+    return binary(call, [](const Size& a, const Size& b) { return a - quotient_toward_zero(a, b) * b; });
+  }
+  return binary(call, [](const Size& a, const Size& b) {
+    return a - (is_negative(b) ? a * -1 : a) / magnitude(b) * b;
+  });
+}
+
+Value equal(const Call& call) { return binary(call, sizes_equal); }
+Value less(const Call& call) { return compare<std::less<>>(call); }
+Value less_or_equal(const Call& call) { return compare<std::less_equal<>>(call); }
+Value greater(const Call& call) { return compare<std::greater<>>(call); }
+Value greater_or_equal(const Call& call) { return compare<std::greater_equal<>>(call); }
+Value differ(const Call& call) { return compare<std::not_equal_to<>>(call); }
+Value logical_not(const Call& call) {
+  return unary(call, [](const Size& a) { return truth(a == 0); });
+}
+
+Value cast_to_integers(const Call& call) {
+  const std::int64_t to = call.node.integer("to");
+  const auto narrow = [to](std::int64_t wide) {
+    std::int64_t value = 0;
+    convert({reinterpret_cast<const char*>(&wide), sizeof wide}, *scalar_of(to), {&value, 1});
+    return to == bool_data_type ? truth(wide != 0) : Size(value);
+  };
+  if (!call.is_integer(0)) {
+    const bool of_double = scalar_of(call.node.integer("from", 0)) == Scalar::f64;
+    const auto cast = [&](float a) {
+      if (to == bool_data_type) return truth(a != 0);
+      if (of_double && std::abs(a) >= 0x1p24F)
+        throw input_error("a double near {} cannot be cast exactly, since doubles are held as floats", a);
+      return narrow(truncate(a));
+    };
+    return each_element(call, cast, *call.floats(0));
+  }
+  const auto cast = [&](const Size& a) { return a.known() || to == bool_data_type ? narrow(a.number()) : a; };
+  return each_element(call, cast, call.integers(0));
+}
+
 }  // namespace exact
 
 Operators constant_operators() {
@@ -202,22 +198,8 @@ Operators constant_operators() {
       {.type = "Shape", .compute = shape_of},
       {.type = "Size",
        .compute = [](const Call& call) { return known(Integers{{}, {product(call.shape(0))}}); }},
-      on_constants("Cast to integers", cast_to_integers),
       on_constants("Range", range),
-      on_constants("Mod", modulo),
       on_constants("ReduceProd", product_of_all),
-      on_constants("Floor", [](const Call& call) { return rounded(call, floorf); }),
-      on_constants("Ceil", [](const Call& call) { return rounded(call, ceilf); }),
-      on_constants("Round", [](const Call& call) { return rounded(call, nearbyintf); }),
-      on_constants("Equal", compare<std::equal_to<>>),
-      on_constants("Less", compare<std::less<>>),
-      on_constants("LessOrEqual", compare<std::less_equal<>>),
-      on_constants("Greater", compare<std::greater<>>),
-      on_constants("GreaterOrEqual", compare<std::greater_equal<>>),
-      on_constants("And", exact::minimum),
-      on_constants("Or", exact::maximum),
-      on_constants("Not",
-                   [](const Call& call) { return unary(call, [](const Size& a) { return truth(a == 0); }); }),
   };
 }
 

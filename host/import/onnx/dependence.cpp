@@ -109,12 +109,13 @@ class Audit {
   Finding check(const Call& call, const Sizes& from, const Sizes& to) {
     const NodeProto& node = call.node;
     if (node.type == "Resize") return check_resize(call, from, to);
-    if (node.type == "Expand") return check_expand(from, to);
+    if (is_one_of(node, {"Expand", "Tile"})) return check_expand(from, to);
     if (known(from)) return "";
     if (node.type == "ConvTranspose") return node.find("output_shape") ? fixed_result : "";
     if (node.type == "Reshape") return check_reshape(call, from, to);
     if (node.type == "Slice") return check_slice(call, from, to);
-    if (node.type == "Gather") return check_gather(call, from);
+    if (node.type == "Gather" && !call.inputs[1].varies) return check_gather(call, from);
+    if (node.type == "GridSample" && known(call.shape(1))) return fixed_result;
     if (node.type == "Pad") return check_pad(call, from);
     if (is_one_of(node, {"MaxPool", "AveragePool"}) && may_be_adaptive(node, from, to))
       return " has a window that may have been worked out from that size";
@@ -177,8 +178,9 @@ class Audit {
 
   Finding check_gather(const Call& call, const Sizes& from) const {
     const Size& length = from[call.axis(0)];
-    const Sizes& indices = call.integers(1).values;
-    const bool is_end = indices.size() == 1 && (!indices[0].known() || indices[0] == 0 || indices[0] == -1);
+    const std::optional<Indices> indices = call.indices(1);
+    const bool is_end =
+        product(call.shape(1)) == 1 && (!indices || indices->values[0] == 0 || indices->values[0] == -1);
     return length.known() || (is_end && as_declared(length) > 1)
                ? ""
                : " has indices that may have been worked out from that size";

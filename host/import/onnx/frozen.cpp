@@ -42,7 +42,8 @@ std::vector<Sizes> declared_shapes(const Model& model, const std::vector<Sizes>&
 /// The axis of its first input along which a node picks or steps, if there is just one.
 std::optional<int> picked_axis(const Call& call) {
   if (call.node.type == "Gather") return call.axis(0);
-  if (call.node.type == "LSTM") return call.node.integer("layout", 0) != 0 ? 1 : 0;
+  if (call.node.type == "LSTM" || call.node.type == "GRU" || call.node.type == "RNN")
+    return call.node.integer("layout", 0) != 0 ? 1 : 0;
   if (call.node.type != "Slice" || call.list("starts", 1).size() != 1) return {};
   const bool is_whole = call.list("starts", 1)[0] == 0 && call.list("ends", 2)[0].number() >= INT32_MAX;
   const std::vector<int> axes = call.axes(3, static_cast<int>(call.shape(0).size()));

@@ -34,6 +34,11 @@ std::optional<Scalar> scalar_of(std::int64_t data_type) {
   return found == scalars.end() ? std::nullopt : std::optional(found->second);
 }
 
+bool is_integer_type(std::int64_t data_type) {
+  const std::optional<Scalar> scalar = scalar_of(data_type);
+  return scalar && is_integer(*scalar);
+}
+
 Scalar Tensor::scalar() const {
   const std::optional<Scalar> scalar = scalar_of(data_type);
   if (!scalar) throw input_error("tensor '{}' has data type {}, which is not supported", name, data_type);
@@ -65,6 +70,27 @@ std::vector<std::int64_t> Tensor::integers() const { return elements_of<std::int
 const Attribute* NodeProto::find(std::string_view attribute) const {
   const auto found = std::ranges::find(attributes, attribute, &Attribute::name);
   return found == attributes.end() ? nullptr : &*found;
+}
+
+std::vector<Subgraph*> NodeProto::bodies() const {
+  const auto graph = [&](std::string_view attribute) {
+    const Attribute* found = find(attribute);
+    return found && domain.empty() ? found->graph.get() : nullptr;
+  };
+  const auto is_branch = [&](const Subgraph* branch) {
+    return branch && branch->inputs.empty() && branch->outputs.size() == outputs.size();
+  };
+  if (type == "If" && inputs.size() == 1 && is_branch(graph("then_branch")) &&
+      is_branch(graph("else_branch")))
+    return {graph("then_branch"), graph("else_branch")};
+  // Its inputs are a count, a condition and the carried values. Its outputs are those, and then the stacked
+  // ones.
+  Subgraph* body = type == "Loop" ? graph("body") : nullptr;
+  if (!body || inputs.size() < 2 || outputs.size() + 2 < inputs.size() ||
+      body->inputs.size() != inputs.size() || body->outputs.size() != outputs.size() + 1 ||
+      std::count(inputs.begin() + 2, inputs.end(), "") > 0)
+    return {};
+  return {body};
 }
 
 // A writer may leave out a field that holds its default, so an attribute with no value at all is zero.

@@ -1,6 +1,7 @@
 // The parts of an ONNX file that we use, as plain values. Names and data are views of the file's bytes.
 #pragma once
 
+#include <deque>
 #include <filesystem>
 #include <optional>
 #include <unordered_map>
@@ -13,6 +14,9 @@ namespace convolt::onnx {
 /// TensorProto.DataType as an element type, if it is one that we read.
 std::optional<Scalar> scalar_of(std::int64_t data_type);
 constexpr std::int64_t bool_data_type = 9;
+
+/// Booleans count too.
+bool is_integer_type(std::int64_t data_type);
 
 /// An initialiser, or the value of a Constant node.
 struct Tensor {
@@ -40,12 +44,15 @@ struct Tensor {
   std::vector<std::int64_t> integers() const;
 };
 
+struct Subgraph;
+
 struct Attribute {
   std::string_view name;
   std::vector<std::int64_t> integers;  ///< One value or a list, like the next two.
   std::vector<float> floats;
   std::vector<std::string_view> texts;
   std::shared_ptr<Tensor> tensor;
+  std::shared_ptr<Subgraph> graph;
 };
 
 struct NodeProto {
@@ -55,7 +62,15 @@ struct NodeProto {
   std::vector<std::string_view> inputs;
   std::vector<std::string_view> outputs;
   std::vector<Attribute> attributes;
+  /// `resolve_types` sets these. Each is zero where it is not known, and a sequence has its elements'.
+  std::vector<std::int64_t> input_types;
+  std::vector<std::int64_t> output_types;
 
+  bool gives_integers(std::size_t output = 0) const {
+    return output < output_types.size() && is_integer_type(output_types[output]);
+  }
+  /// An If's two branches or a Loop's body. Empty for any other node, and where they do not fit it.
+  std::vector<Subgraph*> bodies() const;
   const Attribute* find(std::string_view attribute) const;
 
   /// An attribute's value. One that is missing, with no `otherwise`, is an error.
@@ -76,13 +91,18 @@ struct Port {
   std::optional<std::vector<Dimension>> shape;
 };
 
-struct Model {
-  std::int64_t opset = 0;
+struct Subgraph {
   std::vector<NodeProto> nodes;  ///< Without the Constant nodes, which are among `tensors`.
   std::unordered_map<std::string_view, Tensor> tensors;
   std::vector<Port> inputs;  ///< Without those that have an initialiser.
   std::vector<Port> outputs;
+};
+
+/// Its `tensors` include those of its subgraphs, and no two of all its graphs define one name.
+struct Model : Subgraph {
+  std::int64_t opset = 0;
   std::optional<MappedFile> file;
+  std::shared_ptr<std::deque<std::string>> made_names;
 };
 
 /// `bytes` must outlive the result. External weights are looked for in `folder`, but not opened.

@@ -7,112 +7,13 @@
 #include "host/graph/definition.hpp"
 #include "host/import/onnx/casts.hpp"
 #include "host/import/onnx/frozen.hpp"
+#include "host/import/onnx/scopes.hpp"
+#include "host/import/onnx/walk.hpp"
 #include "host/io/extension.hpp"
 
 namespace convolt {
 namespace onnx {
 namespace {
-
-/// One trace of a model.
-class Walker {
- public:
-  Walker(const Model& model, const Schedule& schedule, Tracer& tracer, Observer observe = {})
-      : model_(model), schedule_(schedule), tracer_(tracer), observe_(std::move(observe)) {}
-
-  std::vector<TracedOutput> trace(const std::vector<Traced>& inputs) {
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      const Port& port = model_.inputs[i];
-      if (port.shape && port.shape->size() != inputs[i].shape.size()) {
-        throw input_error("the input '{}' has {} axes in the model, but the shape given is {}", port.name,
-                          port.shape->size(), to_string(inputs[i].shape));
-      }
-      values_.emplace(port.name, inputs[i]);
-    }
-    for (const Step& step : schedule_.steps) {
-      const LayerLabel label{step.node->name, std::string(step.node->type)};
-      if (step.varies) {
-        tracer_.layer(label, [&] { return to_node(tracer_, budget_, run_step(step)); });
-      } else {
-        tracer_.within(label, [&] { run_step(step); });
-      }
-    }
-    std::vector<TracedOutput> outputs;
-    outputs.reserve(model_.outputs.size());
-    for (const Port& port : model_.outputs)
-      outputs.push_back({std::string(port.name), to_node(tracer_, budget_, value(port.name))});
-    return outputs;
-  }
-
- private:
-  Value stored(const Tensor& tensor) {
-    if (!is_integer(tensor.scalar())) return tensor.is_literal() ? known(tensor.floats()) : &tensor;
-    budget_.spend(tensor.shape);
-    return known(Integers{tensor.shape, to_sizes(tensor.integers())});
-  }
-
-  const Value& value(std::string_view name) {
-    if (const auto found = values_.find(name); found != values_.end()) return found->second;
-    const auto tensor = model_.tensors.find(name);
-    if (tensor == model_.tensors.end())
-      throw input_error("'{}' is an output that its operator does not have", name);
-    return values_.emplace(name, stored(tensor->second)).first->second;
-  }
-
-  /// ConstantOfShape is an Expand whose first input is written as an attribute.
-  Value fill_value(const NodeProto& node) {
-    const Attribute* given = node.find("value");
-    if (!given || !given->tensor) return known(HostTensor{{}, {0}});
-    const Tensor& tensor = *given->tensor;
-    if (element_count(tensor.shape) != 1)
-      throw input_error("the value is {}, not one number", to_string(tensor.shape));
-    if (is_integer(tensor.scalar())) return known(Integers{{}, to_sizes(tensor.integers())});
-    return known(HostTensor{{}, tensor.floats().values});
-  }
-
-  /// The first result.
-  Value run_step(const Step& step) {
-    const NodeProto& node = *step.node;
-    Call call{node, model_.opset, tracer_, budget_, std::vector<Argument>(node.inputs.size())};
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const std::string_view name = node.inputs[i];
-      if (!name.empty()) call.inputs[i] = {value(name), schedule_.values.at(name).origin == Origin::elements};
-    }
-    if (node.type == "ConstantOfShape") call.inputs.insert(call.inputs.begin(), {fill_value(node)});
-    // No float holds a formula, but a summary needs only the shape of one that is used as data.
-    const bool casts_formula = node.type == "Cast" && step.op->trace && !step.wanted && call.is_integer(0) &&
-                               !known(call.integers(0).values);
-    const std::vector<Value> results =
-        casts_formula ? std::vector<Value>{call.tensor(0)} : run(*step.op, call, step.wanted);
-    if (observe_) observe_(step, call, results[0]);
-    if (step.varies) count_parameters(step, call);
-    for (std::size_t i = 0; i < std::min(results.size(), node.outputs.size()); ++i) {
-      values_.emplace(node.outputs[i], results[i]);
-    }
-    return results[0];
-  }
-
-  /// As PyTorch counts them: neither batch norm's statistics nor the plain numbers of a formula.
-  void count_parameters(const Step& step, const Call& call) {
-    const NodeProto& node = *step.node;
-    const std::size_t count =
-        std::min<std::size_t>(node.inputs.size(), node.type == "BatchNormalization" ? 3 : SIZE_MAX);
-    for (std::size_t i = 0; i < count; ++i) {
-      if (!call.has(i) || step.op->must_know(i) || call.is_integer(i) || call.shape(i).empty()) continue;
-      if (schedule_.values.at(node.inputs[i]).origin == Origin::file &&
-          counted_.insert(node.inputs[i]).second) {
-        tracer_.count_params(product(call.shape(i)));
-      }
-    }
-  }
-
-  const Model& model_;
-  const Schedule& schedule_;
-  Tracer& tracer_;
-  Observer observe_;
-  Budget budget_;
-  std::unordered_map<std::string_view, Value> values_;
-  std::unordered_set<std::string_view> counted_;
-};
 
 /// The model's name for a dynamic size if that can be a letter, else one made from its place.
 Size dynamic_size(std::string_view name, std::size_t input, std::size_t axis) {
@@ -138,6 +39,14 @@ bool takes_channels_last(const Model& model) {
     }
   }
   return false;
+}
+
+/// Even bf16 holds every integer of 8 bits.
+void mark_integers(std::vector<Graph::Port>& ports, const std::vector<Port>& declared) {
+  for (std::size_t i = 0; i < ports.size(); ++i) {
+    const std::int64_t type = declared.at(i).data_type;
+    ports[i].integers = is_integer_type(type) && scalar_bytes(*scalar_of(type)) > 1;
+  }
 }
 
 class OnnxDefinition : public Definition {
@@ -175,14 +84,17 @@ class OnnxDefinition : public Definition {
   }
 
   std::vector<TracedOutput> trace(Tracer& tracer, const std::vector<Traced>& inputs) const override {
-    return Walker(model_, schedule_, tracer).trace(inputs);
+    return walk(model_, schedule_, tracer, inputs);
   }
 
   Trace trace_at(const std::vector<Sizes>& shapes, DType dtype, Tracer::Goal goal) const override {
     const Traversal traverse = [&](const std::vector<Sizes>& at, Tracer::Goal aim, const Observer& observe) {
       Tracer tracer(dtype, aim);
-      const auto outputs = Walker(model_, schedule_, tracer, observe).trace(add_inputs(tracer, at));
-      return std::move(tracer).finish(outputs, axis_order_);
+      const auto outputs = walk(model_, schedule_, tracer, add_inputs(tracer, at), observe);
+      Trace traced = std::move(tracer).finish(outputs, axis_order_);
+      mark_integers(traced.graph.inputs, model_.inputs);
+      mark_integers(traced.graph.outputs, model_.outputs);
+      return traced;
     };
     return trace_resized(model_, traverse, shapes, goal);
   }
@@ -198,14 +110,19 @@ class OnnxDefinition : public Definition {
 
 bool is_onnx_path(const std::filesystem::path& path) { return has_extension(path, {".onnx"}); }
 
-Network import_onnx(onnx::Model model) {
-  onnx::resolve_casts(model);
+Network import_onnx(onnx::Model model, std::span<const std::string> outputs) {
+  onnx::cut_at(model, outputs);
+  onnx::resolve_types(model);
   return Network(std::make_shared<onnx::OnnxDefinition>(std::move(model)));
 }
 
-Network import_onnx(const std::filesystem::path& path) {
+Network import_onnx(const std::filesystem::path& path, std::span<const std::string> outputs) {
   onnx::Model model = onnx::load_model(path);
-  return naming_file(path, [&] { return import_onnx(std::move(model)); });
+  return naming_file(path, [&] { return import_onnx(std::move(model), outputs); });
+}
+
+void require_no_cut(std::span<const std::string> outputs) {
+  if (!outputs.empty()) throw input_error("outputs can be chosen only in an ONNX model");
 }
 
 Weights onnx_weights(const onnx::Model& model) {

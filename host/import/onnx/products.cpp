@@ -1,4 +1,4 @@
-// Matrix products and LSTM.
+// Matrix products and recurrent layers.
 #include "host/graph/products.hpp"
 
 #include <algorithm>
@@ -42,7 +42,7 @@ Traced gemm(const Call& call) {
   return sum;
 }
 
-enum LstmInput : std::size_t {
+enum RecurrentInput : std::size_t {
   sequence,
   input_weight,
   recurrent_weight,
@@ -60,7 +60,7 @@ std::optional<Expression> gate_function(std::string_view name) {
   return {};
 }
 
-std::string lstm_objection(const NodeProto& node) {
+std::string recurrent_objection(const NodeProto& node) {
   if (node.inputs.size() > peepholes && !node.inputs[peepholes].empty()) return "peepholes are not supported";
   if (node.find("clip") || node.integer("input_forget", 0) != 0)
     return "clip and input_forget are not supported";
@@ -72,9 +72,10 @@ std::string lstm_objection(const NodeProto& node) {
   return "";
 }
 
-class Lstm {
+/// LSTM, GRU and RNN.
+class Recurrent {
  public:
-  explicit Lstm(const Call& call)
+  explicit Recurrent(const Call& call)
       : call_(call),
         tracer_(call.tracer),
         direction_(call.node.text("direction", "forward")),
@@ -92,12 +93,13 @@ class Lstm {
   }
 
   std::vector<Traced> trace() const {
-    std::array<std::vector<Traced>, 3> parts;
+    const bool has_cell = call_.node.type == "LSTM";
+    std::vector<std::vector<Traced>> parts(has_cell ? 3 : 2);
     for (int direction = 0; direction < directions_; ++direction) {
       const emit::RecurrentResult result = run(direction);
       parts[0].push_back(emit::unsqueeze(tracer_, result.sequence, 1));
       parts[1].push_back(emit::unsqueeze(tracer_, result.hidden, 0));
-      parts[2].push_back(emit::unsqueeze(tracer_, result.cell, 0));
+      if (has_cell) parts[2].push_back(emit::unsqueeze(tracer_, result.cell, 0));
     }
     std::vector<Traced> outputs;
     for (const std::vector<Traced>& each_direction : parts) {
@@ -109,7 +111,7 @@ class Lstm {
   }
 
  private:
-  Traced time_first(LstmInput input) const {
+  Traced time_first(RecurrentInput input) const {
     Traced x = call_.tensor(input);
     if (x.rank() != 3) throw input_error("input {} must have 3 axes, not be {}", +input, to_string(x.shape));
     return batch_first_ ? emit::move_axis(tracer_, x, 1, 0) : x;
@@ -123,14 +125,22 @@ class Lstm {
     return emit::squeeze(tracer_, emit::slice(tracer_, all, 0, direction, 1), 0);
   }
 
-  /// The input's bias and the recurrence's, which only ever act as their sum.
-  std::optional<Traced> bias(int direction, const Size& gates) const {
-    if (!call_.has(biases)) return {};
-    const Traced both = emit::reshape(tracer_, part(call_.tensor(biases), 2, direction), {2, gates});
-    return emit::squeeze(tracer_, emit::map(tracer_, apply(Fn::sum_over, operand(0)), {both}, {0}), 0);
+  /// The input's bias and the recurrence's, one above the other.
+  Traced both_biases(int direction, const Size& gates) const {
+    return emit::reshape(tracer_, part(call_.tensor(biases), 2, direction), {2, gates});
   }
 
-  std::optional<Traced> state(LstmInput input, int direction, const Size& units) const {
+  /// The functions that "activations" lists for each direction.
+  void set_activations(int direction, std::initializer_list<Expression*> functions) const {
+    const Attribute* names = call_.node.find("activations");
+    if (!names) return;
+    if (names->texts.size() < functions.size() * directions_)
+      throw input_error("activations needs {} names for each direction", functions.size());
+    auto name = names->texts.begin() + std::ssize(functions) * direction;
+    for (Expression* function : functions) *function = *gate_function(*name++);
+  }
+
+  std::optional<Traced> state(RecurrentInput input, int direction, const Size& units) const {
     if (!call_.has(input)) return {};
     Traced given = part(time_first(input), 3, direction);
     if (!tracer_.assume_equal(given.shape[0], x_.shape[1]) || !tracer_.assume_equal(given.shape[1], units)) {
@@ -148,14 +158,31 @@ class Lstm {
                                 .hidden = state(first_hidden, direction, r.shape[1]),
                                 .cell = state(first_cell, direction, r.shape[1]),
                                 .reverse = direction == 1 || direction_ == "reverse"};
-    if (const Attribute* names = call_.node.find("activations")) {
-      if (std::ssize(names->texts) < 3 * directions_)
-        throw input_error("activations needs 3 names for each direction");
-      recurrence.gate_activation = *gate_function(names->texts[3 * direction]);
-      recurrence.cell_activation = *gate_function(names->texts[3 * direction + 1]);
-      recurrence.output_activation = *gate_function(names->texts[3 * direction + 2]);
+    std::optional<Traced> bias =
+        call_.has(biases) ? std::optional(both_biases(direction, w.shape[0])) : std::nullopt;
+    if (call_.node.type == "GRU") {
+      recurrence.order = {.input = 1, .forget = 0, .cell = 2};
+      recurrence.resets_first = call_.node.integer("linear_before_reset", 0) == 0;
+      set_activations(direction, {&recurrence.gate_activation, &recurrence.cell_activation});
+      if (bias) {
+        const auto row = [&](int index) {
+          return emit::squeeze(tracer_, emit::slice(tracer_, *bias, 0, index, 1), 0);
+        };
+        recurrence.bias = row(1);
+        bias = row(0);
+      }
+      return emit::gru(tracer_, emit::linear(tracer_, x_, w, bias), recurrence);
     }
-    return emit::lstm(tracer_, emit::linear(tracer_, x_, w, bias(direction, w.shape[0])), recurrence);
+    // Here the two biases only ever act as their sum.
+    if (bias) bias = emit::reduce(tracer_, emit::Reduction::sum, *bias, {0}, false);
+    const Traced shares = emit::linear(tracer_, x_, w, bias);
+    if (call_.node.type == "RNN") {
+      set_activations(direction, {&recurrence.cell_activation});
+      return emit::plain_rnn(tracer_, shares, recurrence);
+    }
+    set_activations(
+        direction, {&recurrence.gate_activation, &recurrence.cell_activation, &recurrence.output_activation});
+    return emit::lstm(tracer_, shares, recurrence);
   }
 
   const Call& call_;
@@ -166,19 +193,23 @@ class Lstm {
   Traced x_;
 };
 
+Operator recurrent(std::string_view type) {
+  return {.type = type,
+          .work = Operator::Work::heavy,
+          .known_inputs = 1U << lengths,
+          .objection = recurrent_objection,
+          .traces_several = [](const Call& call) { return Recurrent(call).trace(); }};
+}
+
 }  // namespace
 
 Operators product_operators() {
   constexpr auto heavy = Operator::Work::heavy;
-  return {
-      {"MatMul", matmul, heavy},
-      {"Gemm", gemm, heavy},
-      {.type = "LSTM",
-       .work = heavy,
-       .known_inputs = 1U << lengths,
-       .objection = lstm_objection,
-       .traces_several = [](const Call& call) { return Lstm(call).trace(); }},
-  };
+  return {{"MatMul", matmul, heavy},
+          {"Gemm", gemm, heavy},
+          recurrent("LSTM"),
+          recurrent("GRU"),
+          recurrent("RNN")};
 }
 
 }  // namespace convolt::onnx

@@ -14,14 +14,18 @@ Traced reduce(const Call& call, Reduction kind) {
   const Traced x = call.tensor(0);
   std::vector<int> axes = call.axes(1, x.rank());
   if (axes.empty() && call.node.integer("noop_with_empty_axes", 0) == 0) axes = axes_between(0, x.rank());
+  const auto is_empty = [&](int axis) { return x.shape[axis] == 0; };
+  if (call.node.gives_integers() && kind != Reduction::sum && std::ranges::any_of(axes, is_empty))
+    throw input_error("an empty axis of integers has no extreme that a float holds");
   return emit::reduce(call.tracer, kind, x, axes, call.node.integer("keepdims", 1) != 0);
 }
 
 template <Reduction kind>
-Operator reduction(std::string_view type) {
+Operator reduction(std::string_view type, Operator::IntegerData integers = Operator::IntegerData::none) {
   return {.type = type,
           .trace = [](const Call& call) { return reduce(call, kind); },
-          .known_inputs = inputs_from(1)};
+          .known_inputs = inputs_from(1),
+          .integer_data = integers};
 }
 
 /// Before opset 13 the input counts as a matrix, split at the axis.
@@ -84,10 +88,10 @@ Traced local_response_norm(const Call& call) {
 
 Operators reduction_operators() {
   return {
-      reduction<Reduction::sum>("ReduceSum"),
+      reduction<Reduction::sum>("ReduceSum", Operator::IntegerData::wide),
       reduction<Reduction::mean>("ReduceMean"),
-      reduction<Reduction::max>("ReduceMax"),
-      reduction<Reduction::min>("ReduceMin"),
+      reduction<Reduction::max>("ReduceMax", Operator::IntegerData::any),
+      reduction<Reduction::min>("ReduceMin", Operator::IntegerData::any),
       reduction<Reduction::l1>("ReduceL1"),
       reduction<Reduction::l2>("ReduceL2"),
       reduction<Reduction::sum_square>("ReduceSumSquare"),

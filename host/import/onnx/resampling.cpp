@@ -5,6 +5,8 @@
 
 #include "cuda/core/arithmetic.hpp"
 #include "host/base/error.hpp"
+#include "host/graph/lowerings.hpp"
+#include "host/graph/selection.hpp"
 #include "host/import/onnx/operators.hpp"
 #include "host/import/ratio.hpp"
 
@@ -114,6 +116,35 @@ AxisMap axis_map(const Call& call, const Stretch& axis) {
           .border = Border::edge};
 }
 
+/// One axis at a time, which takes four taps for each where both at once would take sixteen. The last comes
+/// first, while the tensor is still small, so that the larger pass reads whole rows.
+Traced resize_cubic(const Call& call, Traced x, const std::vector<AxisMap>& maps, const Sizes& shape) {
+  Tracer& tracer = call.tracer;
+  const bool excludes_outside = call.node.integer("exclude_outside", 0) != 0;
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    const AxisMap& map = maps[axis];
+    if (!map.linear) continue;
+    Sizes line(x.rank(), 1);
+    line[axis] = shape[axis];
+    HostTensor positions{to_shape(line)};
+    call.budget.spend(positions.shape);
+    for (std::int64_t i = 0; i < positions.shape[axis]; ++i)
+      positions.values.push_back(static_cast<float>(static_cast<double>(map.scale * i + map.shift) /
+                                                    static_cast<double>(map.divisor)));
+    const std::vector coordinates{to_node(tracer, call.budget, known(std::move(positions)))};
+    const op::Gather spec{{{axis}},
+                          Interpolation::cubic,
+                          excludes_outside ? GatherBorder::zeros : GatherBorder::edge,
+                          static_cast<float>(call.node.real("cubic_coeff_a", -0.75))};
+    line[axis] = x.shape[axis];
+    x = emit::gather(tracer, x, spec, coordinates);
+    if (!excludes_outside) continue;
+    const Traced weight_inside = emit::gather(tracer, emit::filled(tracer, 1, line), spec, coordinates);
+    x = emit::map(tracer, operand(0) / operand(1), {x, weight_inside});
+  }
+  return x;
+}
+
 /// The scales stand in an attribute until opset 9, then in input 1, and from opset 11 in input 2.
 std::vector<float> scales_of(const Call& call) {
   if (const Attribute* scales = call.node.find("scales")) return scales->floats;
@@ -141,13 +172,16 @@ Traced resize(const Call& call) {
     maps[axes[i]] = axis_map(call, {length, shape[axes[i]], scale});
   }
   // As in onnxruntime and PyTorch, a scale too near 1 to change any size changes no element.
-  return shape == x.shape ? x : emit::resample(call.tracer, x, std::move(maps), std::move(shape));
+  if (shape == x.shape) return x;
+  if (call.node.text("mode", "") == "cubic" && call.tracer.builds_graph())
+    return resize_cubic(call, x, maps, shape);
+  return emit::resample(call.tracer, x, std::move(maps), std::move(shape));
 }
 
 std::string resize_objection(const NodeProto& node) {
   const std::string_view mode = node.text("mode", "nearest");
-  if (mode != "nearest" && mode != "linear" && mode != "bilinear")
-    return fmt::format("mode {} is not supported, only nearest and linear", mode);
+  if (mode != "nearest" && mode != "linear" && mode != "bilinear" && mode != "cubic")
+    return fmt::format("mode {} is not supported, only nearest, linear and cubic", mode);
   if (node.integer("antialias", 0) != 0) return "antialias is not supported";
   if (node.text("coordinate_transformation_mode", "") == "tf_crop_and_resize")
     return "tf_crop_and_resize is not supported";
@@ -160,7 +194,10 @@ std::string resize_objection(const NodeProto& node) {
 
 Operators resampling_operators() {
   return {
-      {.type = "Pad", .trace = pad, .known_inputs = inputs_from(1)},
+      {.type = "Pad",
+       .trace = pad,
+       .known_inputs = inputs_from(1),
+       .integer_data = Operator::IntegerData::any},
       {.type = "Resize", .trace = resize, .known_inputs = inputs_from(1), .objection = resize_objection},
       {.type = "Upsample", .trace = resize, .known_inputs = inputs_from(1), .objection = resize_objection},
   };

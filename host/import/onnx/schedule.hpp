@@ -10,9 +10,8 @@ enum class Origin { file, shapes, elements };
 
 struct Usage {
   Origin origin = Origin::file;
-  bool used = false;           ///< An output depends on it.
-  bool wanted = false;         ///< Some rule reads its elements while planning.
-  bool integer_input = false;  ///< It holds the elements of an input of an integer type.
+  bool used = false;    ///< An output depends on it.
+  bool wanted = false;  ///< Some rule reads its elements while planning.
 };
 
 struct Step {
@@ -20,6 +19,9 @@ struct Step {
   const Operator* op = nullptr;
   bool varies = false;  ///< Its results depend on the elements of the model's inputs.
   bool wanted = false;  ///< One of its results is.
+  bool used = false;
+  std::vector<std::vector<Step>> bodies;  ///< One for each of the node's.
+  std::string objection;  ///< Why it cannot run. In a body that matters only if it is reached.
 };
 
 struct Schedule {
@@ -29,6 +31,9 @@ struct Schedule {
 
 /// Every operator that a model may have.
 std::vector<std::string_view> operator_types();
+
+/// What the refusal of a node ends with. `results` are names that could be asked for, if any are known.
+std::string advice_to_cut(std::string_view results = "");
 
 /// Throws one InputError that lists every node that cannot run. The result points into `model`.
 Schedule schedule(const Model& model);

@@ -13,6 +13,7 @@ bool sums_over_letters(const Call& call, const Sizes& result) {
   const std::string_view type = call.node.type;
   if (type == "MatMul") return !call.shape(0).back().known();
   if (type == "Gemm") return !call.shape(0)[call.node.integer("transA", 0) != 0 ? 0 : 1].known();
+  if (type == "Einsum") return product(result) != 0 && !(product(call.shape(0)) / product(result)).known();
   const bool sums = type.starts_with("ReduceSum") || type.starts_with("ReduceL");
   return sums && product(result) != 0 && !(product(call.shape(0)) / product(result)).known();
 }

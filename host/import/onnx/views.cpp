@@ -148,51 +148,47 @@ Traced concat(const Call& call) {
   return emit::concat(call.tracer, parts, call.axis({}));
 }
 
-/// Evenly spaced indices are a slice, which needs no table and often no copy.
-Traced pick(Tracer& tracer, const Traced& x, int axis, const Sizes& indices) {
-  const Size count = std::ssize(indices);
-  const Size step = indices.size() > 1 ? indices[1] - indices[0] : 1;
-  const auto uneven = [&](const Size& a, const Size& b) { return b - a != step; };
-  if (step.known() && step != 0 && std::ranges::adjacent_find(indices, uneven) == indices.end()) {
-    return emit::slice(tracer, x, axis, indices.empty() ? 0 : indices[0], count, step.number());
-  }
-  std::vector<AxisMap> maps(x.rank());
-  for (const Size& index : indices) maps[axis].indices.push_back(tracer.attribute(index));
-  Sizes shape = x.shape;
-  shape[axis] = count;
-  return emit::resample(tracer, x, std::move(maps), std::move(shape));
-}
-
-Traced gather(const Call& call) {
-  const Traced x = call.tensor(0);
-  const int axis = call.axis(0);
-  const Size& length = x.shape[axis];
-  Integers indices = call.integers(1);
-  for (Size& index : indices.values) {
-    const Size at = is_negative(index) ? index + length : index;
-    if (is_negative(at) || is_negative(length - at - 1)) {
-      throw input_error("index {} is outside axis {} of {}", to_string(index), axis, to_string(x.shape));
-    }
-    index = at;
-  }
-  Sizes shape = x.shape;
-  shape.insert(shape.erase(shape.begin() + axis), indices.shape.begin(), indices.shape.end());
-  return emit::reshape(call.tracer, pick(call.tracer, x, axis, indices.values), shape);
-}
-
 Traced expand(const Call& call) { return emit::expand(call.tracer, call.tensor(0), call.integers(1).values); }
 
-Traced depth_to_space(const Call& call) {
+Traced tile(const Call& call) {
+  const Traced x = call.tensor(0);
+  const Sizes& repeats = call.integers(1).values;
+  if (repeats.size() != x.shape.size() || std::ranges::any_of(repeats, is_negative))
+    throw input_error("{} cannot be repeated {} times", to_string(x.shape), to_string(repeats));
+  Sizes shape = x.shape;
+  std::vector<AxisMap> maps(x.rank());
+  bool only_broadcasts = true;
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (repeats[axis] == 1) continue;
+    only_broadcasts &= x.shape[axis] == 1;
+    shape[axis] = shape[axis] * repeats[axis];
+    maps[axis].border = AxisMap::Border::wrap;
+  }
+  return only_broadcasts ? emit::expand(call.tracer, x, shape) : emit::resample(call.tracer, x, maps, shape);
+}
+
+/// PyTorch's default exporter writes `pixel_unshuffle` as a bare SpaceToDepth, whose channels are in another
+/// order than the next layer's weights expect. It names the node after the function, so the intent is known.
+std::string_view default_block_order(const Call& call) {
+  const bool is_unshuffle =
+      call.node.type == "SpaceToDepth" && call.node.name.starts_with("node_pixel_unshuffle");
+  if (!is_unshuffle || call.node.find("mode")) return "DCR";
+  call.tracer.row().remarks.emplace_back("in PyTorch's order of channels");
+  return "CRD";
+}
+
+template <auto rule>
+Traced rearrange_blocks(const Call& call) {
   const Traced x = call.tensor(0);
   const Size block = call.node.integer("blocksize");
-  const std::string_view mode = call.node.text("mode", "DCR");
+  const std::string_view mode = call.node.text("mode", default_block_order(call));
   if (mode != "DCR" && mode != "CRD") throw input_error("mode is '{}', not DCR or CRD", mode);
   if (x.rank() != 4 || block.number() < 1) {
     throw input_error("it needs 4 axes and a positive blocksize, not {} and {}", to_string(x.shape),
                       block.number());
   }
-  return emit::depth_to_space(
-      call.tracer, x, block, mode == "DCR" ? emit::DepthOrder::block_first : emit::DepthOrder::channel_first);
+  return rule(call.tracer, x, block,
+              mode == "DCR" ? emit::DepthOrder::block_first : emit::DepthOrder::channel_first);
 }
 
 Operator view(std::string_view type, Traced trace(const Call&)) {
@@ -211,10 +207,11 @@ Operators view_operators() {
       view("Unsqueeze", unsqueeze),
       view("Transpose", transpose),
       view("Slice", slice),
-      view("Gather", gather),
+      view("Tile", tile),
       view("Expand", expand),
       view("ConstantOfShape", expand),
-      view("DepthToSpace", depth_to_space),
+      view("DepthToSpace", rearrange_blocks<emit::depth_to_space>),
+      view("SpaceToDepth", rearrange_blocks<emit::space_to_depth>),
       {"Concat", concat, Operator::Work::movement},
       {.type = "Split",
        .work = Operator::Work::movement,

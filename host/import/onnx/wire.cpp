@@ -1,5 +1,4 @@
-// Protobuf's wire format into a Model. The field numbers are onnx.proto's. Nothing here recurses, since
-// subgraphs are passed over.
+// Protobuf's wire format into a Model. The field numbers are onnx.proto's.
 #include <protozero/pbf_reader.hpp>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include "host/base/error.hpp"
 #include "host/base/printable.hpp"
 #include "host/import/onnx/model.hpp"
+#include "host/import/onnx/scopes.hpp"
 
 namespace convolt::onnx {
 namespace {
@@ -19,6 +19,7 @@ constexpr std::int64_t oldest_opset = 6;
 constexpr std::int64_t max_entries = 1 << 19;
 constexpr std::size_t max_location = 1024;
 constexpr std::size_t max_stored_rank = 32;
+constexpr int max_nesting = 16;
 
 [[noreturn]] void refuse_damaged() {
   throw input_error("this is not an ONNX model, or it is damaged or cut short");
@@ -128,13 +129,18 @@ class Parser {
       if (field.number() == 7) graph = field.bytes();
       if (field.number() == 8) read_opset(field.bytes());
     }
+    if (graph && model_.opset == 0 && !other_domain_.empty())
+      throw input_error("the model has only the domain '{}', which is not supported, or it is cut short",
+                        other_domain_);
     // A file cut at the end of a field parses cleanly.
     if (!graph || model_.opset == 0) refuse_damaged();
     if (model_.opset < oldest_opset) {
       throw input_error("opset {} is too old; convert the model to {} or later with onnx.version_converter",
                         model_.opset, oldest_opset);
     }
-    read_graph(*graph);
+    static_cast<Subgraph&>(model_) = read_graph(*graph);
+    if (model_.outputs.empty()) throw input_error("the model has no outputs");
+    flatten_scopes(model_);
     return std::move(model_);
   }
 
@@ -153,31 +159,37 @@ class Parser {
     items.push_back(std::move(item));
   }
 
-  void add_tensor(std::string_view name, Tensor tensor) {
+  void add_tensor(Subgraph& graph, std::string_view name, Tensor tensor) {
     count_entry();
     tensor.name = name;
-    if (!model_.tensors.emplace(name, std::move(tensor)).second)
+    if (!graph.tensors.emplace(name, std::move(tensor)).second)
       throw input_error("two tensors are named '{}'", name);
   }
 
   void read_opset(std::string_view message) {
-    if (standard_as_empty(find_text(message, 1)).empty()) model_.opset = find_integer(message, 2);
+    const std::string_view domain = standard_as_empty(find_text(message, 1));
+    if (domain.empty()) model_.opset = find_integer(message, 2);
+    if (!domain.empty()) other_domain_ = printable(domain);
   }
 
-  void read_graph(std::string_view message) {
+  Subgraph read_graph(std::string_view message) {
+    if (++nesting_ > max_nesting) throw input_error("its graphs are nested more than {} deep", max_nesting);
+    count_entry();
+    Subgraph graph;
     std::size_t position = 0;
     for (Field field(message); field.next();) {
-      if (field.number() == 1) read_node(field.bytes(), position++);
-      if (field.number() == 5) read_initializer(field.bytes());
-      if (field.number() == 11) add(model_.inputs, read_port(field.bytes()));
-      if (field.number() == 12) add(model_.outputs, read_port(field.bytes()));
+      if (field.number() == 1) read_node(graph, field.bytes(), position++);
+      if (field.number() == 5) read_initializer(graph, field.bytes());
+      if (field.number() == 11) add(graph.inputs, read_port(field.bytes()));
+      if (field.number() == 12) add(graph.outputs, read_port(field.bytes()));
       if (field.number() == 15) throw input_error("sparse initialisers are not supported; store them dense");
     }
-    std::erase_if(model_.inputs, [&](const Port& input) { return model_.tensors.contains(input.name); });
-    if (model_.outputs.empty()) throw input_error("the model has no outputs");
+    std::erase_if(graph.inputs, [&](const Port& input) { return graph.tensors.contains(input.name); });
+    --nesting_;
+    return graph;
   }
 
-  void read_node(std::string_view message, std::size_t position) {
+  void read_node(Subgraph& graph, std::string_view message, std::size_t position) {
     NodeProto node;
     for (Field field(message); field.next();) {
       if (field.number() == 1) add(node.inputs, field.bytes());
@@ -188,9 +200,9 @@ class Parser {
       if (field.number() == 7) node.domain = standard_as_empty(field.bytes());
     }
     if (std::optional<Tensor> value = constant_of(node))
-      return add_tensor(node.outputs[0], std::move(*value));
+      return add_tensor(graph, node.outputs[0], std::move(*value));
     if (node.name.empty()) node.name = fmt::format("{}_{}", node.type, position);
-    add(model_.nodes, std::move(node));
+    add(graph.nodes, std::move(node));
   }
 
   Attribute read_attribute(std::string_view message) {
@@ -202,6 +214,7 @@ class Parser {
       if (number == 3 || number == 8) field.each_integer([&](auto value) { add(attribute.integers, value); });
       if (number == 4 || number == 9) add(attribute.texts, field.bytes());
       if (number == 5) attribute.tensor = std::make_shared<Tensor>(read_tensor(field.bytes()));
+      if (number == 6) attribute.graph = std::make_shared<Subgraph>(read_graph(field.bytes()));
     }
     return attribute;
   }
@@ -212,10 +225,10 @@ class Parser {
     convert(bytes, Scalar::f32, std::span(values).last(bytes.size() / 4));
   }
 
-  void read_initializer(std::string_view message) {
+  void read_initializer(Subgraph& graph, std::string_view message) {
     Tensor tensor = read_tensor(message);
     const std::string_view name = tensor.name;
-    add_tensor(name, std::move(tensor));
+    add_tensor(graph, name, std::move(tensor));
   }
 
   Tensor read_tensor(std::string_view message) {
@@ -283,7 +296,9 @@ class Parser {
 
   std::filesystem::path folder_;
   Model model_;
+  std::string other_domain_;
   std::int64_t entries_ = 0;
+  int nesting_ = 0;
 };
 
 }  // namespace

@@ -175,10 +175,7 @@ Traced pixel_unshuffle(const Call& call) {
   Tracer& tracer = call.tracer;
   const Size factor = call.args.positive("downscale_factor");
   return with_batch(call.with_rank(2), [&](const Traced& x) {
-    const Size height = x.shape[2] / factor;
-    const Size width = x.shape[3] / factor;
-    const Traced blocks = emit::reshape(tracer, x, {x.shape[0], x.shape[1], height, factor, width, factor});
-    return emit::flatten(tracer, emit::permute(tracer, blocks, {0, 1, 3, 5, 2, 4}), 1, 3);
+    return emit::space_to_depth(tracer, x, factor, emit::DepthOrder::channel_first);
   });
 }
 
