@@ -40,11 +40,19 @@ class OutputVector {
   OutputVector() = default;
 
   /// The whole vector lies in the output, and starts at a multiple of `width` along its axis.
-  __forceinline__ OutputVector(const Pointers& pointers, const LayerArgs& args, const Coord<Index>& at)
+  __forceinline__ OutputVector(const Pointers& pointers, const LayerArgs& args, const Coord<Index>& at,
+                               bool with_biases = true)
       : offset_(Output(pointers.y, args.y).offset(at)) {
+    load_operands(pointers, args, at, true, with_biases);
+  }
+
+  /// Biases are the operands that are the same for all pixels, and residuals the others.
+  __forceinline__ void load_operands(const Pointers& pointers, const LayerArgs& args, const Coord<Index>& at,
+                                     bool residuals, bool biases) {
     repeat<layer.epilogue.operand_count>([&](auto i) {
+      constexpr bool is_bias = layer.epilogue.operands[i].is_same_for_all_pixels();
       const TensorView<layer.epilogue.operands[i], Index> tensor(pointers.operands[i], args.operands[i]);
-      operands_[i] = tensor.template load<along, width>(tensor.offset(at));
+      if (is_bias ? biases : residuals) operands_[i] = tensor.template load<along, width>(tensor.offset(at));
     });
   }
 
@@ -98,15 +106,18 @@ struct StoreLoop {
   int in_flight;       ///< So many load their operands at once, which takes registers.
   int unroll = count;  ///< Accumulators that are still in registers need all of it.
   FusedPool pool = no_pool;
+  int biases_in_flight = in_flight;  ///< It may be a divisor, since these come from a nearer cache.
 };
 
 /// `locate(i)` gives the OutputCoord of store `i`, and `read(i, tap)` its accumulators at a tap of the pool.
+/// For a layer that takes moments, `keep(i, e, value, is_stored)` gets each output as it is stored, or zero.
 template <const LayerConfig& layer, StoreLoop loop, Along along = contiguous_axis(layer.y), class Locate,
-          class Read>
+          class Read, class Keep = decltype(nullptr)>
 __forceinline__ void store_outputs(const Pointers& pointers, const LayerArgs& args, const Locate& locate,
-                                   const Read& read) {
+                                   const Read& read, const Keep& keep = {}) {
   constexpr int taps = loop.pool.size();
   constexpr int unroll = loop.unroll;
+  constexpr bool biases_lag = loop.biases_in_flight < loop.in_flight;
 #pragma unroll unroll
   for (int first = 0; first < loop.count; first += loop.in_flight) {
     OutputVector<layer, along, loop.vector> outputs[loop.in_flight];
@@ -115,10 +126,20 @@ __forceinline__ void store_outputs(const Pointers& pointers, const LayerArgs& ar
     for (int i = 0; i < loop.in_flight; ++i) {
       const auto output = locate(first + i);
       valid[i] = output.valid();
-      outputs[i] = {pointers, args, layer.epilogue.operand_count == 0 ? output.coord() : output.clamped()};
+      outputs[i] = {pointers, args, layer.epilogue.operand_count == 0 ? output.coord() : output.clamped(),
+                    !biases_lag};
     }
 #pragma unroll
     for (int i = 0; i < loop.in_flight; ++i) {
+      if (biases_lag && i % loop.biases_in_flight == 0) {
+#pragma unroll
+        for (int j = i; j < i + loop.biases_in_flight; ++j)
+          outputs[j].load_operands(pointers, args, locate(first + j).clamped(), false, true);
+      }
+      if constexpr (layer.takes_moments)
+        repeat<loop.vector>([&](int e) {
+          if (!valid[i]) keep(first + i, e, 0, false);
+        });
       if (!valid[i]) continue;
       Floats<loop.vector> values = outputs[i].activate(read(first + i, 0));
 #pragma unroll
@@ -128,6 +149,10 @@ __forceinline__ void store_outputs(const Pointers& pointers, const LayerArgs& ar
       if constexpr (loop.pool.average)
         values = generate_floats<loop.vector>([&](int e) { return values.at[e] / taps; });
       outputs[i].store(pointers, args, values);
+      if constexpr (layer.takes_moments) {
+        const auto rounded = pack<layer.y.type, loop.vector>(values.at);
+        repeat<loop.vector>([&](int e) { keep(first + i, e, unpack<layer.y.type>(rounded, e), true); });
+      }
     }
   }
 }

@@ -97,10 +97,15 @@ struct LayerConfig {
   TensorConfig x;
   TensorConfig y;
   EpilogueConfig epilogue;
+  /// What each input goes through, and is rounded again after, before any padding. Operand 0 is the input.
+  /// The others are the same for all pixels, and follow the epilogue's in the launch's arrays.
+  EpilogueConfig prologue;
   bool constant_weights;  ///< No launch of a run writes them, so they may be loaded before the PDL wait.
+  bool takes_moments;     ///< See cuda/core/moments.hpp.
   CONVOLT_FIELDS(math, rank, groups, in_channels, out_channels, axes, transposed, wide, x, y, epilogue,
-                 constant_weights)
+                 prologue, constant_weights, takes_moments)
 
+  constexpr bool has_prologue() const { return prologue.expression.length > 0; }
   constexpr int taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
   constexpr int total_out_channels() const { return groups * out_channels; }
   constexpr PhasedAxis phased(int axis) const { return {axes[axis], transposed}; }

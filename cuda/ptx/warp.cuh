@@ -18,6 +18,15 @@ __forceinline__ bool sync_block_any(bool vote) { return __syncthreads_or(vote) !
 
 __forceinline__ bool any_lane(bool vote) { return __any_sync(0xffffffff, vote) != 0; }
 
+/// A bit for each lane.
+__forceinline__ unsigned ballot(bool vote) {
+  unsigned votes;
+  asm volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, 0xffffffff; }"
+               : "=r"(votes)
+               : "r"(static_cast<unsigned>(vote)));
+  return votes;
+}
+
 /// The value of the lane whose number differs by the bits of `mask`.
 __forceinline__ float shuffle_xor(float value, int mask) {
   float other;

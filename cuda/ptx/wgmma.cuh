@@ -72,6 +72,8 @@ __forceinline__ void pin(Words<4>& a) {
   for (unsigned& word : a.at) asm volatile("" : "+r"(word)::"memory");
 }
 
+__forceinline__ void pin(Words<2>& a) { asm volatile("" : "+r"(a.at[0]), "+r"(a.at[1])::"memory"); }
+
 /// A warpgroup gives registers back to its block, or waits for more: 24 to 256 a thread, in steps of 8.
 /// The kernel needs __launch_bounds__ with both arguments, which fix the number that it starts with.
 template <int count>

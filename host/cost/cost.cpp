@@ -40,7 +40,8 @@ constexpr Term terms[] = {
     TERM(wait, reductions, 1200),    TERM(wait, reduced_bytes, 0.04),     TERM(wait, barriers, 80),
     TERM(wait, drains, 40),          TERM(issue, scaled_operands, 6),     TERM(pipeline, producer_loads, 10),
     TERM(pipeline, pipelined_trips, 700),                                 TERM(pipeline, producer_splits, 600),
-    TERM(wait, awaited_splits, 500),
+    TERM(wait, awaited_splits, 500), TERM(wait, residual_trips, 900),     TERM(wait, dependent_steps, 0.5),
+    TERM(pipeline, producer_steps, 0.88),
 };
 // clang-format on
 #undef TERM

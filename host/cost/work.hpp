@@ -38,8 +38,11 @@ struct Counts {
   double barriers = 0;         ///< Outside the main loop.
   double multicasts = 0;       ///< K blocks whose barrier spans a cluster.
   double round_trips = 0;      ///< To memory, with nothing else to do.
+  double residual_trips = 0;   ///< Likewise, in an epilogue, when the main loops of others keep memory busy.
+  double dependent_steps = 0;  ///< Instructions of an activation, in one warp.
   double pipelined_trips = 0;  ///< To memory, behind the block's other work.
   double producer_loads = 0;   ///< That one producer warp issues.
+  double producer_steps = 0;   ///< Instructions of a prologue, on the scheduler that has the most.
   double producer_splits = 0;  ///< Passes in which one splits 32 pixels into f16 terms,
   double awaited_splits = 0;   ///< and such passes with nothing else to do.
   double reductions = 0;       ///< Of split-K, where blocks wait for each other,

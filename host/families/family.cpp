@@ -20,6 +20,7 @@ namespace {
 
 Candidates ask(const Family& family, const Problem& problem, const DeviceFacts& device, bool exhaustive) {
   if (problem.pool.size() > 1 && !family.fuses_pools) return {};
+  if ((problem.layer.takes_moments || problem.layer.has_prologue()) && !family.fuses_norms) return {};
   Candidates candidates =
       family.propose({problem, device, cost_weights(device.arch, family.name), exhaustive});
   for (Candidate& candidate : candidates) candidate.family = family.name;
@@ -38,7 +39,7 @@ std::span<const Family> families() {
       {.name = "pool", .propose = propose_pool},
       {.name = "stencil", .propose = propose_stencil},
       {.name = "toeplitz", .propose = propose_toeplitz},
-      {.name = "wgmma", .propose = propose_wgmma},
+      {.name = "wgmma", .propose = propose_wgmma, .fuses_norms = true},
       {.name = "sliced", .propose = propose_sliced},
       {.name = "col2im", .propose = propose_col2im},
   };
@@ -77,8 +78,7 @@ Candidates candidates_for(const Problem& problem, const DeviceFacts& device, std
     if (!skipped.contains(family.name))
       std::ranges::move(ask(family, problem, device, false), std::back_inserter(candidates));
   }
-  // A convolution and its pool can still run apart.
-  if (candidates.empty() && !skipped.empty() && problem.pool.size() == 1) {
+  if (candidates.empty() && !skipped.empty() && !problem.can_run_apart()) {
     throw input_error("CONVOLT_SKIP_FAMILIES leaves out {}, and no other family serves {}",
                       fmt::join(skipped, ", "), to_string(problem.operation));
   }

@@ -41,6 +41,7 @@ struct Family {
   /// None, if it does not serve the problem.
   Candidates (*propose)(const Request& request);
   bool fuses_pools = false;
+  bool fuses_norms = false;  ///< It takes moments and applies prologues.
 };
 
 std::span<const Family> families();

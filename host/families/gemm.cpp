@@ -39,11 +39,23 @@ void count_mmas(Counts& counts, Math math, double products, double operand_regis
   counts.arithmetic += products * 4 / chain;
 }
 
+int instructions_in(const StaticExpression& expression) {
+  int count = 1;
+  for (const auto& [fn, a, b, c] : std::span(expression.steps, expression.length)) {
+    const bool is_library_call = fn == Fn::pow || (fn >= Fn::sqrt && fn <= Fn::atanh);
+    count += arity(fn) == 0                                 ? 0
+             : fn == Fn::fast_normal_cdf || is_library_call ? 12
+             : is_approximation(fn)                         ? 3
+                                                            : 1;
+  }
+  return count;
+}
+
 void count_stores(Counts& counts, const LayerConfig& layer, double outputs, int vector) {
   const double stores = outputs / vector / warp_size;
   counts.stores += stores;
   counts.global_loads += stores * layer.epilogue.operand_count;
-  counts.arithmetic += outputs / warp_size * layer.epilogue.expression.length;
+  counts.arithmetic += outputs / warp_size * instructions_in(layer.epilogue.expression);
   counts.stored_bytes += outputs * bytes_of(layer.y.type);
 }
 

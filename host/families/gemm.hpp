@@ -24,6 +24,9 @@ void count_split_k(Work& work, int accumulators);
 /// after each `chain` of them.
 void count_mmas(Counts& counts, Math math, double products, double operand_registers, int chain = 2);
 
+/// Roughly, for one output.
+int instructions_in(const StaticExpression& expression);
+
 /// Adds the epilogue of so many outputs, in stores of `vector` elements.
 void count_stores(Counts& counts, const LayerConfig& layer, double outputs, int vector);
 

@@ -56,7 +56,8 @@ double bytes_of(const View& view) {
 }  // namespace
 
 bool Problem::can_express(const Region& region) {
-  return !region.is_fused() || region.operators.back().as<op::Map>() || region.fused_pool().size() > 1;
+  return region.operators.size() == 1 || region.operators.back().as<op::Map>() ||
+         region.fused_pool().size() > 1;
 }
 
 Problem::Problem(Region of)
@@ -72,6 +73,7 @@ Problem::Problem(Region of)
   layer.in_channels = narrow(x.shape[1], "the number of input channels") / layer.groups;
   layer.out_channels = narrow(operation.y[1], "the number of output channels") / layer.groups;
   layer.transposed = conv && conv->transposed;
+  layer.takes_moments = region.takes_moments;
 
   const Extents in = spatial_extents(operation.x);
   const Extents out = spatial_extents(operation.y);
@@ -119,10 +121,12 @@ Problem::Problem(Region of)
 
   // The terms of an average may cancel.
   layer.epilogue.expression = to_static(approximate(region.epilogue(), pool.average ? Storage::f32 : y.type));
+  if (region.prologue) layer.prologue.expression = to_static(approximate(*region.prologue, x.type));
   for (const View& view : region.operands()) {
-    const int i = layer.epilogue.operand_count++;
+    const std::size_t i = layer.epilogue.operand_count + layer.prologue.operand_count;
+    EpilogueConfig& reader = i < region.epilogue_operands() ? layer.epilogue : layer.prologue;
     args.operands[i] = layer_strides(view).value();
-    layer.epilogue.operands[i] = tensor_config(view, args.operands[i]);
+    reader.operands[reader.operand_count++] = tensor_config(view, args.operands[i]);
     largest = greater(largest, view.span());
     traffic_bytes += bytes_of(view);
   }

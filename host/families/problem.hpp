@@ -19,6 +19,9 @@ struct Problem {
   LayerConfig layer{};
   LayerArgs args{};
 
+  /// It has a pool, moments or a prologue, which no family need take in.
+  bool can_run_apart() const { return pool.size() > 1 || layer.takes_moments || layer.has_prologue(); }
+
   Offset input_pixels() const { return args.in[0].value * args.in[1].value * args.in[2].value; }
   Offset output_pixels() const { return args.out[0].value * args.out[1].value * args.out[2].value; }
 

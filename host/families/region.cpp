@@ -16,6 +16,10 @@ std::vector<View> Region::operands() const {
   return views;
 }
 
+std::size_t Region::epilogue_operands() const {
+  return operands().size() - std::ranges::count(slots, Slot::of_prologue, &Slot::step);
+}
+
 Operation Region::operation() const {
   const Operator& head = operators.at(0);
   const Layout from = layer_layout(x()).value();
@@ -33,7 +37,8 @@ Region Region::unfused() const {
 }
 
 Expression Region::epilogue() const {
-  return is_fused() && operators[1].as<op::Map>() ? operators[1].as<op::Map>()->expression : operand(0);
+  return operators.size() > 1 && operators[1].as<op::Map>() ? operators[1].as<op::Map>()->expression
+                                                            : operand(0);
 }
 
 FusedPool Region::fused_pool() const {

@@ -18,6 +18,8 @@ struct Slot {
   View view;
   bool constant = false;  ///< No launch of a run writes it.
   int step = 0;           ///< In a chain, the operator that reads or writes it.
+
+  static constexpr int of_prologue = -1;  ///< The step of its operands, which come after all others.
 };
 
 namespace op {
@@ -59,18 +61,25 @@ struct Region {
   std::vector<Slot> slots;
   /// It holds several layers (chain.hpp). Each slot names its operator, and each Conv rounds its input.
   bool is_chain = false;
+  /// It leaves the moments of its channels-last output in its workspace (cuda/core/moments.hpp).
+  bool takes_moments = false;
+
+  /// What a convolution's input goes through first. The result is rounded to the input's type.
+  std::optional<Expression> prologue;
 
   /// The first slot with this role, or the number of slots.
   std::size_t find(Role role) const;
   const View& x() const { return slots.at(find(Role::input)).view; }
   const View& y() const { return slots.at(find(Role::output)).view; }
   std::vector<View> operands() const;
+  /// How many of those are not the prologue's.
+  std::size_t epilogue_operands() const;
 
   /// Whether it is one convolution or pool. Families serve these, and the rest apply only to them.
   bool is_layer() const {
     return !is_chain && (operators.at(0).as<op::Conv>() || operators[0].as<op::Pool>());
   }
-  bool is_fused() const { return operators.size() > 1; }
+  bool is_fused() const { return operators.size() > 1 || prologue; }
   Operation operation() const;
   /// The first operator alone, on the same tensors. It has no fused pool.
   Region unfused() const;

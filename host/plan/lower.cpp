@@ -23,6 +23,10 @@ class Lowering {
     for (const NodeId head : places_.head) {
       if (head != no_node) done_[head] = true;
     }
+    for (NodeId id = 0; id < graph_.size(); ++id) {
+      if (!graph_[id].as<op::Map>() || as_elementwise(graph_[id])) continue;
+      for (const NodeId input : graph_[id].inputs) reductions_.insert({at(input).buffer, id});
+    }
   }
 
   void run() {
@@ -51,11 +55,10 @@ class Lowering {
   void lower_node(NodeId id) {
     const Node& node = graph_[id];
     if (is_window_op(graph_[places_.head_or_self(id)])) {
-      if (!add_long_pool(id)) done_[layers_.add(id)] = true;
+      if (!add_long_pool(id)) add_layer(id);
     } else if (const auto* map = node.as<op::Map>()) {
-      std::vector<Placement> operands(node.inputs.size());
-      std::ranges::transform(node.inputs, operands.begin(), [&](NodeId input) { return at(input); });
-      add_any_map(builder_, *map, at(id), operands);
+      add_any_map(builder_, *map, at(id), operands_of(id),
+                  moments_.contains(id) ? &moments_.at(id) : nullptr);
     } else if (const auto* resample = node.as<op::Resample>()) {
       Launch launch = builder_.start({*resample, node.shape});
       builder_.bind(launch, Role::output, at(id));
@@ -72,6 +75,27 @@ class Lowering {
     } else if (node.as<op::Reshape>() && !at(node.inputs[0]).reshaped(node.shape)) {
       builder_.copy(at(id).reshaped(graph_[node.inputs[0]].shape).value(), at(node.inputs[0]));
     }
+  }
+
+  std::vector<Placement> operands_of(NodeId id) const {
+    std::vector<Placement> operands(graph_[id].inputs.size());
+    std::ranges::transform(graph_[id].inputs, operands.begin(), [&](NodeId input) { return at(input); });
+    return operands;
+  }
+
+  /// With the moments that the norms after it can use.
+  void add_layer(NodeId id) {
+    std::vector<NodeId> norms;
+    for (auto [reader, end] = reductions_.equal_range(at(id).buffer); reader != end; ++reader) {
+      const NodeId norm = reader->second;
+      if (can_use_moments(builder_, *graph_[norm].as<op::Map>(), at(norm), operands_of(norm), at(id)))
+        norms.push_back(norm);
+    }
+    done_[layers_.add(id, !norms.empty())] = true;
+    const Launch& launch = builder_.program.launches.back();
+    if (!launch.region.takes_moments) return;
+    for (const NodeId norm : norms)
+      moments_[norm] = {at(id), launch.workspace.buffer, launch.call.workspace_bytes};
   }
 
   void add_selection(NodeId id, Region::Operator head, Call call_for(const Region&)) {
@@ -110,7 +134,9 @@ class Lowering {
   ProgramBuilder builder_;
   LayerLowering layers_;
   ChainLowering chains_;
-  std::vector<bool> done_;  ///< The node is part of another's launch.
+  std::vector<bool> done_;                      ///< The node is part of another's launch.
+  std::multimap<BufferId, NodeId> reductions_;  ///< The Maps with reductions that read each buffer.
+  std::map<NodeId, Moments> moments_;           ///< By the Map that uses them.
 };
 
 }  // namespace

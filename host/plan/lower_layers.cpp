@@ -7,6 +7,7 @@
 #include "host/cost/cost.hpp"
 #include "host/families/glue.hpp"
 #include "host/families/input_copy.hpp"
+#include "host/plan/prologue.hpp"
 
 namespace convolt {
 
@@ -25,17 +26,38 @@ LayerLowering::LayerLowering(ProgramBuilder& builder, const Placements& placemen
   }
 }
 
-NodeId LayerLowering::add(NodeId id) {
+NodeId LayerLowering::add(NodeId id, bool offers_moments) {
   Launch open = open_region(id);
   Choice best = choose(open, id, id);
   NodeId last = id;
   if (const NodeId next = next_[id]; next != no_node) {
-    open.region.operators.push_back(operator_of(next));
-    Choice joined = choose(std::move(open), id, next);
+    Launch pooled = open;
+    pooled.region.operators.push_back(operator_of(next));
+    Choice joined = choose(std::move(pooled), id, next);
     if (std::isfinite(joined.cost) && is_better_joined(joined, best, choose(open_region(next), next, next))) {
       best = std::move(joined);
       last = next;
     }
+  }
+  // Takes `joined`, if that is cheaper than a launch of its own that passes so often over a tensor.
+  const auto take_if_cheaper = [&](Launch joined, const View& tensor, double passes) {
+    const double bytes = static_cast<double>(element_count(tensor.shape)) * bytes_of(tensor.type);
+    const double apart = estimate_pass(builder_.device(), passes * bytes);
+    Choice choice = choose(joined, id, id);
+    if (std::isinf(choice.cost) || !is_better_joined(choice, best, {{.families = {"map"}}, apart, apart}))
+      return false;
+    best = std::move(choice);
+    open = std::move(joined);
+    return true;
+  };
+  std::vector<Launch>& launches = builder_.program.launches;
+  if (last == id && !launches.empty() && alone_reads_a_map(id)) {
+    const std::optional<Launch> joined = with_prologue(open, launches.back());
+    if (joined && take_if_cheaper(*joined, joined->region.x(), 2)) launches.pop_back();
+  }
+  if (last == id && offers_moments) {
+    open.region.takes_moments = true;
+    take_if_cheaper(open, at(id).view, 1);
   }
   if (best.launch.call.input_copy) copy_input(best.launch);
   if (const auto& packing = best.launch.call.packing)
@@ -57,6 +79,13 @@ std::optional<Launch> LayerLowering::in_place(NodeId id) {
   Launch launch = open_region(id);
   builder_.bind(launch, Role::output, at(id));
   return launch;
+}
+
+bool LayerLowering::alone_reads_a_map(NodeId id) const {
+  NodeId x = graph_[places_.head_or_self(id)].inputs[0];
+  while (graph_[x].as<op::Reshape>() && places_.readers[x] == 1) x = graph_[x].inputs[0];
+  return graph_[x].as<op::Map>() && places_.readers[x] == 1 &&
+         at(x).buffer == at(graph_[places_.head_or_self(id)].inputs[0]).buffer;
 }
 
 Region::Operator LayerLowering::operator_of(NodeId id) const {
@@ -117,8 +146,11 @@ LayerLowering::Choice LayerLowering::choose(Launch launch, NodeId id, NodeId las
   const auto [known, is_new] = choices_.try_emplace({problem.key(), weights ? weights->strides : Shape{}});
   if (is_new) known->second = rank(problem, weights);
   if (is_new && std::isfinite(known->second.cost)) {
-    builder_.program.layers.push_back(
-        {launch.layer + (problem.pool.size() > 1 ? " with its pool" : ""), launch.region});
+    std::string name = launch.layer;
+    if (problem.pool.size() > 1) name += " with its pool";
+    if (problem.layer.has_prologue()) name += " with its prologue";
+    if (problem.layer.takes_moments) name += " taking moments";
+    builder_.program.layers.push_back({std::move(name), launch.region});
   }
   Choice choice = known->second;
   choice.launch.layer = std::move(launch.layer);
@@ -141,8 +173,7 @@ void LayerLowering::count_packing(Candidates& candidates, const Problem& problem
 LayerLowering::Choice LayerLowering::rank(const Problem& problem, const View* varying_weights) const {
   Candidates candidates = candidates_for(problem, builder_.device(), options_.family);
   if (varying_weights) count_packing(candidates, problem, *varying_weights);
-  // No family need take a pool in.
-  if (candidates.empty() && problem.pool.size() > 1) return {.cost = INFINITY};
+  if (candidates.empty() && problem.can_run_apart()) return {.cost = INFINITY};
   if (candidates.empty())
     throw input_error("{} needs more blocks than a launch can have", to_string(problem.operation));
   const Chosen tuned = choose_ ? choose_(problem, candidates) : Chosen{};

@@ -14,7 +14,9 @@ class LayerLowering {
                 const Chooser& choose);
 
   /// `id` is a convolution or pool, or the epilogue of one. Gives the last node that its launch computes.
-  NodeId add(NodeId id);
+  /// Where it is cheaper, the launch takes in the element-wise one before it, and moments that a norm can
+  /// use.
+  NodeId add(NodeId id, bool offers_moments);
 
   /// The layer's launch with no call yet, unless one of its tensors would have to be copied.
   std::optional<Launch> in_place(NodeId id);
@@ -31,6 +33,8 @@ class LayerLowering {
   };
 
   const Placement& at(NodeId id) const { return places_.of_node[id]; }
+  /// Whether the layer's input is the result of a Map, which nothing else reads.
+  bool alone_reads_a_map(NodeId id) const;
   Region::Operator operator_of(NodeId id) const;
   Placement channels_last_copy(const Placement& from, Storage type);
   Launch open_region(NodeId id);

@@ -117,11 +117,13 @@ Placement entry_of(const Placement& place, Offset index) {
 /// The launches of one Map. Its operands are broadcast to the shape that it works over.
 class ChunkedMap {
  public:
-  ChunkedMap(ProgramBuilder& builder, std::vector<Placement> operands, const Placement& lead, Chunks chunks)
+  ChunkedMap(ProgramBuilder& builder, std::vector<Placement> operands, const Placement& lead, Chunks chunks,
+             std::optional<Placement> moments)
       : builder_(builder),
         operands_(std::move(operands)),
         lead_(lead),
         chunks_(std::move(chunks)),
+        moments_(std::move(moments)),
         count_(static_cast<int>(operands_.size())),
         shape_(lead.view.shape),
         row_shape_(shape_),
@@ -132,7 +134,7 @@ class ChunkedMap {
     for (const int axis : chunks_.outer) row_shape_[axis] = 1;
   }
 
-  bool add(const op::Map& map, const Placement& y) {
+  std::optional<SplitExpression> split(const op::Map& map) const {
     std::vector<bool> same(count_);
     for (int i = 0; i < count_; ++i) same[i] = is_of_row(operands_[i].view);
     std::optional<SplitExpression> split = split_to_fit(map.expression, same);
@@ -140,6 +142,11 @@ class ChunkedMap {
       same[i] = false;  // The join has no room for it, and the rest may.
       split = split_to_fit(map.expression, same);
     }
+    return split;
+  }
+
+  bool add(const op::Map& map, const Placement& y) {
+    const std::optional<SplitExpression> split = this->split(map);
     if (!split) return false;
 
     // The join works over [chunk, row_shape...].
@@ -148,10 +155,10 @@ class ChunkedMap {
     for (const Placement& place : operands_)
       of_chunks.push_back(with_first_axis(place.part(0, row_shape_, place.view.strides), 1, 0));
     of_chunks.emplace_back();
-    const Placement partial = add_chunk_statistics(split->of_chunk);
+    const Placement partial = moments_ ? *moments_ : add_chunk_statistics(split->of_chunk);
     for (Offset i = 0; i < partial.view.shape[0]; ++i) of_chunks.push_back(entry_of(partial, i));
-    const Expression count = remainder_ == 0 ? Expression(elements_in(chunks_.length))
-                                             : operand(static_cast<int>(of_chunks.size()) - 1);
+    const Expression count = remainder_ == 0 && !moments_ ? Expression(elements_in(chunks_.length))
+                                                          : operand(static_cast<int>(of_chunks.size()) - 1);
     op::Statistics join{with_operand(split->of_row, count_, count), {0}};
     for (const int axis : chunks_.short_axes) join.axes.push_back(axis + 1);
     std::ranges::sort(join.axes);
@@ -195,6 +202,13 @@ class ChunkedMap {
   std::optional<SplitExpression> split_to_fit(const Expression& expression,
                                               const std::vector<bool>& same) const {
     SplitExpression split = split_expression(expression, same);
+    if (moments_) {
+      const auto x =
+          std::ranges::find_if(operands_, [&](const Placement& each) { return each.coincides(lead_); });
+      const auto changed = in_terms_of_moments(split, static_cast<int>(x - operands_.begin()), count_);
+      if (!changed) return std::nullopt;
+      split = *changed;
+    }
     std::vector rest{split.rest};
     std::vector<Expression> read;
     std::vector<Expression> of_row;
@@ -273,6 +287,7 @@ class ChunkedMap {
   std::vector<Placement> operands_;
   Placement lead_;
   Chunks chunks_;
+  std::optional<Placement> moments_;  ///< As `add_chunk_statistics` would give them.
   int count_;
   Shape shape_;
   Shape row_shape_;  ///< With size 1 on the axes that chunks divide.
@@ -280,13 +295,12 @@ class ChunkedMap {
   Offset remainder_;
 };
 
-}  // namespace
-
-bool add_in_chunks(ProgramBuilder& builder, const op::Map& map, const Placement& y,
-                   std::vector<Placement> operands) {
+/// Nothing, unless the Map has long rows and can use the moments that it is given.
+std::optional<ChunkedMap> in_chunks(ProgramBuilder& builder, const op::Map& map, const Placement& y,
+                                    std::vector<Placement> operands, const Moments* moments) {
   if (!map.expression.reduces() ||
       !has_long_rows(builder.map({map, y.view.shape}, y, operands).region, builder.device())) {
-    return false;
+    return std::nullopt;
   }
   std::vector<Shape> shapes(operands.size());
   std::ranges::transform(operands, shapes.begin(), [](const Placement& place) { return place.view.shape; });
@@ -294,13 +308,39 @@ bool add_in_chunks(ProgramBuilder& builder, const op::Map& map, const Placement&
   for (Placement& place : operands) place.view = place.view.broadcast_to(shape);
   const Placement lead =
       std::ranges::max(operands, {}, [](const Placement& place) { return place.view.span(); });
-  std::optional<Chunks> chunks = chunks_of(lead.view, map.axes, builder.device());
-  return chunks && ChunkedMap(builder, std::move(operands), lead, std::move(*chunks)).add(map, y);
+  if (!moments) {
+    std::optional<Chunks> chunks = chunks_of(lead.view, map.axes, builder.device());
+    if (!chunks) return std::nullopt;
+    return ChunkedMap(builder, std::move(operands), lead, std::move(*chunks), std::nullopt);
+  }
+
+  const std::optional<Moments::Seen> seen = moments->seen_through(lead);
+  if (!seen) return std::nullopt;
+  const std::vector<int>& pixels = seen->pixel_axes;
+  Chunks chunks{.cut = pixels[0], .inner = {pixels.begin() + 1, pixels.end()}, .length = shape[pixels[0]]};
+  std::ranges::set_difference(map.axes, pixels, std::back_inserter(chunks.short_axes));
+  if (!std::ranges::includes(map.axes, pixels)) return std::nullopt;
+  return ChunkedMap(builder, std::move(operands), lead, std::move(chunks), seen->table);
+}
+
+}  // namespace
+
+bool add_in_chunks(ProgramBuilder& builder, const op::Map& map, const Placement& y,
+                   const std::vector<Placement>& operands, const Moments* moments) {
+  std::optional<ChunkedMap> chunked = in_chunks(builder, map, y, operands, moments);
+  return chunked && chunked->add(map, y);
+}
+
+bool can_use_moments(ProgramBuilder& builder, const op::Map& map, const Placement& y,
+                     const std::vector<Placement>& operands, const Placement& x) {
+  const Moments moments{x};
+  const std::optional<ChunkedMap> chunked = in_chunks(builder, map, y, operands, &moments);
+  return chunked && chunked->split(map);
 }
 
 void add_any_map(ProgramBuilder& builder, const op::Map& map, const Placement& y,
-                 const std::vector<Placement>& operands) {
-  if (!add_in_chunks(builder, map, y, operands))
+                 const std::vector<Placement>& operands, const Moments* moments) {
+  if (!add_in_chunks(builder, map, y, operands, moments))
     builder.add_map(builder.map({map, y.view.shape}, y, operands));
 }
 

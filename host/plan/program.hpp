@@ -67,7 +67,7 @@ struct Program {
   Arena arena;
   Offset counters = 0;  ///< The most that any launch needs.
   /// Each distinct region that was weighed: those of the launches, and a convolution both with and without
-  /// the pool that it could take in.
+  /// the pool, the prologue or the moments that it could take in.
   std::vector<Layer> layers;
 };
 

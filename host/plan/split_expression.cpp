@@ -10,6 +10,13 @@
 namespace convolt {
 namespace {
 
+Expression sum(const Expression& terms) { return apply(Fn::sum_over, terms); }
+
+Expression squared_deviations(const Expression& x, const Expression& count) {
+  const Expression deviation = x - sum(x) / count;
+  return sum(deviation * deviation);
+}
+
 class Splitter {
  public:
   Splitter(const Expression& expression, const std::vector<bool>& same_in_all_chunks)
@@ -99,7 +106,6 @@ class Splitter {
   /// A reduction in terms of its chunks' statistics, if one pass can take those.
   std::optional<Expression> joined(const Step& reduction) {
     const auto of_chunk = [&](const Expression& value) { return pass_on(split_.of_chunk, value); };
-    const auto sum = [](const Expression& terms) { return apply(Fn::sum_over, terms); };
     const Expression& terms = terms_[reduction.a].original;
     if (!terms.reduces()) return apply(reduction.fn, of_chunk(apply(reduction.fn, terms)));
 
@@ -114,9 +120,8 @@ class Splitter {
       // Deviations from each chunk's own mean lose nothing to a large one. This is the pairwise update of
       // Chan, Golub and LeVeque.
       const Expression count = operand(count_);
-      const Expression deviation = x - sum(x) / count;
       const Expression apart = of_chunk(sum(x)) / count - *centre;
-      return sum(of_chunk(sum(deviation * deviation)) + apart * apart * count);
+      return sum(of_chunk(squared_deviations(x, count)) + apart * apart * count);
     }
     if (outer.fn != Fn::exp) return std::nullopt;
     // An infinite maximum must not be taken from itself.
@@ -137,6 +142,33 @@ class Splitter {
 
 SplitExpression split_expression(const Expression& expression, const std::vector<bool>& same_in_all_chunks) {
   return Splitter(expression, same_in_all_chunks).run();
+}
+
+std::optional<SplitExpression> in_terms_of_moments(SplitExpression split, int x, int operands) {
+  const Expression value = operand(x);
+  const Expression count = operand(operands);
+  const std::vector moments{sum(value), squared_deviations(value, count), count};
+  const Expression total = operand(operands + 1);
+  const Expression squares = operand(operands + 2);
+  // With no mean, an infinity would make NaN of what should be zero.
+  if (split.of_chunk.size() < 2 || std::ranges::count(split.of_chunk, moments[0]) == 0) return std::nullopt;
+
+  std::vector<Expression> replaced;
+  for (int i = 0; i <= operands; ++i) replaced.push_back(operand(i));
+  for (const Expression& statistic : split.of_chunk) {
+    if (statistic == moments[0]) {
+      replaced.push_back(total);
+    } else if (statistic == moments[1]) {
+      replaced.push_back(squares);
+    } else if (statistic == sum(value * value)) {
+      replaced.push_back(squares + total / count * total);
+    } else {
+      return std::nullopt;
+    }
+  }
+  for (Expression& of_row : split.of_row) of_row = of_row.substitute(replaced);
+  split.of_chunk = moments;
+  return split;
 }
 
 }  // namespace convolt

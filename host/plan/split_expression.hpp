@@ -1,6 +1,8 @@
 // Takes apart an expression with reductions, so that its rows can be worked on in chunks.
 #pragma once
 
+#include <optional>
+
 #include "host/graph/expression.hpp"
 
 namespace convolt {
@@ -18,5 +20,9 @@ struct SplitExpression {
 /// `same_in_all_chunks` says of each operand whether it has one value in a chunk, and the same in each. Steps
 /// that scale and shift by such operands are folded into one scale and one shift.
 SplitExpression split_expression(const Expression& expression, const std::vector<bool>& same_in_all_chunks);
+
+/// The same where the chunks' statistics are the sum, the squared deviations and the count of operand `x`.
+/// Nothing, unless it needs just those, as a norm does. The original had `operands`.
+std::optional<SplitExpression> in_terms_of_moments(SplitExpression split, int x, int operands);
 
 }  // namespace convolt

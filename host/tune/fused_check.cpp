@@ -28,10 +28,30 @@ std::vector<std::int64_t> pooled_into(const Region& region, std::span<const std:
   return indices;
 }
 
+HostTensor after_prologue(const Region& region, HostTensor x, std::span<const SeededView> operands) {
+  if (!region.prologue) return x;
+  // Each operand has one value for a channel of a sample.
+  const Shape rows{x.shape[0] * x.shape[1], 1};
+  const Shape shape{rows[0], element_count(x.shape) / rows[0]};
+  std::vector<std::vector<float>> columns(operands.size());
+  std::vector<reference::Source> sources{{shape, x.values.data()}};
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    for (std::int64_t row = 0; row < rows[0]; ++row) columns[i].push_back(operands[i].at(row * shape[1]));
+    sources.push_back({rows, columns[i].data()});
+  }
+  std::vector<float> results(x.values.size());
+  reference::compute(op::Map{*region.prologue}, sources, {shape, results.data()});
+  std::ranges::transform(results, x.values.begin(),
+                         [&](float value) { return round_to(value, dtype_of(region.x().type)); });
+  return x;
+}
+
 }  // namespace
 
-OutputCheck fused_check(const Region& region, const HostTensor& x, const HostTensor& w,
+OutputCheck fused_check(const Region& region, HostTensor x, const HostTensor& w,
                         std::span<const SeededView> operands, double budget) {
+  x = after_prologue(region, std::move(x), operands.subspan(region.epilogue_operands()));
+  operands = operands.first(region.epilogue_operands());
   const int window = region.fused_pool().size();
   std::vector<std::int64_t> outputs = sampled_outputs(region.operation(), region.y().shape, budget / window);
   const std::vector<std::int64_t> indices = pooled_into(region, outputs);

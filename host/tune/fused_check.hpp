@@ -12,7 +12,7 @@ using OutputCheck = std::function<Verifier::Verdict(const std::function<float(st
 
 /// The data's sums must be exact in any order, since an epilogue may magnify an error without bound. `budget`
 /// is as for Verifier.
-OutputCheck fused_check(const Region& region, const HostTensor& x, const HostTensor& w,
+OutputCheck fused_check(const Region& region, HostTensor x, const HostTensor& w,
                         std::span<const SeededView> operands, double budget);
 
 }  // namespace convolt

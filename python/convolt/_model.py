@@ -52,7 +52,9 @@ class Model:
 
     def __init__(self, recipe: _Recipe) -> None:
         self._recipe = recipe
-        self._network = _core.parse_model(recipe.name, recipe.data, recipe.external, name_of(recipe.dialect), recipe.outputs)
+        self._network = _core.parse_model(
+            recipe.name, recipe.data, recipe.external, name_of(recipe.dialect), recipe.outputs
+        )
         self._options = _core.options(
             str(recipe.dtype), name_of(recipe.layout), None, recipe.tune, recipe.strict
         )

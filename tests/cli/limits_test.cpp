@@ -79,7 +79,7 @@ TEST_F(Limits, OnnxModels) {
            {relu + onnx::floats("w", {1LL << 40, 1LL << 40}, {}), "2^60"},
            {relu + onnx::floats("w", {1LL << 40}, {1}), "cut short"},
            {relu + onnx::external("w", {1}, repeated("a", 1025)), "1024 bytes"},
-           {onnx::input({"1"}) + nested, "cannot be run"},
+           {onnx::input({"1"}) + nested, "nested more than 16 deep"},
        }) {
     EXPECT_TRUE(refuses({"plan", file("net.onnx", onnx::model(graph))}, cause));
   }

@@ -141,6 +141,26 @@ TEST_F(Wgmma, StacksLines) {
   EXPECT_TRUE(fuses_an_epilogue(cases[0].first, candidate_with("wgmma", "stack", cases[0].first)));
 }
 
+// The last block of a cluster has columns beyond its tile, and in the last tile beyond the bias.
+TEST_F(Wgmma, ReadsNoBiasPastAnUnevenSplit) {
+  const Operation operation = conv_operation({1, 192, 8, 8}, {64, 192, 3, 3}, {.padding = 1}, f16, nhwc);
+  for (const std::string split : {"split-k 3", "split-k 5"})
+    EXPECT_TRUE(
+        fuses_an_epilogue(operation, "wgmma 64x64x64 tma halo 0 warpgroups 1+1 occupancy 1 " + split));
+}
+
+TEST_F(Wgmma, AnyConfigFusesAnEpilogue) {
+  Dice dice;
+  for (int i = 0; i < Dice::cases(8); ++i) {
+    const ConvDraw draw{dice.pick({1, 1, 2}), dice.pick({32, 136}), dice.pick({24, 64, 128}), i % 4 == 3};
+    const Operation operation =
+        random_conv(dice, draw, dice.pick({f16, f16, f32}), dice.pick({nchw, nhwc, nhwc}));
+    const Problem problem(region_of(operation));
+    const Candidates all = every_candidate(problem, device_facts(), "wgmma");
+    EXPECT_TRUE(fuses_an_epilogue(operation, all.at(dice.between(0, std::ssize(all) - 1)).name()));
+  }
+}
+
 // Each K block of 64 channels takes in 8 of the next group's, whose NaN must not spread.
 TEST_F(Wgmma, KeepsGroupsApart) {
   for (const DType dtype : {f16, f32}) {

@@ -86,6 +86,15 @@ Kernels all_kernels() {
                              "GELU() Softmax(dim=1) GroupNorm(1, 3) LayerNorm(34)",
                              "Upsample(scale_factor=2, mode='bilinear') ReflectionPad2d(2)"})
     add(kernels, make_program(trace(parse_layers(layers), {{4, 3, 34, 34}}).graph, hopper), layers, true);
+  const std::pair<const char*, Shape> fused[] = {
+      {"Conv2d(64, 128, 3) GroupNorm(32, 128) SiLU() Conv2d(128, 128, 3) InstanceNorm2d(128)",
+       {1, 64, 512, 512}},
+      {"Conv2d(64, 32, 1) InstanceNorm2d(32) ReLU() Conv2d(32, 8, 1)", {1, 64, 512, 512}},
+      {"Conv2d(64, 384, 1) ReLU6() Conv2d(384, 384, 3, groups=384) ReLU6() Conv2d(384, 64, 1)",
+       {64, 64, 14, 14}}};
+  const PlanOptions channels_last{.dtype = f16, .layout = nhwc, .device = hopper.device};
+  for (const auto& [layers, x] : fused)
+    add(kernels, make_program(trace(parse_layers(layers), {x}).graph, channels_last), layers, false);
   return kernels;
 }
 

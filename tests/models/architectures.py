@@ -136,9 +136,9 @@ def dynunet(n: Net) -> list[str]:
         y = n.conv(x, ins, outs, [3, 3, 3], strides=[stride] * 3)
         return n("LeakyRelu", n("InstanceNormalization", y, n.weight(outs, mean=1), n.weight(outs)))
 
-    skip = unit(n.input(1, 1, 8, 8, 8), 1, 16)
+    skip = unit(n.input(1, 1, 12, 14, 14), 1, 16)
     up = n.transposed(unit(skip, 16, 32, 2), 32, 16, [2, 2, 2], strides=[2, 2, 2])
-    return [unit(n("Concat", up, skip, axis=1), 32, 16)]
+    return [n.conv(unit(n("Concat", up, skip, axis=1), 32, 32), 32, 2, [1, 1, 1])]
 
 
 def flux(n: Net) -> list[str]:
@@ -149,11 +149,11 @@ def flux(n: Net) -> list[str]:
         scaled = n("Mul", n("Reshape", groups, n("Shape", x)), n.weight(32, 1, 1, mean=1))
         return n("Add", scaled, n.weight(32, 1, 1))
 
-    x = n.conv(n.input(1, 4, 8, 8), 4, 32, [3, 3])
-    tokens = n("Transpose", n("Reshape", group_norm(x), [1, 32, 64]), perm=[0, 2, 1])
+    x = n.conv(n.input(1, 4, 32, 34), 4, 32, [3, 3])
+    tokens = n("Transpose", n("Reshape", group_norm(x), [1, 32, -1]), perm=[0, 2, 1])
     queries, keys, values = (n.linear(tokens, 32, 32) for _ in range(3))
     attended = n("Transpose", n.attention(queries, keys, values, 32), perm=[0, 2, 1])
-    x = n.conv(n.doubled(n("Add", n("Reshape", attended, [1, 32, 8, 8]), x)), 32, 32, [3, 3])
+    x = n.conv(n.doubled(n("Add", n("Reshape", attended, [1, 32, 32, 34]), x)), 32, 32, [3, 3])
     return [n("Add", x, n.conv(n.silu(group_norm(x)), 32, 32, [3, 3]))]
 
 

@@ -13,7 +13,7 @@ LAUNCHES = {
     "efficientnet": 7,
     "convnext": 6,
     "yolo": 12,
-    "dynunet": 7,
+    "dynunet": 10,
     "flux": 12,
     "wan": 8,
     "hifigan": 5,
@@ -34,8 +34,14 @@ def test_it_agrees_with_onnxruntime(runner, name):
         {"on": "kernels", "dtype": "f16"},
         {"on": "count", "dtype": "f16"},
     ]
+    if name in ("dynunet", "flux"):
+        # Slow memory gives their small norms the fusions of large ones.
+        runs += [{"on": on, "dtype": "f16", "slow_memory": True} for on in ("norms", "kernels")]
     runner.start(Case(model, net.inputs, expected, runs_in_f16=True), runs)
     results = runner.finish()
     assert not difference(results[0], expected, TOLERANCE["f32"])
     assert not difference(results[1], expected, TOLERANCE["f16"] / 4)
     assert results[2][0] <= LAUNCHES[name]
+    if len(runs) > 3:
+        assert results[3][0].min() > 0
+        assert not difference(results[4], expected, TOLERANCE["f16"] / 4)

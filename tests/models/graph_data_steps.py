@@ -27,7 +27,9 @@ def decide(g: Builder, kind: str, *inputs: Value, outputs: int = 1, **attributes
 
 @step(3)
 def trigonometry(g: Builder, x: Value) -> Value:
-    kind = g.dice.choice(["Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Mean"])
+    kind = g.dice.choice(
+        ["Sin", "Cos", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh", "Mean"]
+    )
     if kind == "Mean":
         return g.add(kind, x, *(partner(g, x) for _ in range(g.dice.randint(0, 2))))
     if kind == "Acosh":
@@ -98,8 +100,17 @@ def some_points(g: Builder, shape: tuple[int, ...], distinct: bool) -> Any:
     lists = []
     for size in shape:
         start, longer = g.dice.randrange(size), g.dice.randint(size, 2 * size)
-        choices = [np.arange(size), np.arange(start, size) - size, np.arange(0, size, 2), g.rng.permutation(size)]
-        lists.append(g.dice.choice(choices if distinct else [*choices, (2 * np.arange(longer) + 1) * size // (2 * longer)]))
+        choices = [
+            np.arange(size),
+            np.arange(start, size) - size,
+            np.arange(0, size, 2),
+            g.rng.permutation(size),
+        ]
+        lists.append(
+            g.dice.choice(
+                choices if distinct else [*choices, (2 * np.arange(longer) + 1) * size // (2 * longer)]
+            )
+        )
     return np.stack(np.meshgrid(*lists, indexing="ij"), -1)
 
 
@@ -115,7 +126,9 @@ def constant_indices(g: Builder, x: Value) -> Value:
             return g.add(kind, x, indices=indices)
         updates = fresh(g, indices.shape[:-1] + x.shape[indices.shape[-1] :])
         return g.add(kind, x, indices=indices, updates=updates, reduction=reduction)
-    indices = np.argsort(g.rng.random(x.shape), axis)[tuple(slice(g.dice.randint(1, size)) for size in x.shape)]
+    indices = np.argsort(g.rng.random(x.shape), axis)[
+        tuple(slice(g.dice.randint(1, size)) for size in x.shape)
+    ]
     if kind == "GatherElements":
         return g.add(kind, x, indices=indices, axis=axis)
     kind = "Scatter" if g.opset < 11 else kind
@@ -152,7 +165,13 @@ def interpolate(g: Builder, x: Value) -> Value:
 def einsum(g: Builder, x: Value) -> Value:
     sizes = dict(zip("abcdez", [*x.shape, *[1] * (5 - x.rank), g.dice.randint(1, 9)], strict=True))
     own = "abcde"[: x.rank]
-    terms = [own, *("".join(g.dice.sample(own + "z", g.dice.randint(1, x.rank + 1))) for _ in range(g.dice.randint(0, 2)))]
+    terms = [
+        own,
+        *(
+            "".join(g.dice.sample(own + "z", g.dice.randint(1, x.rank + 1)))
+            for _ in range(g.dice.randint(0, 2))
+        ),
+    ]
     labels = sorted(set("".join(terms)))
     result = "".join(g.dice.sample(labels, g.dice.randint(0, len(labels))))
     others = [fresh(g, [sizes[label] for label in term], 0.5) for term in terms[1:]]
@@ -172,13 +191,18 @@ def gru_or_rnn(g: Builder, x: Value) -> Value:
     optional = {"B": [ways, 2 * gates * hidden], "initial_h": [ways, batch, hidden]}
     given: dict[str, Any] = {name: fresh(g, shape) for name, shape in optional.items() if g.chance(0.5)}
     given["linear_before_reset"] = maybe(g, 1) if kind == "GRU" else None
-    return g.dice.choice(g.add_several(kind, 2, x, *weights, hidden_size=hidden, direction=direction, **given))
+    return g.dice.choice(
+        g.add_several(kind, 2, x, *weights, hidden_size=hidden, direction=direction, **given)
+    )
 
 
 def body(nodes: list[Any], inputs: dict[str, int], outputs: dict[str, int]) -> Any:
     """Ports are names with data types. A loop's count and condition are scalars."""
     ports = [
-        [helper.make_tensor_value_info(name, to, None if to == TensorProto.FLOAT else []) for name, to in each.items()]
+        [
+            helper.make_tensor_value_info(name, to, None if to == TensorProto.FLOAT else [])
+            for name, to in each.items()
+        ]
         for each in (inputs, outputs)
     ]
     return helper.make_graph(nodes, "body", ports[0], ports[1])
@@ -188,14 +212,20 @@ def body(nodes: list[Any], inputs: dict[str, int], outputs: dict[str, int]) -> A
 def loop_with_a_branch(g: Builder, x: Value) -> Value:
     """Its branches read from the loop's body, and both define the same name."""
     real, whole, truth = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
-    then, otherwise = (body([helper.make_node(kind, ["state"], ["z"])], {}, {"z": real}) for kind in ("Neg", "Tanh"))
+    then, otherwise = (
+        body([helper.make_node(kind, ["state"], ["z"])], {}, {"z": real}) for kind in ("Neg", "Tanh")
+    )
     nodes = [
-        helper.make_node("Constant", [], ["last"], value=numpy_helper.from_array(np.int64(g.dice.randint(0, 2)))),
+        helper.make_node(
+            "Constant", [], ["last"], value=numpy_helper.from_array(np.int64(g.dice.randint(0, 2)))
+        ),
         helper.make_node("Less", ["i", "last"], ["early"]),
         helper.make_node("If", ["early"], ["next"], then_branch=then, else_branch=otherwise),
         helper.make_node("Abs", ["state"], ["each"]),
     ]
-    graph = body(nodes, {"i": whole, "on": truth, "state": real}, {"early": truth, "next": real, "each": real})
+    graph = body(
+        nodes, {"i": whole, "on": truth, "state": real}, {"early": truth, "next": real, "each": real}
+    )
     loop = helper.make_node("Loop", ["count", "go", "x"], ["final", "stacked"], body=graph)
     inputs = {"count": size_of(g, x, any_axis(g, x)), "go": g.constant(True), "x": x}
     return g.dice.choice(g.add_nodes([loop], inputs))
@@ -206,7 +236,11 @@ def sequence(g: Builder, x: Value) -> Value:
     axis = any_axis(g, x)
     start = g.dice.choice([("SplitToSequence", ["x"]), ("SequenceConstruct", ["x", "x"])])
     nodes = [
-        helper.make_node(*start, ["parts"], **({"axis": axis, "keepdims": g.dice.randint(0, 1)} if len(start[1]) == 1 else {})),
+        helper.make_node(
+            *start,
+            ["parts"],
+            **({"axis": axis, "keepdims": g.dice.randint(0, 1)} if len(start[1]) == 1 else {}),
+        ),
         helper.make_node("SequenceLength", ["parts"], ["length"]),
         helper.make_node("Neg", ["length"], ["first"]),
         helper.make_node("SequenceAt", ["parts", "first"], ["part"]),

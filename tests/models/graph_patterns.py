@@ -5,7 +5,7 @@ import math
 import numpy as np
 from graph_blocks import convolved
 from graph_builder import Builder, UnfitError, Value
-from graph_draws import with_rank
+from graph_draws import stretched, with_rank
 from graph_steps import activation, batch_norm, conv, normalisation, step
 
 
@@ -40,6 +40,18 @@ def upsampled_conv(g: Builder, x: Value) -> Value:
     if g.chance(0.3) and not joins:
         y = activation(g, y)
     return conv(g, y) if g.chance(0.3) else convolved(g, y, 2, 3)
+
+
+@step(1)
+def normed_between_convs(g: Builder, x: Value) -> Value:
+    """With rows long enough for the convolutions to take the norm in. A sample of the result goes on."""
+    with g.allowing(60_000):
+        large = stretched(g, x, [1, 8, 50, g.dice.choice([48, 51])])
+        y = convolved(g, large, 16, g.dice.choice([1, 3]))
+        affine = [g.weight([16]) for _ in range(2)]
+        y = activation(g, g.add("InstanceNormalization", y, *affine, epsilon=0.1))
+        flat = g.add("Reshape", convolved(g, y, 8, g.dice.choice([1, 2])), shape=[-1])
+    return g.add("Gather", flat, indices=g.rng.integers(flat.array.size, size=[2, 4, 6]))
 
 
 @step(1)

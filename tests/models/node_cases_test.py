@@ -46,7 +46,9 @@ def variants(test):
         model = onnx.ModelProto.FromString(test.model.SerializeToString())
         for i in frozen:
             is_proto = isinstance(given[i], onnx.TensorProto)
-            model.graph.initializer.append(given[i] if is_proto else numpy_helper.from_array(np.asarray(given[i])))
+            model.graph.initializer.append(
+                given[i] if is_proto else numpy_helper.from_array(np.asarray(given[i]))
+            )
             model.graph.initializer[-1].name = ports[i].name
         inputs = {port.name: arrays[i] for i, port in enumerate(ports) if i not in frozen}
         yield Case(model, inputs, arrays[len(given) :], runs_in_f16=False)
@@ -55,13 +57,17 @@ def variants(test):
 def tolerance_of(test):
     """The expected values of a 16-bit model carry its roundings, which an f32 plan does not make."""
     types = {port.type.tensor_type.elem_type for port in test.model.graph.output}
-    coarse = 2**-6 if onnx.TensorProto.BFLOAT16 in types else 2**-9 if onnx.TensorProto.FLOAT16 in types else 0
+    coarse = (
+        2**-6 if onnx.TensorProto.BFLOAT16 in types else 2**-9 if onnx.TensorProto.FLOAT16 in types else 0
+    )
     return max(test.rtol, coarse), max(coarse, 1e-5)
 
 
 def is_close(actual, expected, rtol, share):
     largest = np.abs(expected).max(initial=0, where=np.isfinite(expected))
-    return actual.shape == expected.shape and np.allclose(actual, expected, rtol, share * largest, equal_nan=True)
+    return actual.shape == expected.shape and np.allclose(
+        actual, expected, rtol, share * largest, equal_nan=True
+    )
 
 
 def matches(outputs, expected, test):

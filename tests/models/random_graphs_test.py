@@ -8,6 +8,7 @@ import random
 from collections import Counter
 
 import numpy as np
+import pytest
 from graph_builder import model_around, session_of
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
@@ -79,23 +80,13 @@ def test_the_graphs_draw_from_every_operator(runner):
     assert drawn == runner.operators
 
 
-def test_the_graphs_reach_chunked_reductions_and_batched_products(runner):
-    run = {"on": "launches", "dtype": "f32", "layout": "nchw", "output_layout": "nchw", "alignment": 16}
-    graphs = np.zeros(2)
-    for seed in range(1000):
-        runner.start(random_case(seed), [run])
-        graphs += runner.finish()[0][0] > 0
-        if graphs.min() >= 3:
-            break
-    assert graphs.min() >= 3
-
-
-def test_the_graphs_reach_every_rewrite(runner):
-    run = {"on": "rewrites", "dtype": "f32", "slow_memory": True}
+@pytest.mark.parametrize(("what", "dtype"), [("launches", "f16"), ("rewrites", "f32"), ("norms", "f16")])
+def test_the_graphs_reach_every_rewrite_and_rare_launch(runner, what, dtype):
+    run = {"on": what, "dtype": dtype, "slow_memory": True}
     graphs = 0
     for seed in range(1000):
         runner.start(random_case(seed), [run])
-        graphs += runner.finish()[0][0]
+        graphs += runner.finish()[0][0] > 0
         if graphs.min() >= 3:
             break
     assert graphs.min() >= 3, graphs

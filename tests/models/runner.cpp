@@ -20,14 +20,25 @@ namespace {
 
 using nlohmann::json;
 
-/// How many launches take statistics of chunks, and how many multiply batches of two activations.
+/// How many launches take statistics of chunks, multiply batches of two activations, and hold a chain.
 HostTensor rare_launches(const Program& program) {
-  HostTensor counts{{2}, {0, 0}};
+  HostTensor counts{{3}, {0, 0, 0}};
   for (const Launch& launch : program.launches) {
     const Region::Operator& head = launch.region.operators[0];
     const auto* conv = head.as<op::Conv>();
     if (head.as<op::Statistics>()) ++counts.values[0];
     if (conv && conv->groups > 1 && head.shape.size() == 2) ++counts.values[1];
+    if (launch.region.is_chain) ++counts.values[2];
+  }
+  return counts;
+}
+
+/// How many launches take a norm's moments, and how many have a prologue.
+HostTensor fused_norms(const Program& program) {
+  HostTensor counts{{2}, {0, 0}};
+  for (const Launch& launch : program.launches) {
+    if (launch.region.takes_moments) ++counts.values[0];
+    if (launch.region.prologue) ++counts.values[1];
   }
   return counts;
 }
@@ -94,6 +105,7 @@ struct Loaded {
     if (text("on") == "reference") return evaluate(graph, inputs, weights, options.dtype);
     const Program program = make_program(graph, options);
     if (text("on") == "launches") return {rare_launches(program)};
+    if (text("on") == "norms") return {fused_norms(program)};
     if (text("on") == "count") return {{{}, {static_cast<float>(program.launches.size())}}};
     return text("on") == "kernels" ? run_guarded(make_engine(program, weights), inputs)
                                    : test::run_on_host(program, weights, inputs);

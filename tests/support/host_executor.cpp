@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
+#include "cuda/core/moments.hpp"
 #include "host/io/half.hpp"
 #include "host/io/strided.hpp"
 #include "host/reference/evaluate.hpp"
@@ -133,10 +135,10 @@ class Executor {
     if (region.is_chain) return execute_chain(launch);
 
     std::vector<HostTensor> values;
-    const auto read_slots = [&](Role role) {
+    const auto read_slots = [&](Role role, int step = 0) {
       for (std::size_t i = 0; i < region.slots.size(); ++i) {
         const Slot& slot = region.slots[i];
-        if (slot.role != role) continue;
+        if (slot.role != role || slot.step != step) continue;
         const Buffer::Kind kind = program_.buffers.at(launch.slots.at(i).buffer).kind;
         if (slot.constant && kind != Buffer::Kind::constant && kind != Buffer::Kind::packed)
           throw Error("a slot claims to be constant, and is not");
@@ -148,6 +150,11 @@ class Executor {
       }
     };
     read_slots(Role::input);
+    if (region.prologue) {
+      read_slots(Role::operand, Slot::of_prologue);
+      values = {computed(op::Map{*region.prologue}, values, region.x().shape)};
+      for (float& value : values[0].values) value = round_to(value, dtype_of(region.x().type));
+    }
     read_slots(Role::weights);
     for (const Region::Operator& step : region.operators) {
       if (step.as<op::Map>() || step.as<op::Statistics>() || step.as<op::Gather>() || step.as<op::TopK>())
@@ -155,6 +162,25 @@ class Executor {
       values = {std::visit([&](const auto& op) { return computed(op, values, step.shape); }, step.op)};
     }
     write(y, values.at(0));
+    if (region.takes_moments) write_moments(launch, read(y));
+  }
+
+  /// Pixels are dealt out to the chunks in turn.
+  void write_moments(const Launch& launch, const HostTensor& y) {
+    const Offset rows = y.shape[0] * y.shape[1];
+    const Offset pixels = element_count(y.shape) / rows;
+    const Offset chunks = launch.call.workspace_bytes / 4 / moment_count / rows;
+    HostTensor table{{rows, moment_count, chunks}, std::vector<float>(rows * moment_count * chunks)};
+    for (Offset i = 0; i < rows * chunks; ++i) {
+      double sum = 0, squares = 0, count = count_of_nothing;
+      const float* row = &y.values[i / chunks * pixels];
+      for (Offset p = i % chunks; p < pixels; p += chunks, ++count) sum += row[p];
+      for (Offset p = i % chunks; p < pixels; p += chunks) squares += std::pow(row[p] - sum / count, 2);
+      Offset at = i / chunks * moment_count * chunks + i % chunks;
+      for (const double moment : {sum, squares, count})
+        table.values[std::exchange(at, at + chunks)] = static_cast<float>(moment);
+    }
+    write({launch.workspace, {table.shape, strides_of(table.shape)}}, table);
   }
 
   void execute_chain(const Launch& launch) {

@@ -180,7 +180,9 @@ struct WgmmaConfig {
   }
   constexpr int term_bytes() const { return tile.n * b_row_bytes(); }
   constexpr int b_stage_bytes() const { return b_taps() * b_terms() * term_bytes(); }
+  /// A consumer's epilogue tile, or its warps' moments.
   constexpr int epilogue_bytes() const {
+    if (layer.takes_moments) return 4 * stored_n() * chunk_bytes;
     return is_staged ? 4 * epilogue_n() * padded_pitch(64 * tile.accumulators()) : 0;
   }
   constexpr int inbox_bytes() const { return 4 * tile.m() * (split_k - 1) * stored_n(); }
@@ -192,7 +194,7 @@ struct WgmmaConfig {
   constexpr int barriers_at() const { return epilogue_at() + tile.consumers * epilogue_bytes(); }
   constexpr int a_barriers_at() const { return barriers_at() + 16 * budget.b_stages; }
   constexpr int inbox_barrier_at() const {
-    return a_barriers_at() + (a_stage.is_split ? 24 : 16) * budget.a_stages;
+    return a_barriers_at() + (reworking_warps() > 0 ? 24 : 16) * budget.a_stages;
   }
   constexpr int shared_bytes() const { return inbox_barrier_at() + 8; }
 
@@ -203,6 +205,10 @@ struct WgmmaConfig {
   /// The producer warps that load A. One more loads B.
   constexpr int a_warps() const { return a_stage.load == ALoad::tma ? 1 : 4 * budget.producers - 1; }
   constexpr int splitting_warps() const { return a_stage.is_split ? 4 * budget.producers - 1 : 0; }
+  /// Those that are left apply a prologue, each to so many positions of a stage.
+  constexpr int prologue_warps() const { return layer.has_prologue() ? 4 * budget.producers - 2 : 0; }
+  constexpr int prologue_run() const { return round_up(ceil_div(a_stage.length, prologue_warps()), 8); }
+  constexpr int reworking_warps() const { return splitting_warps() + prologue_warps(); }
   /// What the launch bounds give each thread to start with.
   constexpr int launch_registers() const {
     return lesser(registers_per_multiprocessor / budget.occupancy / threads(), 255) / 8 * 8;
@@ -228,6 +234,7 @@ struct WgmmaArgs {
   GemmArgs gemm;
   FastDivisor positions[3];  ///< Along each axis of the grid that A stages run through,
   FastDivisor in_sample;     ///< and from one sample to the next.
+  FastDivisor chunks;        ///< Of moments, in a phase of a sample.
   int tiles;                 ///< Of a cluster each.
 };
 

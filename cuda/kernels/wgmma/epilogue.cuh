@@ -4,7 +4,8 @@
 #include "cuda/core/epilogue_tile.cuh"
 #include "cuda/core/non_finite.cuh"
 #include "cuda/core/warpgroup_mma.cuh"
-#include "cuda/kernels/wgmma/view.cuh"
+#include "cuda/kernels/wgmma/moments.cuh"
+#include "cuda/kernels/wgmma/store_batch.hpp"
 
 namespace convolt {
 
@@ -56,6 +57,10 @@ class WgmmaEpilogue {
                                 [&](int r, int column) { return output(row(r), column); });
     if constexpr (config.is_staged) {
       store_staged(acc);
+    } else if constexpr (config.layer.takes_moments) {
+      TileMoments<config>::of_warp(acc, store_directly(acc));
+      TileMoments<config>::join(pointers_, view_, first_channel() + n0_,
+                                lesser(config.stored_n(), end() - n0_));
     } else {
       store_directly(acc);
     }
@@ -64,22 +69,6 @@ class WgmmaEpilogue {
  private:
   static constexpr int mmas = config.tile.mmas;
   static constexpr int vector = config.store_vector;
-  /// So many stores load their operands at once, in the registers that A's fragments had. Each `rows` of them
-  /// have the same channels.
-  static constexpr int stores_in_flight(int rows) {
-    int registers = 2 * rows;
-    for (int i = 0; i < config.layer.epilogue.operand_count; ++i) {
-      const TensorConfig& operand = config.layer.epilogue.operands[i];
-      const int elements = operand.strides.channel == 0 && operand.is_same_for_all_pixels() ? 0
-                           : !operand.is_same_for_all_pixels()                              ? rows * vector
-                           : config.layer.y.channels_last()                                 ? vector
-                                                                                            : 1;
-      registers += operand.channels_last() == config.layer.y.channels_last()
-                       ? words_in(elements * bytes_of(operand.type))
-                       : elements;
-    }
-    return lesser(greater(48 * rows / registers, 1), 8);
-  }
 
   /// Where registers are to spare, the rows are located while the first loads are on their way.
   static constexpr bool locates_early =
@@ -91,6 +80,9 @@ class WgmmaEpilogue {
   };
 
   __forceinline__ int first_channel() const { return view_.group() * config.layer.out_channels; }
+
+  /// Of the tile's channels, in their group.
+  __forceinline__ int end() const { return lesser(config.layer.out_channels, view_.n0() + config.tile.n); }
 
   __forceinline__ Row row(int nth) const {
     Row row{view_.stored_coord(16 * mmas * warp_index() + fragment_row(nth % (2 * mmas)), nth / (2 * mmas))};
@@ -106,7 +98,7 @@ class WgmmaEpilogue {
   __forceinline__ OutputCoord<int> output(const Row& row, int column) const {
     OutputCoord<int> at{row.pixel, n0_ + fragment_column<config.column_vector()>(column), true};
     if constexpr (config.tile.n % config.stored_n() != 0)
-      at.row.valid &= at.channel < view_.n0() + config.tile.n;
+      at.has_channel = at.channel < view_.n0() + config.tile.n;
     int phase = 0;
     if constexpr (config.phases_are_inner()) {
       phase = divmod(at.channel, config.fold);
@@ -116,7 +108,7 @@ class WgmmaEpilogue {
     }
     if constexpr (config.gemm_n() % config.tile.n != 0 ||
                   config.layer.out_channels != config.padded_out_channels())
-      at.has_channel = at.channel < config.layer.out_channels;
+      at.has_channel &= at.channel < config.layer.out_channels;
     if constexpr (config.gemm_n() % config.tile.n != 0) at.row.valid &= phase < config.fold;
     if constexpr (config.fold > 1) at.row.valid &= within(row.x + phase, args_.out[2].value);
     at.row.pixel += phase;
@@ -124,30 +116,40 @@ class WgmmaEpilogue {
     return at;
   }
 
-  __forceinline__ void store_directly(Acc& acc) const {
+  /// For moments, it leaves the outputs in `acc` and gives a bit for each row that it stored.
+  __forceinline__ unsigned store_directly(Acc& acc) const {
+    unsigned stored = 0;
     constexpr int count = config.stored_n() / 4 / vector;
-    // Rows that are stored together load a bias once.
-    constexpr int rows = divisor_up_to(2 * m, lesser(stores_in_flight(4), 4));
-    constexpr int columns = divisor_up_to(count, stores_in_flight(rows) / rows);
+    constexpr StoreBatch batch = store_batch(config);
+    constexpr int rows = batch.rows;
+    constexpr StoreLoop loop{.vector = vector,
+                             .count = rows * count,
+                             .in_flight = rows * batch.columns,
+                             .biases_in_flight = rows * batch.bias_columns};
 #pragma unroll
     for (int first = 0; first < 2 * m; first += rows) {
       Row own[rows];
       repeat<rows>([&](int r) { own[r] = locates_early ? rows_[first + r] : row(first + r); });
-      store_outputs<config.layer, StoreLoop{vector, rows * count, rows * columns}>(
+      store_outputs<config.layer, loop>(
           pointers_, args_, [&](int i) { return output(own[i % rows], i / rows * vector); },
           [&](int i, int) {
             return generate_floats<vector>(
                 [&](int e) { return acc(first + i % rows, i / rows * vector + e); });
+          },
+          [&](int i, int e, float value, bool is_stored) {
+            acc(first + i % rows, i / rows * vector + e) = value;
+            if (is_stored && i < rows) stored |= 1U << (first + i);
           });
     }
+    return stored;
   }
 
   // Only taking columns out of the registers needs a copy of the code for each epilogue tile.
   __forceinline__ void store_staged(Acc& acc) const {
     constexpr int n = config.epilogue_n();
     const int consumer = warpgroup_index();
-    static constexpr EpilogueShape shape{64 * m, n,   warpgroup_size, vector, no_pool, stores_in_flight(1),
-                                         true,   true};
+    static constexpr EpilogueShape shape{
+        64 * m, n, warpgroup_size, vector, no_pool, stores_in_flight(config, 1), true, true};
     const EpilogueTile<config.layer, shape> tile(ptx::shared_base() + config.epilogue_at() +
                                                  consumer * config.epilogue_bytes());
 #pragma unroll 1
@@ -161,7 +163,7 @@ class WgmmaEpilogue {
       const int first = n0_ + nth * n;
       constexpr bool is_whole =
           config.layer.out_channels % config.tile.n == 0 && config.tile.n % config.stored_n() == 0;
-      const int count = is_whole ? n : lesser(config.layer.out_channels, view_.n0() + config.tile.n) - first;
+      const int count = is_whole ? n : end() - first;
       tile.copy_to_global(pointers_, args_, thread_index() % warpgroup_size, {first_channel() + first, count},
                           [&](int line) {
                             const int row = config.is_stacked() ? divmod(line, 64) : line;

@@ -8,6 +8,7 @@
 #include "cuda/core/warpgroup_split_mma.cuh"
 #include "cuda/kernels/wgmma/epilogue.cuh"
 #include "cuda/kernels/wgmma/loaders.cuh"
+#include "cuda/kernels/wgmma/prologue.cuh"
 #include "cuda/kernels/wgmma/split_stage.cuh"
 #include "cuda/kernels/wgmma/weights.cuh"
 
@@ -62,7 +63,7 @@ struct WgmmaBlock {
       .multicast = 1,
       .timeout = timeout,
       .reuses = !budget.holds_all,
-      .reworkers = config.splitting_warps() * warp_size}>;
+      .reworkers = config.reworking_warps() * warp_size}>;
 
   using SplitK = ClusterSplitK<ClusterSplit{.splits = config.split_k,
                                             .threads = tile.consumers * warpgroup_size,
@@ -229,6 +230,24 @@ struct WgmmaBlock {
     }
   }
 
+  __forceinline__ void apply_prologue(int warp) {
+    APipeline a;
+#pragma unroll 1
+    do {
+      const View view(pointers, args, tile_index);
+      StagePrologue<config> prologue(view, warp);
+      pdl_wait();
+#pragma unroll 1
+      for (ABlock block = view.first_a_block(); block.left > 0; view.advance_stage(block), a.advance()) {
+        if (!config.is_stacked() || block.tap.at[1] == 0)
+          prologue.load_operands(pointers, args.gemm.layer, block);
+        a.reworker_wait();
+        prologue.apply(args.gemm.layer, block, a.stage());
+        a.reworker_commit();
+      }
+    } while (next_tile());
+  }
+
   __forceinline__ void produce_b() {
     BPipeline b;
     if constexpr (!config.loads_b_early()) pdl_wait();
@@ -281,6 +300,8 @@ __forceinline__ void wgmma(const Pointers& pointers, const WgmmaArgs& args) {
       Block{pointers, args}.produce_b();
     } else if (producer_warp <= greater(config.a_warps(), config.splitting_warps())) {
       Block{pointers, args}.produce_a(producer_warp - 1);
+    } else if constexpr (config.layer.has_prologue()) {
+      Block{pointers, args}.apply_prologue(producer_warp - 2);
     }
     ptx::sync_warp();
     if constexpr (config.split_k > 1) ptx::wait_for_cluster();

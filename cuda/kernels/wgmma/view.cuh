@@ -36,6 +36,14 @@ struct ABlock {
   int left;        ///< A blocks from this one to the end of the block's share of K.
 };
 
+/// A consumer's place in the table of moments.
+struct MomentChunk {
+  bool exists;
+  int sample;
+  int number;
+  int count;  ///< In a sample.
+};
+
 template <const WgmmaConfig& config>
 class TileView {
  public:
@@ -73,6 +81,15 @@ class TileView {
     const int lines =
         cluster_m0_ + in_cluster(row) < args_.gemm.m ? static_cast<int>(out[1].value) - at.point.at[1] : 0;
     return {line < lines, at.sample, pixel_of<rank>(at.point, out) + line * static_cast<int>(out[2].value)};
+  }
+
+  __forceinline__ MomentChunk chunk_of(int consumer) const {
+    constexpr int rows = 64 * config.tile.mmas;
+    const int first = cluster_m0_ + in_cluster(rows * consumer);
+    int sample = first / rows;
+    const int in_phase = divmod(sample, args_.chunks);
+    return {first < args_.gemm.m, sample, in_phase * config.phases() + phase_,
+            static_cast<int>(args_.chunks.value) * config.phases()};
   }
 
   /// The sample of a row, and its place in the grid of outputs. Rows past the end of M lie where its last

@@ -1,5 +1,6 @@
 #include <cstddef>
 
+#include "cuda/core/moments.hpp"
 #include "host/families/wgmma/wgmma.hpp"
 
 namespace convolt {
@@ -78,6 +79,10 @@ Call wgmma_call(const Problem&, const WgmmaLaunch& launch, const Work& work) {
   call.kernel.cluster = config.cluster();
   if (config.moves_registers()) call.kernel.registers = config.launch_registers();
   call.packing = config.weight_layout();
+  if (config.layer.takes_moments) {
+    call.workspace_bytes = launch.args.gemm.layer.batch * config.layer.total_out_channels() * moment_count *
+                           launch.args.chunks.value * config.phases() * bytes_of(Storage::f32);
+  }
   call.maps = {weights_map(config)};
   if (config.a_stage.load == ALoad::tma) call.maps.push_back(input_map(launch).value());
   return call;

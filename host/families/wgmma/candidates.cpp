@@ -21,6 +21,7 @@ constexpr int stacks[] = {2, 3, 4, 6, 8};
 /// Every index fits 32 bits, and the channels are worth a K block.
 bool serves(const Problem& problem, const DeviceFacts& device) {
   const LayerConfig& layer = problem.layer;
+  if (layer.has_prologue() && (layer.math != Math::native || layer.groups > 1)) return false;
   return device.arch == 90 && problem.operation.conv() && !layer.wide &&
          layer.in_channels >= (layer.groups == 1 ? 8 : 16) &&
          Offset{layer.taps()} * (layer.in_channels + 64) * (layer.out_channels + 32) <
@@ -121,6 +122,7 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
     config.budget = {.occupancy = occupancy, .producers = producers};
     // Copies need few warps to issue them, unless a block waits for its first.
     const bool wants_more = config.a_stage.load == ALoad::gather || config.a_stage.is_split ||
+                            config.layer.has_prologue() ||
                             (config.has_planes() && is_small(launch, request.device));
     if ((producers > 1 && !wants_more) || !fit_registers(config)) continue;
     for (const auto& [multicast, split_k] : cluster_shapes) {
@@ -160,10 +162,13 @@ void offer_tiles(const Request& request, WgmmaLaunch launch, Shortlist<WgmmaLaun
       if (k_bytes > 64 && layer.in_channels * bytes_of(layer.x.type) <= 64) continue;
       if (layer.math == Math::f16x3 && (mmas > 1 || k_bytes != 128)) continue;
       launch.config.tile = {.consumers = consumers, .mmas = mmas, .k_bytes = k_bytes, .stack = stack};
+      if (!keep_samples_apart(launch)) continue;
       const std::vector<int> widths = widths_of(launch, request.device);
       for (int halo_axes = stack > 1 ? 1 : 0; halo_axes <= most_halo_axes; ++halo_axes) {
         for (const auto choose : {choose_a_stage, choose_span}) {
-          if (!choose(launch, halo_axes)) continue;
+          if (!choose(launch, halo_axes) ||
+              (layer.has_prologue() && launch.config.a_stage.load != ALoad::tma))
+            continue;
           for (const int width : widths) {
             launch.config.tile.n = width;
             launch.config.a_stage.is_split = false;

@@ -126,6 +126,19 @@ WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands, int stack) {
   return launch;
 }
 
+bool keep_samples_apart(WgmmaLaunch& launch) {
+  const WgmmaConfig& config = launch.config;
+  const GemmArgs& gemm = launch.args.gemm;
+  const Offset in_sample = gemm.m / gemm.layer.batch;
+  const auto are_whole = [&](int rows) { return gemm.layer.batch == 1 || in_sample % rows == 0; };
+  const auto varies = [](const TensorConfig& operand) { return !operand.is_same_for_all_pixels(); };
+  if (std::ranges::any_of(config.layer.prologue.operands, varies) && !are_whole(config.tile.m()))
+    return false;
+  if (!config.layer.takes_moments) return true;
+  launch.args.chunks = ceil_div(in_sample, 64 * config.tile.mmas);
+  return config.fold == 1 && are_whole(64 * config.tile.mmas);
+}
+
 bool choose_a_stage(WgmmaLaunch& launch, int halo_axes) {
   WgmmaConfig& config = launch.config;
   const TensorConfig& x = config.layer.x;
@@ -162,12 +175,12 @@ bool fit_registers(WgmmaConfig& config) {
   const WgmmaTile& tile = config.tile;
   WgmmaBudget& budget = config.budget;
   const int k_steps = tile.k_bytes / 32;
-  // f32 keeps the sums of a chain, the terms of A that are in flight, and the next A. The epilogue needs 32
-  // in any case.
-  const int operands =
-      is_split(config.layer.math)
-          ? tile.n / 2 + (config.layer.math == Math::f16x3 ? 10 : 12) * k_steps
-          : 4 * k_steps * tile.mmas * (config.is_stacked() ? config.layer.axes[2].kernel : 1);
+  // f32 keeps the sums of a chain, the terms of A that are in flight, and the next A. A stack keeps an
+  // address with each fragment. The epilogue needs 32 in any case.
+  const int operands = is_split(config.layer.math)
+                           ? tile.n / 2 + (config.layer.math == Math::f16x3 ? 10 : 12) * k_steps
+                       : config.is_stacked() ? 5 * k_steps * config.layer.axes[2].kernel
+                                             : 4 * k_steps * tile.mmas;
   // ptxas overlaps the addressing of more than two MMAs, which keeps more of it live.
   const int indices = (config.a_stage.load == ALoad::span ? 4 + 2 * config.layer.rank
                        : tile.mmas > 2                    ? 7
@@ -187,6 +200,8 @@ bool fit_registers(WgmmaConfig& config) {
     return greater(producer_registers, tile.n / 2 + 32) <= config.launch_registers() &&
            needed <= budget.consumer_registers;
   };
+  if (config.layer.has_prologue())
+    return fits_beside(round_up(44 + 4 * greater(config.layer.prologue.operand_count, 3), 8));
   if (config.a_stage.is_split) return fits_beside(WgmmaBudget::to_keep_floats) || fits_beside(56);
   return fits_beside(config.a_stage.load == ALoad::gather ? 104 : config.has_planes() ? 56 : 40);
 }

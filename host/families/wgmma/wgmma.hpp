@@ -21,7 +21,10 @@ struct WgmmaLaunch {
 /// The phases that can be folded into N.
 int fold_of(const LayerConfig& layer);
 WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands, int stack);
-/// Given the tile's M and K, picks the loader and the A stage's length.
+/// Given the tile's M. No chunk of moments may span two samples, and no tile whose prologue differs between
+/// them.
+bool keep_samples_apart(WgmmaLaunch& launch);
+/// Given its K too, picks the loader and the A stage's length.
 bool choose_a_stage(WgmmaLaunch& launch, int halo_axes);
 /// Likewise, for a span.
 bool choose_span(WgmmaLaunch& launch, int halo_axes);

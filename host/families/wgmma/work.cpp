@@ -1,6 +1,8 @@
 #include <climits>
 #include <cmath>
 
+#include "cuda/core/moments.hpp"
+#include "cuda/kernels/wgmma/store_batch.hpp"
 #include "host/families/wgmma/wgmma.hpp"
 
 namespace convolt {
@@ -73,6 +75,19 @@ void count_presplit(Work& work, const WgmmaLaunch& launch, double k_blocks) {
   work.prologue.awaited_splits = ceil_div(passes, config.splitting_warps());
 }
 
+/// Producers read each stage, apply the prologue and write it back.
+void count_prologue(Work& work, const WgmmaLaunch& launch, double k_blocks) {
+  const WgmmaConfig& config = launch.config;
+  const double stages = k_blocks / taps_of_a_stage(launch);
+  const double steps = 40 + 1.0 * config.prologue_run() * config.block_k() / warp_size *
+                                (instructions_in(config.layer.prologue.expression) + 2);
+  // A warp that has a scheduler to itself still waits for its own results.
+  const double sharing = greater(1.0 * ceil_div(config.prologue_warps(), 4) * config.budget.occupancy, 1.5);
+  work.main_loop.wavefronts += stages * 2 * config.loaded_bytes() / 128;
+  work.main_loop.producer_steps = stages * steps * sharing;
+  work.prologue.dependent_steps = 4 * steps;
+}
+
 }  // namespace
 
 Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
@@ -132,6 +147,7 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   loop.arithmetic = is_split(math) ? (k_blocks + 1) * tile.m() * tile.n / warp_size : 0;
 
   if (config.a_stage.is_split) count_presplit(work, launch, k_blocks);
+  if (config.layer.has_prologue()) count_prologue(work, launch, k_blocks);
 
   Counts& epilogue = work.epilogue;
   const double outputs = tile.stack * tile.m() * lesser(config.stored_n(), config.gemm_n());
@@ -143,6 +159,21 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   epilogue.cache_lines = epilogue.stores * (config.is_staged ? 2 : 8);
   epilogue.reductions = config.split_k > 1 ? 1 : 0;
   epilogue.reduced_bytes = config.inbox_bytes();
+  const double in_lane = epilogue.accumulators / work.warps();
+  epilogue.dependent_steps = in_lane * (instructions_in(config.layer.epilogue.expression) - 1);
+  if (operand_registers(config, 1).residuals > 0) {
+    const StoreBatch batch = store_batch(config);
+    epilogue.residual_trips = in_lane / config.store_vector /
+                              (config.is_staged ? stores_in_flight(config, 1) : batch.rows * batch.columns);
+  }
+  if (config.layer.takes_moments) {
+    epilogue.dependent_steps += 4 * in_lane + 8 * config.stored_n();
+    const double shuffles = work.warps() * config.stored_n() / 4 * 6;
+    epilogue.arithmetic += 4 * epilogue.accumulators + 2 * shuffles;
+    epilogue.wavefronts += shuffles;
+    epilogue.barriers += 2;
+    epilogue.unfilled_bytes += tile.consumers * config.stored_n() * moment_count * sector_bytes;
+  }
   // Straight from registers, channels-first stores fill a sector only with eight aligned floats.
   if (!config.layer.y.channels_last() && !config.is_staged) {
     const int piece = 8 * config.fold * bytes_of(config.layer.y.type);

@@ -133,10 +133,14 @@ void cut_at(Model& model, std::span<const std::string> outputs) {
     if (!needed.insert(model.outputs.back().name).second)
       throw input_error("'{}' is asked for twice as an output", name);
   }
+  const auto is_spare = [&](const NodeProto& node) {
+    return std::ranges::none_of(node.outputs,
+                                [&](auto name) { return !name.empty() && needed.contains(name); });
+  };
   for (auto node = model.nodes.rbegin(); node != model.nodes.rend(); ++node) {
-    if (std::ranges::any_of(node->outputs, [&](auto name) { return !name.empty() && needed.contains(name); }))
-      for_each_read(*node, [&](std::string_view name) { needed.insert(name); });
+    if (!is_spare(*node)) for_each_read(*node, [&](std::string_view name) { needed.insert(name); });
   }
+  std::erase_if(model.nodes, is_spare);
   std::erase_if(model.inputs, [&](const Port& input) { return !needed.contains(input.name); });
 }
 

@@ -197,7 +197,7 @@ struct Mbarrier {
   std::deque<std::function<void(Mbarrier&)>> incoming;
 };
 
-constexpr u32 most_mbarriers = 96;
+constexpr u32 most_mbarriers = 128;
 
 struct Block {
   SharedMemory shared;
