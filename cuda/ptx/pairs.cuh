@@ -3,13 +3,13 @@
 
 namespace convolt::ptx {
 
-#define CONVOLT_ON_PAIRS(name, for_f16, for_bf16, Source, kind)             \
-  template <bool is_f16>                                                    \
-  __forceinline__ unsigned name(Source a, Source b) {                       \
-    unsigned result;                                                        \
-    if constexpr (is_f16) asm(for_f16 : "=r"(result) : kind(a), kind(b));   \
-    if constexpr (!is_f16) asm(for_bf16 : "=r"(result) : kind(a), kind(b)); \
-    return result;                                                          \
+#define CONVOLT_ON_PAIRS(name, for_f16, for_bf16, Source, kind)                \
+  template <bool is_f16>                                                       \
+  __forceinline__ unsigned name(Source a, Source b) {                          \
+    unsigned result;                                                           \
+    if constexpr (is_f16) asm("" for_f16 : "=r"(result) : kind(a), kind(b));   \
+    if constexpr (!is_f16) asm("" for_bf16 : "=r"(result) : kind(a), kind(b)); \
+    return result;                                                             \
   }
 CONVOLT_ON_PAIRS(min_pairs, "min.NaN.f16x2 %0, %1, %2;", "min.NaN.bf16x2 %0, %1, %2;", unsigned, "r")
 CONVOLT_ON_PAIRS(max_pairs, "max.NaN.f16x2 %0, %1, %2;", "max.NaN.bf16x2 %0, %1, %2;", unsigned, "r")

@@ -35,6 +35,7 @@ std::string view_key(const View& view) {
 /// Kernels number the operands of later operators first.
 void order_operands(Launch& launch) {
   std::vector<std::pair<Slot, Address>> slots;
+  slots.reserve(launch.slots.size());
   for (std::size_t i = 0; i < launch.slots.size(); ++i)
     slots.emplace_back(launch.region.slots[i], launch.slots[i]);
   std::ranges::stable_sort(

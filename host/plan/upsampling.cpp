@@ -50,7 +50,8 @@ std::optional<Shape> reshaped_factors(const Shape& source, const Shape& factors,
       const std::int64_t taken = std::gcd(left, digits.back().size);
       left /= taken;
       if (repeats) result[axis] = taken;
-      if ((digits.back().size /= taken) == 1) digits.pop_back();
+      digits.back().size /= taken;
+      if (digits.back().size == 1) digits.pop_back();
     }
     if (left != 1) return std::nullopt;
   }

@@ -24,7 +24,7 @@ GLOBAL_ACCESS = (
 
 def loads_weights(each):
     """Only packed weights are loaded in whole lines, or by a map that is not im2col."""
-    return each.is_a("LDG") and "LTC128B" in each.opcode or each.is_a("UTMALDG.2D")
+    return (each.is_a("LDG") and "LTC128B" in each.opcode) or each.is_a("UTMALDG.2D")
 
 
 def dependent_launch(listing, report):

@@ -22,6 +22,9 @@ MUST_RUN = (
     "|(gathernd|gather_elements|scatternd|gru|simple_rnn|einsum_batch|argm..|gridsample)(?!.*(expanded|empty|index|mean)).*"
     "|resize_upsample_scales_cubic.*)"
 )
+# Releases of onnx expect different values here: this one counts a window's overhang, and earlier ones do not.
+# onnxruntime decides, and PyTorch's average pools agree with it.
+DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 
 
 def as_floats(value):
@@ -75,7 +78,6 @@ def matches(outputs, expected, test):
 
 
 def by_onnxruntime(case):
-    """Releases of onnx disagree with each other on an average whose window overhangs, so a third party decides."""
     case.model.ir_version = min(case.model.ir_version, 10)
     return onnxruntime.InferenceSession(case.model.SerializeToString()).run(None, case.inputs)
 
@@ -94,10 +96,8 @@ def test_each_node_test_matches_or_is_refused_by_name(runner):
                 if isinstance(outputs, str):
                     if on != "reference" or not re.search(r"\w+ \(.+\)|'.+'|opset", outputs):
                         faults.append(f"{test.name} on {on}: {outputs}")
-                elif matches(outputs, case.outputs, test):
+                elif matches(outputs, by_onnxruntime(case) if test.name == DISPUTED else case.outputs, test):
                     verdict = "matched"
-                elif "averagepool" in test.name and matches(outputs, by_onnxruntime(case), test):
-                    verdict = "matched onnxruntime"
                 else:
                     faults.append(f"{test.name} is wrong on {on}, with the inputs {list(case.inputs)}")
         if verdict == "refused" and re.fullmatch("test_" + MUST_RUN, test.name):

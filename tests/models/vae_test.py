@@ -1,4 +1,4 @@
-"""Stable Diffusion's pretrained decoder in bf16, against PyTorch's own bf16. Its weights come from huggingface.co."""
+"""Stable Diffusion's pretrained decoder in bf16, against PyTorch's own. It comes from huggingface.co."""
 
 import numpy as np
 import onnx

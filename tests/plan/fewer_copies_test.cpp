@@ -20,6 +20,7 @@ Graph model_with(const std::string& forward, const std::vector<Shape>& inputs,
 Offset copied_bytes(const Graph& graph, const PlanOptions& options = {.layout = nhwc}) {
   const Program program = make_program(graph, options);
   std::vector<HostTensor> inputs;
+  inputs.reserve(graph.inputs.size());
   for (const Graph::Port& port : graph.inputs)
     inputs.push_back(seeded_tensor(graph[port.node].shape, port.node));
   const Weights weights = seeded_weights(graph, 1);

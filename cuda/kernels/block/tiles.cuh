@@ -26,7 +26,10 @@ struct OperandTile {
   template <int chunks = 2, int n>
   __forceinline__ void load_b(unsigned first_column, int k_step, Words<2> (&b)[n]) const {
     load_b_fragments(
-        [&](int column, int half) { return at(first_column + column, half % chunks) + 2 * k_step * column_bytes; }, b);
+        [&](int column, int half) {
+          return at(first_column + column, half % chunks) + 2 * k_step * column_bytes;
+        },
+        b);
   }
 };
 
@@ -65,8 +68,8 @@ struct BackgroundGemm {
     for (int k = 0; k < k_steps; ++k) {
 #pragma unroll
       for (int i = 0; i < m; ++i) {
-        ptx::wgmma<form>(acc.at[i], a_of(a, warpgroup % (warps_m / 4) * 64, k, i), first_b + 2 * k * b.column_bytes,
-                         accumulate || k > 0);
+        ptx::wgmma<form>(acc.at[i], a_of(a, warpgroup % (warps_m / 4) * 64, k, i),
+                         first_b + 2 * k * b.column_bytes, accumulate || k > 0);
       }
     }
     ptx::commit_wgmma();
@@ -85,7 +88,9 @@ struct BackgroundGemm {
   __forceinline__ static ptx::MatrixDescriptor a_of(const OperandTile& a, unsigned row, int k, int i) {
     return describe(a, row) + (2 * k * a.column_bytes + i * warps_m * 16 * chunk_bytes);
   }
-  __forceinline__ static const Words<4>& a_of(const Words<4> (*a)[m], unsigned /*row*/, int k, int i) { return a[k][i]; }
+  __forceinline__ static const Words<4>& a_of(const Words<4> (*a)[m], unsigned /*row*/, int k, int i) {
+    return a[k][i];
+  }
   __forceinline__ static void pin(Accumulators<m, n>& acc) {
 #pragma unroll
     for (auto& each : acc.at) ptx::pin(each);

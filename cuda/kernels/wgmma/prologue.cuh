@@ -5,6 +5,7 @@
 #include "cuda/core/expression.cuh"
 #include "cuda/core/fragment.cuh"
 #include "cuda/kernels/wgmma/view.cuh"
+#include "cuda/ptx/mbarrier.cuh"
 
 namespace convolt {
 

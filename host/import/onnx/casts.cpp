@@ -92,7 +92,7 @@ Value cast_integers(const Call& call) {
 
 /// `run` drops the fraction.
 Traced cast_data_to_integers(const Call& call) {
-  const Traced x = call.tensor(0);
+  Traced x = call.tensor(0);
   const std::int64_t to = call.node.integer("to");
   const std::int64_t from = call.node.integer("from", 0);
   const Expression value = operand(0);
