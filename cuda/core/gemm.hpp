@@ -13,6 +13,7 @@ CONVOLT_ENUM(ALoad,
              gather,    ///< Any strides: an element at a time, through registers.
              planes,    ///< Channels-first: cp.async along pixels. The stage has a row for each channel.
              span,      ///< Likewise, in aligned chunks of the planes as they lie, with no padding.
+             lines,     ///< Likewise, where each line is whole chunks. Padding arrives as chunks of zeros.
              channels)  ///< Channels-last: cp.async along channels.
 
 struct GemmConfig {

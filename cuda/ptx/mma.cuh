@@ -29,6 +29,14 @@ __forceinline__ Words<4> load_matrices_transposed(unsigned address) {
   return r;
 }
 
+#if __CUDA_ARCH__ >= 900
+__forceinline__ void store_matrices(unsigned address, const Words<4>& r) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(r.at[0]), "r"(r.at[1]), "r"(r.at[2]), "r"(r.at[3])
+               : "memory");
+}
+#endif
+
 // acc (16 x 8) += a (16 rows of 32 bytes) times b (8 columns of 32 bytes).
 #define CONVOLT_MMA(name, instruction)                                                                  \
   __forceinline__ void name(float* acc, const Words<4>& a, const Words<2>& b) {                         \

@@ -91,8 +91,8 @@ TEST_F(Wgmma, EveryKindOfCandidateIsExact) {
           " occupancy 2", " streamed", " resident", " multicast", " split-k"})
       EXPECT_TRUE(seen.contains(load + kind)) << load << kind;
   }
-  for (const char* kind :
-       {"planes 3xf16", "span 3xf16", "span presplit", "span staged", "split-k 2", "split-k 3", "split-k 5"})
+  for (const char* kind : {"planes 3xf16", "span 3xf16", "span presplit", "span transposed", "span staged",
+                           "split-k 2", "split-k 3", "split-k 5"})
     EXPECT_TRUE(seen.contains(kind)) << kind;
 }
 
@@ -121,6 +121,38 @@ TEST_F(Wgmma, ReadsSpansHoweverTheirPlanesAreAligned) {
     const std::string name = candidate_with("wgmma", words, operation);
     EXPECT_TRUE(is_exact(operation, name));
     EXPECT_TRUE(contains_non_finites(operation, name));
+  }
+}
+
+// Lines of whole chunks or not, with padding of less and more than a chunk.
+TEST_F(Wgmma, TransposesSpansAndLinesWhereTheyLie) {
+  Dice dice;
+  for (int i = 0, draws = 0; i < Dice::cases(12); ++draws) {
+    ASSERT_LT(draws, Dice::cases(40));
+    const bool has_lines = i % 2 == 0;
+    const Shape x{dice.between(1, 3), dice.pick({32, 40, 72}), dice.between(5, 9),
+                  has_lines ? 8 * dice.between(1, 5) : dice.between(7, 20)};
+    const std::int64_t dilation = dice.pick({1, 1, 2, 9});
+    const bool transposed = dilation == 1 && dice.chance(0.25);
+    const Shape w = transposed ? Shape{x[1], 24, 4, 4} : Shape{24, x[1], 3, 3};
+    const ConvOptions window{.stride = dice.pick({1, 1, 2}),
+                             .padding = {1, dilation - dice.between(0, dilation == 1 ? 1 : 0)},
+                             .dilation = {1, dilation},
+                             .transposed = transposed};
+    const Operation operation = conv_operation(x, w, window, dice.pick({f16, bf16}), nchw);
+    const PlanOptions options = on_few_multiprocessors(dice.pick({2, 132}));
+    const Problem problem(region_of(operation));
+    std::vector<std::string> names;
+    for (const Candidate& each : every_candidate(problem, *options.device, "wgmma")) {
+      const char* const word = i % 4 == 0 && !transposed ? "lines stack" : has_lines ? "lines" : "transposed";
+      if (each.name().find(word) != std::string::npos) names.push_back(each.name());
+    }
+    // No span serves lines that are shorter than the output's.
+    if (names.empty()) continue;
+    ++i;
+    const std::string& name = names[dice.between(0, std::ssize(names) - 1)];
+    EXPECT_TRUE(is_exact(operation, name, options));
+    EXPECT_TRUE(contains_non_finites(operation, name, options));
   }
 }
 

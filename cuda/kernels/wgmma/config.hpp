@@ -25,12 +25,17 @@ struct WgmmaTile {
 /// taps along the halo's axes: see cuda/kernels/wgmma/view.cuh.
 struct AStageConfig {
   ALoad load;
-  int halo_axes;  ///< The last so many.
-  int length;     ///< Positions.
-  int vector;     ///< Positions that one copy along a plane brings.
-  int skew;       ///< For ALoad::span: the pixels of a plane, modulo `vector`.
-  bool is_split;  ///< For 3xF16: producers add its f16 terms to it, once for all of its taps.
-  CONVOLT_FIELDS(load, halo_axes, length, vector, skew, is_split)
+  int halo_axes;       ///< The last so many.
+  int length;          ///< Positions.
+  int vector;          ///< Positions that one copy along a plane brings.
+  int skew;            ///< For ALoad::span: the pixels of a plane, modulo `vector`.
+  bool is_split;       ///< For 3xF16: producers add its f16 terms to it, once for all of its taps.
+  bool is_transposed;  ///< For lines, or a span of 16-bit elements: see
+                       ///< cuda/kernels/wgmma/transposed_stage.cuh.
+  CONVOLT_FIELDS(load, halo_axes, length, vector, skew, is_split, is_transposed)
+
+  /// By the warps that load it.
+  constexpr bool is_reworked() const { return is_split || is_transposed; }
 };
 
 /// A block's share of its multiprocessor.
@@ -168,8 +173,15 @@ struct WgmmaConfig {
   constexpr int plane_offset(int row) const {
     return row * plane_bytes() + lateness(row) * bytes_of(layer.x.type);
   }
+  /// Whether cp.async brings whole chunks of pixels.
+  constexpr bool copies_chunks() const { return a_stage.load == ALoad::span || a_stage.load == ALoad::lines; }
   constexpr bool has_planes() const { return a_stage.load == ALoad::planes || a_stage.load == ALoad::span; }
+  /// With lines, chunks start so many positions after a multiple of eight.
+  constexpr int chunk_phase() const { return -axis(2).lowest() % 8; }
+  /// Of a transposed stage, before position 0.
+  constexpr int lead_rows() const { return a_stage.skew == 0 ? 0 : 8; }
   constexpr int loaded_bytes() const {
+    if (a_stage.is_transposed) return (lead_rows() + a_stage.length) * tile.k_bytes;
     return has_planes() ? block_k() * plane_bytes() : a_stage.length * tile.k_bytes;
   }
   // A stage that is split: | as loaded | each position's terms | and its factor | a flag from each warp |
@@ -187,9 +199,12 @@ struct WgmmaConfig {
   }
   constexpr int inbox_bytes() const { return 4 * tile.m() * (split_k - 1) * stored_n(); }
 
-  // Shared memory: | B stages | A stages | split-K's inbox | each consumer's epilogue tile | mbarriers |
+  // Shared memory: | B stages | A stages | a row of zeros | split-K's inbox | each consumer's epilogue tile |
+  // mbarriers |
   constexpr int a_stages_at() const { return budget.b_stages * b_stage_bytes(); }
-  constexpr int inbox_at() const { return a_stages_at() + budget.a_stages * a_stage_bytes(); }
+  constexpr bool masks_rows() const { return a_stage.is_transposed && a_stage.load == ALoad::span; }
+  constexpr int zeros_at() const { return a_stages_at() + budget.a_stages * a_stage_bytes(); }
+  constexpr int inbox_at() const { return zeros_at() + (masks_rows() ? 128 : 0); }
   constexpr int epilogue_at() const { return inbox_at() + inbox_bytes(); }
   constexpr int barriers_at() const { return epilogue_at() + tile.consumers * epilogue_bytes(); }
   constexpr int a_barriers_at() const { return barriers_at() + 16 * budget.b_stages; }
@@ -204,11 +219,16 @@ struct WgmmaConfig {
   constexpr int threads() const { return (tile.consumers + budget.producers) * warpgroup_size; }
   /// The producer warps that load A. One more loads B.
   constexpr int a_warps() const { return a_stage.load == ALoad::tma ? 1 : 4 * budget.producers - 1; }
-  constexpr int splitting_warps() const { return a_stage.is_split ? 4 * budget.producers - 1 : 0; }
+  constexpr int splitting_warps() const { return a_stage.is_reworked() ? 4 * budget.producers - 1 : 0; }
   /// Those that are left apply a prologue, each to so many positions of a stage.
   constexpr int prologue_warps() const { return layer.has_prologue() ? 4 * budget.producers - 2 : 0; }
   constexpr int prologue_run() const { return round_up(ceil_div(a_stage.length, prologue_warps()), 8); }
   constexpr int reworking_warps() const { return splitting_warps() + prologue_warps(); }
+  /// Stages that are loading while one is reworked.
+  constexpr int loads_ahead() const {
+    const bool has_spare = budget.a_stages > 2 || budget.holds_all;
+    return !has_spare ? 0 : a_stage.load == ALoad::lines ? lesser(budget.a_stages / 2, 4) : 1;
+  }
   /// What the launch bounds give each thread to start with.
   constexpr int launch_registers() const {
     return lesser(registers_per_multiprocessor / budget.occupancy / threads(), 255) / 8 * 8;

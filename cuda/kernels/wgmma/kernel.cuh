@@ -84,11 +84,19 @@ struct WgmmaBlock {
     return config.split_k == 1 && !budget.holds_all && tile_index < args.tiles;
   }
 
+  __forceinline__ static auto reader_of(const View& view) {
+    if constexpr (config.masks_rows()) {
+      return TransposedReader<config>(view);
+    } else {
+      return StageReader<config>(view);
+    }
+  }
+
   /// The main loop: K counts through [A block][tap that shares it]. Both loops run at least once, since a
   /// path around them would make the assembler copy accumulators in flight, and so serialise the MMAs.
   template <class Mma>
   __forceinline__ static void main_loop(const View& view, ABlock block, APipeline& a, BPipeline& b, Mma mma) {
-    StageReader<config> reader(view);
+    auto reader = reader_of(view);
     APipeline previous_a;  // The stages that MMAs in flight may still be reading,
     BPipeline previous_b;
     bool is_held = false;  // if they are to be released.
@@ -194,16 +202,15 @@ struct WgmmaBlock {
   __forceinline__ void produce_a(int warp) {
     APipeline a;
     AProducer<config> producer(args, warp);
-    APipeline unsplit;
-    const auto split_stage = [&] {
-      unsplit.reworker_wait();
-      split_floats<config>(unsplit.stage(), warp);
-      unsplit.reworker_commit();
-      unsplit.advance();
+    APipeline loaded;
+    const auto rework = [&] {
+      loaded.reworker_wait();
+      if constexpr (config.a_stage.is_split) split_floats<config>(loaded.stage(), warp);
+      if constexpr (config.a_stage.is_transposed) transpose_span<config>(loaded.stage(), warp);
+      loaded.reworker_commit();
+      loaded.advance();
     };
-    // With a stage to spare, the next is loading while one is split.
-    constexpr bool splits_late = config.a_stage.is_split && (budget.a_stages > 2 || budget.holds_all);
-    bool has_loaded = false;
+    int pending = 0;
 #pragma unroll 1
     do {
       const View view(pointers, args, tile_index);
@@ -211,20 +218,23 @@ struct WgmmaBlock {
       pdl_wait();
 #pragma unroll 1
       for (ABlock block = view.first_a_block(); block.left > 0; view.advance_stage(block), a.advance()) {
-        if (!config.a_stage.is_split || warp < config.a_warps()) {
+        if (!config.a_stage.is_reworked() || warp < config.a_warps()) {
           a.producer_acquire();
           producer.load(view, block, a.stage(), a.full());
         }
-        if constexpr (config.a_stage.is_split) {
-          if (!splits_late || has_loaded) split_stage();
-          has_loaded = true;
+        if constexpr (config.a_stage.is_reworked()) {
+          if (pending == config.loads_ahead()) rework();
+          pending = lesser(pending + 1, config.loads_ahead());
         }
       }
     } while (next_tile());
-    if constexpr (splits_late) {
-      if (has_loaded) split_stage();
+    if constexpr (config.a_stage.is_reworked()) {
+#pragma unroll
+      for (int i = 0; i < config.loads_ahead(); ++i) {
+        if (i < pending) rework();
+      }
     }
-    if constexpr (config.has_planes()) {
+    if constexpr (config.has_planes() || config.copies_chunks()) {
       ptx::commit_copies();
       ptx::wait_for_copies<0>();
     }
@@ -289,6 +299,8 @@ __forceinline__ void wgmma(const Pointers& pointers, const WgmmaArgs& args) {
     Block::APipeline::set_up();
   }
   if (config.split_k > 1 && producer_warp == 2 && is_elected) Block::SplitK::set_up();
+  if (config.masks_rows() && producer_warp == 3)
+    ptx::store_shared<1>(ptx::shared_base() + config.zeros_at() + 4 * lane_index(), {0});
   ptx::sync_block();
   // The other blocks' mbarriers must be ready for the first multicast, or for split-K's sums.
   if constexpr (config.cluster() > 1) ptx::arrive_at_cluster_relaxed();

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/core/channels_first.cuh"
-#include "cuda/kernels/wgmma/view.cuh"
+#include "cuda/kernels/wgmma/transposed_stage.cuh"
 #include "cuda/ptx/tma.cuh"
 
 namespace convolt {
@@ -14,7 +14,9 @@ class AProducer {
  public:
   __forceinline__ AProducer(const WgmmaArgs& args, int warp) : args_(args), next_(warp * pass) {}
 
-  __forceinline__ void start(const TileView<config>& view) { first_position_ = view.first_position(); }
+  __forceinline__ void start(const TileView<config>& view) {
+    first_position_ = view.first_position() - view.lead();
+  }
 
   /// Makes the warp's share of the arrivals at `full`.
   __forceinline__ void load(const TileView<config>& view, const ABlock& block, unsigned stage,
@@ -26,7 +28,7 @@ class AProducer {
       for (; next_ < config.a_stage.length; next_ += config.a_warps() * pass) {
         if constexpr (kind == ALoad::gather) gather(view, block, stage);
         if constexpr (kind == ALoad::planes) copy_planes(view, block, stage);
-        if constexpr (kind == ALoad::span) copy_span(view, block, stage);
+        if constexpr (config.copies_chunks()) copy_chunks(view, block, stage);
       }
       next_ -= round_up(config.a_stage.length, pass);
       kind == ALoad::gather ? ptx::arrive(full) : ptx::arrive_after_copies(full);
@@ -40,7 +42,7 @@ class AProducer {
   /// A lane that gathers collects 128 bytes before it stores any.
   static constexpr int gathered = 128 / config.tile.k_bytes;
   static constexpr int lanes_along_m =
-      kind == ALoad::span ? 8 : power_of_two_in(config.a_stage.length / vector, warp_size);
+      config.copies_chunks() ? 8 : power_of_two_in(config.a_stage.length / vector, warp_size);
   static constexpr int lanes_along_k = warp_size / lanes_along_m;
   static constexpr int pass = kind == ALoad::gather ? gathered * warp_size : lanes_along_m * vector;
 
@@ -135,23 +137,35 @@ class AProducer {
     }
   }
 
-  __forceinline__ void copy_span(const TileView<config>& view, const ABlock& block, unsigned stage) const {
+  __forceinline__ void copy_chunks(const TileView<config>& view, const ABlock& block, unsigned stage) const {
     const int position = next_ + lane_index() % lanes_along_m * vector;
     if (position >= config.a_stage.length) return;
-    int sample = ((first_position_ + view.span_start(block)) & -vector) + position;
-    const bool is_before = sample < 0;
-    const int pixel = divmod(sample, args_.in_sample);
+    int pixel = 0;
+    Source from;
+    if constexpr (kind == ALoad::lines) {
+      // The chunk before the first position is padding, as that position is.
+      from = source(view, block, greater(position, -first_position_));
+    } else {
+      int sample = ((first_position_ + view.span_start(block)) & -vector) + position;
+      const bool is_before = sample < 0;
+      pixel = divmod(sample, args_.in_sample);
+      from = source(view, block, sample, pixel, !is_before);
+    }
     const int lane_row = lane_index() / lanes_along_m;
-    Source from = source(view, block, sample, pixel, !is_before);
     from.start = from.at(config.channel_in_row(lane_row));
     from.channels -= config.channel_in_row(lane_row);
-    stage += lane_row * config.plane_bytes() + position * bytes;
+    const auto target = [&](int first_row, int late) {
+      if constexpr (config.a_stage.is_transposed)
+        return matrix_slot<config>(position / 8, first_row / 8, late,
+                                   slot_of_channel(position / 8, first_row + lane_row));
+      return static_cast<unsigned>((first_row + lane_row) * config.plane_bytes() + position * bytes);
+    };
     repeat<config.block_k() / lanes_along_k>([&](auto i) {
       constexpr int channel = config.channel_in_row(i * lanes_along_k);
       constexpr int late = config.lateness(i * lanes_along_k);
-      ptx::copy_async<chunk_bytes>(stage + i * lanes_along_k * config.plane_bytes(),
-                                   from.at(channel) - late * bytes,
-                                   from.holds(channel) && pixel - late < view.x().channel_stride());
+      ptx::copy_async<chunk_bytes>(
+          stage + target(i * lanes_along_k, late), from.at(channel) - late * bytes,
+          from.holds(channel) && (kind == ALoad::lines || pixel - late < view.x().channel_stride()));
     });
   }
 

@@ -17,7 +17,8 @@ class AReader {
     for (int i = 0; i < config.tile.mmas * per_lane; ++i) {
       const int row = 16 * (config.tile.mmas * warp_index() + i / per_lane) +
                       (config.has_planes() ? Planes::row(i % per_lane) : ldmatrix_row());
-      positions_[i] = config.a_stage.halo_axes == 0 ? row : view.position(row) - view.position(0);
+      positions_[i] =
+          config.a_stage.halo_axes == 0 ? row : view.position(row) - view.position(0) + view.lead();
     }
   }
 

@@ -48,7 +48,9 @@ struct StoreBatch {
 /// a time.
 constexpr StoreBatch store_batch(const WgmmaConfig& config) {
   const int count = config.stored_n() / 4 / config.store_vector;
-  const int rows = divisor_up_to(2 * config.tile.accumulators(), lesser(stores_in_flight(config, 4), 4));
+  const bool shares_biases = config.layer.y.channels_last() && operand_registers(config, 1).biases > 0;
+  const int rows = divisor_up_to(2 * config.tile.accumulators(),
+                                 shares_biases ? lesser(stores_in_flight(config, 4), 4) : 1);
   const OperandRegisters each = operand_registers(config, rows);
   if (each.residuals == 0) {
     const int columns = divisor_up_to(count, stores_in_flight(config, rows) / rows);

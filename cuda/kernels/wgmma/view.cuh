@@ -114,6 +114,11 @@ class TileView {
     return first;
   }
 
+  /// Positions that a stage of lines holds before row 0's, so as to start at a chunk.
+  __forceinline__ int lead() const {
+    return config.a_stage.load == ALoad::lines ? (position(0) - config.chunk_phase()) & 7 : 0;
+  }
+
   /// Where a position lies in the input, before any `shift`.
   __forceinline__ Corner<int> corner(int position) const {
     Point<int> point = divmod_point<rank>(position, args_.positions);

@@ -69,7 +69,7 @@ std::vector<int> widths_of(const WgmmaLaunch& launch, const DeviceFacts& device)
 }
 
 std::string variant_of(const WgmmaLaunch& launch, const Work&) {
-  constexpr const char* loads[] = {"tma", "gather", "planes", "span"};
+  constexpr const char* loads[] = {"tma", "gather", "planes", "span", "lines"};
   const WgmmaConfig& config = launch.config;
   const WgmmaTile& tile = config.tile;
   return fmt::format("{}x{}x{} {} {} warpgroups {}+{} occupancy {} {}{}{}{}", tile.m(), tile.n,
@@ -82,7 +82,8 @@ std::string variant_of(const WgmmaLaunch& launch, const Work&) {
                      : config.multicast > 1     ? "multicast"
                      : config.budget.resident_b ? "resident"
                                                 : "streamed",
-                     config.a_stage.is_split            ? " 3xf16 presplit"
+                     config.masks_rows()                ? " transposed"
+                     : config.a_stage.is_split          ? " 3xf16 presplit"
                      : config.layer.math == Math::f16x3 ? " 3xf16"
                                                         : "",
                      config.is_staged ? " staged" : "", config.fold > 1 ? " folded" : "");
@@ -121,7 +122,7 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
   for (const auto& [occupancy, producers] : block_shapes) {
     config.budget = {.occupancy = occupancy, .producers = producers};
     // Copies need few warps to issue them, unless a block waits for its first.
-    const bool wants_more = config.a_stage.load == ALoad::gather || config.a_stage.is_split ||
+    const bool wants_more = config.a_stage.load == ALoad::gather || config.a_stage.is_reworked() ||
                             config.layer.has_prologue() ||
                             (config.has_planes() && is_small(launch, request.device));
     if ((producers > 1 && !wants_more) || !fit_registers(config)) continue;
@@ -139,13 +140,13 @@ void offer_launches(const Request& request, WgmmaLaunch& launch, Shortlist<Wgmma
             !(fit_stages(launch, request.device, true) || fit_stages(launch, request.device, false)))
           continue;
         const int b_load = multicast > 1 ? 0 : config.budget.resident_b ? -1 : lesser(split_k, 2);
-        shortlist.offer(
-            launch, wgmma_work(request.problem, launch),
-            {{config.bands > 1 ? -1 : config.a_stage.halo_axes, b_load, config.is_stacked()},
-             {config.tile.m(), occupancy, config.is_stacked()},
-             {config.tile.n, config.tile.k_bytes},
-             {static_cast<int>(config.a_stage.load),
-              static_cast<int>(config.layer.math) + config.a_stage.is_split, is_staged + 2 * config.fold}});
+        shortlist.offer(launch, wgmma_work(request.problem, launch),
+                        {{config.bands > 1 ? -1 : config.a_stage.halo_axes, b_load, config.is_stacked()},
+                         {config.tile.m(), occupancy, config.is_stacked()},
+                         {config.tile.n, config.tile.k_bytes},
+                         {static_cast<int>(config.a_stage.load),
+                          static_cast<int>(config.layer.math) + config.a_stage.is_reworked(),
+                          is_staged + 2 * config.fold}});
       }
     }
   }
@@ -165,16 +166,20 @@ void offer_tiles(const Request& request, WgmmaLaunch launch, Shortlist<WgmmaLaun
       if (!keep_samples_apart(launch)) continue;
       const std::vector<int> widths = widths_of(launch, request.device);
       for (int halo_axes = stack > 1 ? 1 : 0; halo_axes <= most_halo_axes; ++halo_axes) {
-        for (const auto choose : {choose_a_stage, choose_span}) {
+        for (const auto choose : {choose_a_stage, choose_span, choose_lines}) {
           if (!choose(launch, halo_axes) ||
               (layer.has_prologue() && launch.config.a_stage.load != ALoad::tma))
             continue;
           for (const int width : widths) {
             launch.config.tile.n = width;
-            launch.config.a_stage.is_split = false;
+            AStageConfig& stage = launch.config.a_stage;
+            stage.is_split = false;
+            stage.is_transposed = stage.load == ALoad::lines;
             offer_launches(request, launch, shortlist);
-            launch.config.a_stage.is_split = layer.math == Math::f16x3 && launch.stage_taps > 1;
-            if (launch.config.a_stage.is_split) offer_launches(request, launch, shortlist);
+            if (stage.load == ALoad::lines) continue;
+            stage.is_split = layer.math == Math::f16x3 && launch.stage_taps > 1;
+            stage.is_transposed = layer.math == Math::native && stage.load == ALoad::span;
+            if (stage.is_reworked()) offer_launches(request, launch, shortlist);
           }
         }
       }

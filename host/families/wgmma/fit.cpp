@@ -22,6 +22,7 @@ std::optional<Offset> lay_out_positions(WgmmaLaunch& launch) {
   const WgmmaConfig& config = launch.config;
   const GemmArgs& gemm = launch.args.gemm;
   const bool is_span = config.a_stage.load == ALoad::span;
+  const bool is_lines = config.a_stage.load == ALoad::lines;
   const Offset rows = config.tile.m();
   Offset length = 1;
   Offset pitch = 1;   // Positions between neighbours along the axis,
@@ -39,6 +40,12 @@ std::optional<Offset> lay_out_positions(WgmmaLaunch& launch) {
     if (grid > 1 && last > config.read_stride(a) * pitch) return std::nullopt;
     launch.args.positions[a] =
         is_span ? gemm.layer.in[a].value : (grid - 1) * config.read_stride(a) + 1 + reach;
+    if (a == 2 && is_lines) {
+      // A chunk that runs on into the next line must be all padding.
+      const int lead_in = config.chunk_phase() == 0 ? 0 : round_up(-config.axis(a).lowest(), 8);
+      launch.args.positions[a] =
+          greater(round_up(launch.args.positions[a].value, 8), gemm.layer.in[a].value + lead_in);
+    }
     if (grid > 1 || a == 2) {
       add_steps(config.read_stride(a));
       covered = grid * config.read_stride(a) * pitch;
@@ -56,7 +63,7 @@ std::optional<Offset> lay_out_positions(WgmmaLaunch& launch) {
   if (gemm.layer.batch > 1) add_steps(1);
   if (needs_wide_index(pitch * (gemm.layer.batch + (is_span ? 1 : 0)))) return std::nullopt;
   if (is_span) return length + vector - 1 + late;
-  return config.a_stage.halo_axes == 0 ? rows : lesser(length, pitch * gemm.layer.batch);
+  return config.a_stage.halo_axes == 0 ? rows : lesser(length, pitch * gemm.layer.batch) + vector - 1;
 }
 
 /// Sizes an A stage in multiples of `unit`, and counts the A blocks and their taps.
@@ -166,6 +173,15 @@ bool choose_span(WgmmaLaunch& launch, int halo_axes) {
          config.block_k() / 8 * config.a_stage.skew % vector == 0 && measure_a_stage(launch, vector);
 }
 
+bool choose_lines(WgmmaLaunch& launch, int halo_axes) {
+  WgmmaConfig& config = launch.config;
+  const TensorConfig& x = config.layer.x;
+  config.a_stage = {.load = ALoad::lines, .halo_axes = halo_axes, .vector = 8, .is_transposed = true};
+  return halo_axes > 0 && x.strides.pixel == 1 && !x.channels_last() && x.vector == 8 &&
+         launch.args.gemm.layer.in[2].value % 8 == 0 && config.axis(2).lowest() <= 0 &&
+         measure_a_stage(launch, 8);
+}
+
 bool choose_stores(WgmmaLaunch& launch) {
   launch.config.store_vector = store_vector_of(launch);
   return (launch.config.stored_n() | launch.config.tile.n) % (4 * launch.config.column_vector()) == 0;
@@ -203,7 +219,9 @@ bool fit_registers(WgmmaConfig& config) {
   if (config.layer.has_prologue())
     return fits_beside(round_up(44 + 4 * greater(config.layer.prologue.operand_count, 3), 8));
   if (config.a_stage.is_split) return fits_beside(WgmmaBudget::to_keep_floats) || fits_beside(56);
-  return fits_beside(config.a_stage.load == ALoad::gather ? 104 : config.has_planes() ? 56 : 40);
+  return fits_beside(config.a_stage.load == ALoad::gather ? 104
+                     : config.a_stage.load == ALoad::tma  ? 40
+                                                          : 56);
 }
 
 bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b) {
@@ -237,9 +255,8 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
     return false;
 
   // Loads of less than a chunk wait in the L1 cache, which has what shared memory leaves.
-  const int for_all =
-      device.shared_bytes_per_multiprocessor -
-      (config.a_stage.load == ALoad::tma || config.a_stage.load == ALoad::span ? 0 : 32 << 10);
+  const int for_all = device.shared_bytes_per_multiprocessor -
+                      (config.a_stage.load == ALoad::tma || config.copies_chunks() ? 0 : 32 << 10);
   const int room = lesser(device.shared_bytes_per_block, for_all / budget.occupancy - shared_bytes_reserved);
   const int most_a_stages = persistent ? max_a_stages : lesser(a_blocks * lines, max_stages_of_one_tile);
   const int all_b_stages = taps * a_blocks * config.b_parts();

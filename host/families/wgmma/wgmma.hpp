@@ -26,8 +26,9 @@ WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands, int stack);
 bool keep_samples_apart(WgmmaLaunch& launch);
 /// Given its K too, picks the loader and the A stage's length.
 bool choose_a_stage(WgmmaLaunch& launch, int halo_axes);
-/// Likewise, for a span.
+/// Likewise, for a span and for lines.
 bool choose_span(WgmmaLaunch& launch, int halo_axes);
+bool choose_lines(WgmmaLaunch& launch, int halo_axes);
 /// Given its N too, and the occupancy and producers, shares out the registers.
 bool fit_registers(WgmmaConfig& config);
 /// Given the cluster too.

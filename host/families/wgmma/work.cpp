@@ -45,7 +45,7 @@ void count_loads(Work& work, const WgmmaLaunch& launch, double k_blocks) {
     if (load == ALoad::tma) return;
     // A span's requests take eight chunks of four planes.
     const double requests =
-        load == ALoad::span
+        config.copies_chunks()
             ? stages * ceil_div(config.a_stage.length, 8 * config.a_stage.vector) * config.block_k() / 4
             : bytes / copy_bytes / warp_size;
     (load == ALoad::gather ? counts.global_loads : counts.async_copies) = requests;
@@ -73,6 +73,18 @@ void count_presplit(Work& work, const WgmmaLaunch& launch, double k_blocks) {
   loop.wavefronts += stages * passes * 2 * config.block_k();
   loop.producer_splits = stages * ceil_div(passes, config.splitting_warps());
   work.prologue.awaited_splits = ceil_div(passes, config.splitting_warps());
+}
+
+/// Producers read and write each stage, four matrices at a time.
+void count_transposing(Work& work, const WgmmaLaunch& launch, double k_blocks) {
+  const WgmmaConfig& config = launch.config;
+  const double stages = k_blocks / taps_of_a_stage(launch);
+  const double accesses = 2 * config.a_stage.length * config.block_k() / 256.0;
+  const double steps = 100 + 10 * accesses / config.a_warps();
+  work.main_loop.wavefronts += stages * 4 * accesses;
+  work.main_loop.shared_loads += stages * accesses;
+  work.main_loop.producer_steps = stages * steps;
+  work.prologue.dependent_steps = 2 * steps;
 }
 
 /// Producers read each stage, apply the prologue and write it back.
@@ -114,7 +126,7 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
 
   Counts& loop = work.main_loop;
   const Math math = config.layer.math;
-  const bool is_span = config.a_stage.load == ALoad::span;
+  const bool is_span = config.a_stage.load == ALoad::span && !config.a_stage.is_transposed;
   const int in_word = 4 / bytes_of(config.layer.x.type);
   // A stack loads each line once for all the taps above and below it.
   const double a_reads =
@@ -147,6 +159,7 @@ Work wgmma_work(const Problem& problem, const WgmmaLaunch& launch) {
   loop.arithmetic = is_split(math) ? (k_blocks + 1) * tile.m() * tile.n / warp_size : 0;
 
   if (config.a_stage.is_split) count_presplit(work, launch, k_blocks);
+  if (config.a_stage.is_transposed) count_transposing(work, launch, k_blocks);
   if (config.layer.has_prologue()) count_prologue(work, launch, k_blocks);
 
   Counts& epilogue = work.epilogue;
