@@ -227,6 +227,9 @@ class TileSearch {
       if (ceil_div(slices, each) != splits) continue;
       config_.in_cluster = config_.projects && splits > 1 && device_.arch == 90;
       if (config_.projects && splits > largest_cluster) break;
+      // A grid that leaves most of the GPU idle is tried only with about as many splits as it can have.
+      const int most_splits = config_.projects ? lesser(slices, largest_cluster) : slices;
+      if (4 * splits * blocks < device_.multiprocessors && 2 * splits <= most_splits) continue;
       // A small launch has the room to load all its weights at the start.
       const int deep = splits * blocks <= device_.multiprocessors ? 8 : config_.expands() ? 2 : 4;
       for (const int stages : {2, 4, 8}) {
