@@ -105,9 +105,10 @@ void expect_mixed_types(const Served& each, const op::Map& before, const std::ve
   for (const Layout layout : {nchw, nhwc}) {
     SCOPED_TRACE(each.family + " " + std::string(to_string(layout)));
     const PlanOptions options{.dtype = f16, .layout = layout, .family = each.family};
-    const Launch launch = make_program(graph, on_device(options)).launches.at(1);
-    EXPECT_EQ(launch.family(), each.family);
-    EXPECT_EQ(std::pair(launch.region.x().type, launch.region.y().type), std::pair(from, to));
+    const std::vector<Launch> launches = make_program(graph, on_device(options)).launches;
+    const auto launch = std::ranges::find(launches, each.family, &Launch::family);
+    ASSERT_NE(launch, launches.end());
+    EXPECT_EQ(std::pair(launch->region.x().type, launch->region.y().type), std::pair(from, to));
     EXPECT_TRUE(matches_reference(graph, options));
   }
 }

@@ -65,8 +65,10 @@ TEST(Copies, AResidualIsRecoveredFromItsLeakyRelu) {
     return model_with("y = self.a(x); return self.b(F.leaky_relu(y, " + slope + ")) " + residual, {image});
   };
   EXPECT_EQ(copied_bytes(unit("0.1", "+ y")), 0);
-  EXPECT_EQ(copied_bytes(unit("0.1", "+ y"), {.dtype = f16, .layout = nhwc}), 0);
-  EXPECT_EQ(copied_bytes(unit("0.01", "+ y"), {.dtype = f16, .layout = nhwc}), image_bytes / 2);
+  EXPECT_EQ(copied_bytes(unit("0.1", "+ y"), {.dtype = f16, .layout = nhwc, .family = "igemm"}), 0);
+  // This family has no prologue to take the activation in.
+  EXPECT_EQ(copied_bytes(unit("0.01", "+ y"), {.dtype = f16, .layout = nhwc, .family = "igemm"}),
+            image_bytes / 2);
   EXPECT_EQ(copied_bytes(unit("0.0", "+ y")), image_bytes);
   EXPECT_EQ(copied_bytes(unit("-0.5", "+ y")), image_bytes);
   EXPECT_EQ(copied_bytes(unit("0.1", "* y")), image_bytes);

@@ -195,7 +195,7 @@ bool fit_registers(WgmmaConfig& config) {
   // address with each fragment. The epilogue needs 32 in any case.
   const int operands = is_split(config.layer.math)
                            ? tile.n / 2 + (config.layer.math == Math::f16x3 ? 10 : 12) * k_steps
-                       : config.is_stacked() ? 5 * k_steps * config.layer.axes[2].kernel
+                       : config.is_stacked() ? 6 * k_steps * config.layer.axes[2].kernel
                                              : 4 * k_steps * tile.mmas;
   // ptxas overlaps the addressing of more than two MMAs, which keeps more of it live.
   const int indices = (config.a_stage.load == ALoad::span ? 4 + 2 * config.layer.rank
