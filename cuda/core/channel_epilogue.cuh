@@ -7,6 +7,12 @@
 
 namespace convolt {
 
+/// `width` copies of a float. It may be loaded before the PDL wait.
+template <int width>
+__forceinline__ Floats<width> load_constant(const char* source) {
+  return broadcast<width>(__uint_as_float(ptx::load_weights<1>(source).at[0]));
+}
+
 /// The operands for `width` channels.
 template <const ChannelEpilogue& epilogue, int width>
 struct ChannelOperands {
@@ -23,7 +29,7 @@ struct ChannelOperands {
   __forceinline__ void load_scalars(const Pointers& pointers) {
     repeat<epilogue.count>([&](auto i) {
       if constexpr (!epilogue.per_channel[i])
-        at[i] = load_floats<Storage::f32, width, 0>(pointers.operands[epilogue.first + i], 0);
+        at[i] = load_constant<width>(pointers.operands[epilogue.first + i]);
     });
   }
 

@@ -66,9 +66,9 @@ __forceinline__ bool try_wait(unsigned barrier, unsigned parity) {
 }
 
 /// Ends the launch with an illegal address. A `trap` anywhere after `setmaxnreg` would hold the warp to the
-/// registers that it started with.
+/// registers that it started with. No other store is volatile, so the machine code shows which this is.
 __forceinline__ void fault_if(bool due) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], 0; }" ::"r"(int{due}),
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.volatile.global.b32 [%1], 0; }" ::"r"(int{due}),
                "l"(0ULL));
 }
 

@@ -98,15 +98,24 @@ __forceinline__ void copy_async(unsigned target, const void* source, bool valid)
   }
 }
 
-// Packed weights are read in whole cache lines, and these say so. Only they may come before the PDL wait.
+// Weights and biases are read in whole cache lines, and these say so. Only they may come before the PDL wait.
 
-__forceinline__ void copy_weights_async(unsigned target, const void* source) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16;" ::"r"(target), "l"(source));
+__forceinline__ void copy_weights_async(unsigned target, const void* source, bool valid = true) {
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(target), "l"(source),
+               "r"(valid ? 16U : 0U));
 }
 
-__forceinline__ Words<2> load_weights(const void* source) {
-  Words<2> r;
-  asm volatile("ld.global.L2::128B.v2.b32 {%0, %1}, [%2];" : "=r"(r.at[0]), "=r"(r.at[1]) : "l"(source));
+template <int count = 2>
+__forceinline__ Words<count> load_weights(const void* source) {
+  Words<count> r;
+  if constexpr (count == 1) asm volatile("ld.global.L2::128B.b32 %0, [%1];" : "=r"(r.at[0]) : "l"(source));
+  if constexpr (count == 2)
+    asm volatile("ld.global.L2::128B.v2.b32 {%0, %1}, [%2];" : "=r"(r.at[0]), "=r"(r.at[1]) : "l"(source));
+  if constexpr (count == 4) {
+    asm volatile("ld.global.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(r.at[0]), "=r"(r.at[1]), "=r"(r.at[2]), "=r"(r.at[3])
+                 : "l"(source));
+  }
   return r;
 }
 

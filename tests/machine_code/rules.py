@@ -23,13 +23,18 @@ GLOBAL_ACCESS = (
 
 
 def loads_weights(each):
-    """Only packed weights are loaded in whole lines, or by a map that is not im2col."""
+    """Only constants and packed weights are loaded in whole lines, or by a map that is not im2col."""
     return (each.is_a("LDG") and "LTC128B" in each.opcode) or each.is_a("UTMALDG.2D")
+
+
+def gives_up(each):
+    """The store to address 0 with which a wait times out."""
+    return each.is_a("STG.E.STRONG.SYS") and bool(each.guard)
 
 
 def dependent_launch(listing, report):
     def step(each, waited):
-        if each.is_a(*GLOBAL_ACCESS):
+        if each.is_a(*GLOBAL_ACCESS) and not gives_up(each):
             if not waited and not (listing.has_constant_weights and loads_weights(each)):
                 report("a global access comes before griddepcontrol.wait", each)
             # The compiler may move such a load above the wait.
@@ -106,9 +111,8 @@ def bounded_waits(listing, report):
         def step(each, _, test=test):
             if each is test:
                 report("a wait has no bound", each)
-            gives_up = each.is_a("STG") and each.guard
             is_work = each.is_a("HGMMA", "LDS", "LDG", "ELECT", "UTMA", "SYNCS.ARRIVE", "ARRIVES")
-            return None if each is test or gives_up or is_work else ()
+            return None if each is test or gives_up(each) or is_work else ()
 
         if test.is_a("SYNCS.PHASECHK"):
             listing.walk((), step, at + 1)

@@ -163,7 +163,7 @@ class BlockLoader {
 #pragma unroll
     for (int first = 0; first < bytes; first += copiers * chunk_bytes) {
       if (first + copiers * chunk_bytes <= bytes || own < bytes - first)
-        ptx::copy_async<chunk_bytes>(target + own + first, source + first, true);
+        ptx::copy_weights_async(target + own + first, source + first);
     }
   }
 
@@ -174,8 +174,8 @@ class BlockLoader {
     const int nth = lane_index() * chunk_elements(stored);
     const int channel = slice * tile.channels + nth;
     if (nth < tile.channels) {
-      ptx::copy_async<chunk_bytes>(target + lane_index() * chunk_bytes, advance<stored>(source, channel),
-                                   has_channel(channel));
+      ptx::copy_weights_async(target + lane_index() * chunk_bytes, advance<stored>(source, channel),
+                              has_channel(channel));
     }
   }
 

@@ -14,8 +14,7 @@ __forceinline__ ChannelOperands<epilogue, 1> load_channel_operands(const Pointer
   ChannelOperands<epilogue, 1> operands;
   operands.load_scalars(pointers);
   operands.load_varying([&](int i) {
-    return load_floats<Storage::f32, 1, 1>(
-        advance<Storage::f32>(pointers.operands[epilogue.first + i], channel), 0);
+    return load_constant<1>(advance<Storage::f32>(pointers.operands[epilogue.first + i], channel));
   });
   return operands;
 }
@@ -76,7 +75,7 @@ __forceinline__ void excite(const Pointers& pointers, const ExciteArgs& args) {
   int sample = block_index();
   const int first_m = (divmod(sample, config.n_tiles()) * config.warps + warp_index()) * config.second_m;
   const auto fragment = [](const char* packed, int number) {
-    return load_global<chunk_bytes>(packed + (number * warp_size + lane_index()) * chunk_bytes);
+    return ptx::load_weights<4>(packed + (number * warp_size + lane_index()) * chunk_bytes);
   };
   const auto vector_at = [](int at, int k_step) {
     return ptx::load_shared<2>(ptx::shared_base() + at + k_step * mma_k_bytes + 8 * lane_in_quad());

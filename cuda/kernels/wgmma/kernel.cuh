@@ -188,6 +188,8 @@ struct WgmmaBlock {
       pdl_wait();
       epilogue.prefetch_operands();
       Acc acc;
+      // Else the path around an empty main loop gets zeros of its own.
+      if constexpr (config.skips_taps) repeat<tile.accumulators()>([&](int i) { ptx::pin(acc.at[i]); });
       multiply(view, a, b, acc);
       if constexpr (config.split_k == 1) {
         epilogue.store(acc);
