@@ -38,6 +38,17 @@ def call_us(call: Callable[[], object], settle: Callable[[], object]) -> float:
     return 1e6 * min(timeit.repeat(call, settle, number=100, repeat=200)) / 100
 
 
+class Unmoved(torch.nn.Module):
+    """Layers that stay with PyTorch, in a `forward` that `accelerate` has to watch."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.norm = torch.nn.BatchNorm2d(2).eval()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return functional.relu(self.norm(x))
+
+
 def main() -> None:
     print(f"import convolt: {import_ms():.1f} ms")
     for path in (Path(_core.__file__), Path(__file__).parents[1] / "build/host/libconvolt.so"):
@@ -58,6 +69,7 @@ def main() -> None:
     x, w, b = (torch.zeros(shape, device=device) for shape in ((1, 2, 4, 4), (2, 2, 3, 3), (2,)))
     theirs = torch.nn.Conv2d(2, 2, 3, padding=1, device=device)
     ours = convolt.torch.accelerate(torch.nn.Conv2d(2, 2, 3, padding=1, device=device))
+    watched, unwatched = convolt.torch.accelerate(Unmoved().to(device)), Unmoved().to(device)
     pairs: dict[str, list[Callable[[], object]]] = {
         "conv2d": [lambda: convolt.torch.conv2d(x, w, b, 1, 1), lambda: functional.conv2d(x, w, b, 1, 1)],
         "  with lists": [
@@ -65,6 +77,7 @@ def main() -> None:
             lambda: functional.conv2d(x, w, b, [1, 1], [1, 1]),
         ],
         "max_pool2d": [lambda: convolt.torch.max_pool2d(x, 2), lambda: functional.max_pool2d(x, 2)],
+        "norm and ReLU": [lambda: watched(x), lambda: unwatched(x)],
         "Conv2d module": [lambda: ours(x), lambda: theirs(x)],
     }
     print(f"{'us a call':<24}{'convolt':>8}{'PyTorch on ' + device:>17}")

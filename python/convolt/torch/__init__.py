@@ -1,7 +1,7 @@
 """convolt's kernels behind the arguments of `torch.nn.functional`, for inference."""
 
+from convolt.torch._accelerate import accelerate as accelerate
 from convolt.torch._functional import BY_RANK
-from convolt.torch._modules import accelerate as accelerate
 
 conv1d = BY_RANK[1].conv
 conv2d = BY_RANK[2].conv

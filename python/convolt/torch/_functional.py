@@ -24,13 +24,13 @@ from torch.nn import Parameter
 from convolt._arrays import is_lazy, refuse_tangents
 from convolt._core import InputError
 from convolt._functions import PerAxis, divisor_of, padding_of, per_axis, whole_number
-from convolt.torch import _operators
+from convolt.torch import _onnx, _operators
 from convolt.torch._calls import Call, WithoutGradients, find_call, prepare_conv, prepare_pool
 
 OutputSize = int | Sequence[int | None] | None
 
 _PLAIN = frozenset((Tensor, Parameter, type(None)))
-_FLOATS = (torch.float32, torch.float16, torch.bfloat16)
+FLOATS = (torch.float32, torch.float16, torch.bfloat16)
 _NO_INDICES = "return_indices is not supported; use torch.nn.functional's pool for it"
 
 
@@ -75,7 +75,7 @@ def _autocast(x: Tensor, *others: Any) -> list[Any]:
     if device == "meta" or not torch.is_autocast_enabled(device):
         return [x, *others]
     dtype = torch.get_autocast_dtype(device)
-    return [t.to(dtype=dtype) if t is not None and t.dtype in _FLOATS else t for t in (x, *others)]
+    return [t.to(dtype=dtype) if t is not None and t.dtype in FLOATS else t for t in (x, *others)]
 
 
 def _conv_options(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -105,7 +105,8 @@ def _convolve(x: Tensor, w: Tensor, bias: Tensor | None, arguments: tuple[Any, .
         x, w, bias = _autocast(x, w, bias)
     if _is_eager(x, w, bias):
         return _run(find_call(x, w, arguments, _prepare_conv), x, w, bias)
-    return _operators.conv(x, w, bias, *_conv_options(arguments))
+    operator = _onnx.conv if torch.onnx.is_in_onnx_export() else _operators.conv
+    return operator(x, w, bias, *_conv_options(arguments))
 
 
 def _pool_options(x: Tensor, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -141,7 +142,8 @@ def _pool(x: Tensor, arguments: tuple[Any, ...]) -> Tensor:
         return _pool(x.unsqueeze(0), arguments).squeeze(0)
     if _is_eager(x, None, None):
         return _run(find_call(x, None, arguments, _prepare_pool), x, None, None)
-    return _operators.pool(x, *_pool_options(x, arguments))
+    operator = _onnx.pool if torch.onnx.is_in_onnx_export() else _operators.pool
+    return operator(x, *_pool_options(x, arguments))
 
 
 class _Functions:

@@ -5,14 +5,13 @@ They keep no copy of a weight: each call reads the parameter as it then is.
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 from torch.nn import functional
 
 from convolt.torch._functional import BY_RANK
-
-ModuleT = TypeVar("ModuleT", bound=nn.Module)
+from convolt.torch._redirect import Forward, not_redirected
 
 
 def _conv(self: Any, input: Tensor) -> Tensor:
@@ -50,13 +49,13 @@ def _adaptive_avg_pool(self: Any, input: Tensor) -> Tensor:
     return BY_RANK[self.rank].adaptive_avg_pool(input, self.output_size)
 
 
-def _subclass(family: str, rank: int, forward: object) -> type[nn.Module]:
+def _subclass(family: str, rank: int, forward: Forward) -> type[nn.Module]:
     base = getattr(nn, f"{family}{rank}d")
-    members = {"forward": forward, "rank": rank, "tf32": False, "__module__": __name__}
+    members = {"forward": not_redirected(forward), "rank": rank, "tf32": False, "__module__": __name__}
     return type(f"Convolt{base.__name__}", (base,), members)
 
 
-_FORWARDS = {
+_FORWARDS: dict[str, Forward] = {
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "MaxPool": _max_pool,
@@ -65,19 +64,5 @@ _FORWARDS = {
     "AdaptiveAvgPool": _adaptive_avg_pool,
 }
 SUBCLASSES = [_subclass(family, rank, forward) for family, forward in _FORWARDS.items() for rank in BY_RANK]
-_REPLACEMENTS = {old: new for new in SUBCLASSES for old in (new.__base__, new)}
 # pickle finds a class by its name in its module.
 globals().update({subclass.__name__: subclass for subclass in SUBCLASSES})
-
-
-def accelerate(model: ModuleT, *, tf32: bool = False) -> ModuleT:
-    """Moves the model's convolution and pooling modules onto convolt's kernels, in place, and returns it.
-
-    Parameters, hooks and the state dict stay as they are. Subclasses, which may compute otherwise, and
-    pools that return indices are left to PyTorch.
-    """
-    for module in model.modules():
-        if type(module) in _REPLACEMENTS and not getattr(module, "return_indices", False):
-            module.__class__ = _REPLACEMENTS[type(module)]
-            vars(module)["tf32"] = tf32
-    return model

@@ -1,4 +1,4 @@
-"""A copy of a module that a trace may change: in evaluation mode, with no weights or hooks."""
+"""A copy of a module for a trace to change: in evaluation mode, unaccelerated, with no weights or hooks."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from convolt.torch._accelerate import class_before_accelerate
 
 LARGEST_CONSTANT = 1 << 20
 """Up to this many elements, a tensor that depends on no input and no parameter keeps its values."""
@@ -26,7 +28,7 @@ def stand_in(value: Any, copies: dict[int, Any]) -> Any:
     if type(value) is tuple:
         return tuple(stand_in(item, copies) for item in value)
     if isinstance(value, nn.Module):
-        result: Any = object.__new__(type(value))
+        result: Any = object.__new__(class_before_accelerate(value))
     elif isinstance(value, nn.Parameter) and not nn.parameter.is_lazy(value):
         result = nn.Parameter(torch.empty(value.shape, dtype=value.dtype, device="meta"), requires_grad=False)
     elif isinstance(value, Tensor) and not nn.parameter.is_lazy(value):

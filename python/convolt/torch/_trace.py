@@ -18,14 +18,13 @@ from torch import Tensor, nn
 from convolt import _core
 from convolt._core import InputError
 from convolt._plan import Plan
-from convolt.torch._modules import SUBCLASSES
 from convolt.torch._recorder import Assumptions, Recorder, place_of
 from convolt.torch._stand_in import stand_in
 
 
 def _layer_class(module: nn.Module) -> type[nn.Module] | None:
     """The class that the catalogue knows the module by, if the module computes just what that class does."""
-    own: Any = type(module).__mro__[1] if type(module) in SUBCLASSES else type(module)
+    own: Any = type(module)
     for base in () if "forward" in vars(module) else own.__mro__:
         name = base.__name__
         is_known = _core.layer_parameters(name) is not None and vars(nn).get(name) is base

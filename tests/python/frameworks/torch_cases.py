@@ -1,5 +1,7 @@
 """Calls that convolt.torch and torch.nn.functional must agree on."""
 
+import re
+
 import pytest
 import torch
 
@@ -51,3 +53,10 @@ def lazily_negated(tensor):
     result = torch.complex(tensor, -tensor).conj().imag
     assert result.is_neg()
     return result
+
+
+def operators_run(model, *inputs):
+    """The output, and those of PyTorch's convolutions and pools that ran."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        y = model(*inputs)
+    return y, {event.name for event in profile.events() if re.search("aten::.*(conv|pool)", event.name)}

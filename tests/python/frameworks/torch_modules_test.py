@@ -1,12 +1,11 @@
 import copy
 import pickle
-import re
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
-from torch_cases import assert_same, whole_numbers
+from torch_cases import assert_same, operators_run, whole_numbers
 
 import convolt
 
@@ -28,19 +27,12 @@ def network():
     ).eval()
 
 
-def operators_run(model):
-    """The output, and those of PyTorch's convolutions and pools that ran."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
-        y = model(X)
-    return y, {event.name for event in profile.events() if re.search("::.*(conv|pool)", event.name)}
-
-
 @pytest.mark.parametrize("carry", [lambda m: m, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
 def test_accelerate_moves_every_convolution_and_pool(carry):
     model = carry(convolt.torch.accelerate(network()))
-    y, names = operators_run(model)
+    y, names = operators_run(model, X)
     assert not names
-    assert len(operators_run(network())[1]) > 5
+    assert len(operators_run(network(), X)[1]) > 5
     torch.testing.assert_close(y, network()(X))
     assert list(model.state_dict()) == list(network().state_dict())
 
@@ -80,14 +72,6 @@ def test_training_fails_clearly():
 def test_a_transposed_convolution_takes_an_output_size():
     up = convolt.torch.accelerate(nn.ConvTranspose2d(3, 2, 3, stride=2))
     assert up(X, output_size=[26, 25]).shape == (2, 2, 26, 25)
-
-
-def test_leaves_what_it_cannot_match():
-    class Own(nn.Conv2d):
-        pass
-
-    model = convolt.torch.accelerate(nn.ModuleList([Own(1, 1, 1), nn.MaxPool2d(2, return_indices=True)]))
-    assert [type(module) for module in model] == [Own, nn.MaxPool2d]
 
 
 @pytest.mark.parametrize("device", ["cpu", "auto"])
