@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 import weakref
 from collections.abc import Callable
@@ -36,9 +37,11 @@ def _subclass(base: Any, tf32: bool) -> Any:
             (restore, (base, tf32), *state) if arguments[:1] == (type(self),) else (make, arguments, *state)
         )
 
+    forward = not_redirected(base.forward) if base in _FUSED else redirected(base, tf32)
+    is_static = isinstance(inspect.getattr_static(base, "forward"), staticmethod)
     members = {name: getattr(base, name) for name in ("__module__", "__qualname__", "__doc__")}
     members |= {
-        "forward": not_redirected(base.forward) if base in _FUSED else redirected(base.forward, tf32),
+        "forward": staticmethod(forward) if is_static else forward,
         "__reduce_ex__": reduce,
         "_convolt_base": base,
     }

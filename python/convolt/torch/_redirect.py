@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.compiler import is_compiling, is_dynamo_compiling
 from torch.fx.experimental.symbolic_shapes import has_static_value
-from torch.nn import Parameter, functional
+from torch.nn import Module, Parameter, functional
 from torch.overrides import TorchFunctionMode, _get_current_function_mode
 from torch.utils._pytree import tree_leaves
 
@@ -86,17 +86,17 @@ def _named_after(original: Forward, wrapper: Forward) -> Forward:
     return functools.update_wrapper(wrapper, original)
 
 
-def redirected(forward: Forward, tf32: bool) -> Forward:
-    """While it runs, PyTorch's convolution and pooling functions are ours, in its thread."""
+def redirected(base: type[Module], tf32: bool) -> Forward:
+    """The class's `forward`, as it is at each call, with our functions for PyTorch's in that thread."""
     mode = _MODES[tf32]
 
     def run(*args: Any, **kwargs: Any) -> Any:
         if _get_current_function_mode() is mode:  # type: ignore[no-untyped-call]
-            return forward(*args, **kwargs)
+            return base.forward(*args, **kwargs)
         with mode:
-            return forward(*args, **kwargs)
+            return base.forward(*args, **kwargs)
 
-    return _named_after(forward, run)
+    return _named_after(base.forward, run)
 
 
 def not_redirected(forward: Forward) -> Forward:

@@ -107,6 +107,21 @@ def test_moves_a_lazy_layer():
     assert_same(model(X), first)
 
 
+def test_moves_a_static_forward():
+    class Pool(nn.Module):
+        @staticmethod
+        def forward(x):
+            return functional.max_pool2d(x, 2)
+
+    assert_all_moved(accelerate(Pool()), Pool()(X))
+
+
+def test_follows_a_forward_that_is_replaced_later(monkeypatch):
+    model = accelerate(Net())
+    monkeypatch.setattr(Net, "forward", lambda _, x: functional.max_pool2d(x, 3))
+    assert_all_moved(model, functional.max_pool2d(X, 3))
+
+
 def test_moves_a_traced_module():
     assert_all_moved(accelerate(torch.fx.symbolic_trace(Net())), Net()(X))
 
