@@ -34,6 +34,19 @@ struct Pointers {
   char* later_y;           ///< and its second output.
 };
 
+/// One of several small calls of a kernel that share a launch. Row `y` of the grid does job `y`.
+template <class Args>
+struct Job {
+  Pointers pointers;
+  Offset blocks;
+  Args args;
+};
+
+template <class Args, int count>
+struct Jobs {
+  Job<Args> at[count];
+};
+
 /// How elements are stored.
 CONVOLT_ENUM(Storage, f32, f16, bf16)
 

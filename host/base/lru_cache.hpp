@@ -21,12 +21,18 @@ class LruCache {
   LruCache(const LruCache&) = delete;
   LruCache& operator=(const LruCache&) = delete;
 
+  /// Null if the key has no value. Else this counts as a use.
+  Value* find(const Key& key) {
+    const auto known = index_.find(key);
+    if (known == index_.end()) return nullptr;
+    entries_.splice(entries_.begin(), entries_, known->second);
+    return &entries_.front().value;
+  }
+
   /// The key's value, from `make()` if there is none yet. If that throws, nothing changes.
   template <class Make>
   Value& get(const Key& key, const Make& make) {
-    if (const auto known = index_.find(key); known != index_.end()) {
-      entries_.splice(entries_.begin(), entries_, known->second);
-    } else {
+    if (!find(key)) {
       entries_.emplace_front(key, make);
       index_.emplace(key, entries_.begin());
       if (entries_.size() > capacity_) {

@@ -47,27 +47,47 @@ struct Model::State {
   State(Network of, Weights with, PlanOptions how, int device)
       : network(std::move(of)), weights(std::move(with)), options(std::move(how)), store(weights, device) {}
 
+  std::optional<Engine> find(const std::vector<Shape>& inputs) {
+    const std::lock_guard lock(engines_mutex);
+    const Engine* known = engines.find(inputs);
+    return known ? std::optional(*known) : std::nullopt;
+  }
+
   Network network;
   Weights weights;
   PlanOptions options;
   WeightStore store;
   SharedStaging staging = std::make_shared<FreeList<Staging>>();
-  std::mutex mutex;
   LruCache<std::vector<Shape>, Engine> engines{32};
+  // The last two are never held while a kernel compiles.
+  std::mutex tuning_mutex;
+  std::mutex store_mutex;
+  std::mutex engines_mutex;
 };
 
 Model::Model(Network network, Weights weights, PlanOptions options, int device)
     : state_(std::make_shared<State>(std::move(network), std::move(weights), std::move(options), device)) {}
 
 Engine Model::engine(const std::vector<Shape>& inputs) const {
-  const std::lock_guard lock(state_->mutex);
-  return state_->engines.get(inputs, [&] {
-    Trace traced = trace(state_->network, inputs, state_->options.dtype);
-    require_weights(state_->network, traced.graph, state_->weights, state_->options.strict);
-    Plan planned = plan_for_device(state_->network, std::move(traced.summary), std::move(traced.graph),
-                                   state_->options, state_->store.device());
-    return Engine(std::make_shared<Engine::State>(std::move(planned), state_->store, state_->staging));
-  });
+  if (const std::optional<Engine> known = state_->find(inputs)) return *known;
+  // Tuning needs the GPU to itself.
+  std::unique_lock tuning(state_->tuning_mutex, std::defer_lock);
+  if (state_->options.tune) tuning.lock();
+  Trace traced = trace(state_->network, inputs, state_->options.dtype);
+  require_weights(state_->network, traced.graph, state_->weights, state_->options.strict);
+  const int device = state_->store.device();
+  Plan planned = plan_for_device(state_->network, std::move(traced.summary), std::move(traced.graph),
+                                 state_->options, device);
+  load_kernels(kernels_of(planned.state().program), device);
+
+  const std::lock_guard loading(state_->store_mutex);
+  if (const std::optional<Engine> known = state_->find(inputs)) return *known;
+  const Engine made(std::make_shared<Engine::State>(std::move(planned), state_->store, state_->staging));
+  // Freeing an engine waits for its runs, so the one that this may push out goes after the lock.
+  std::optional<Engine> oldest;
+  const std::lock_guard lock(state_->engines_mutex);
+  if (!state_->engines.entries().empty()) oldest = state_->engines.entries().back().value;
+  return state_->engines.get(inputs, [&] { return made; });
 }
 
 }  // namespace convolt

@@ -23,6 +23,7 @@ struct Kernel {
   int cluster = 1;     ///< Blocks along x that form a cluster.
   /// What each thread must be launched with, if the kernel moves registers with `setmaxnreg`.
   int registers = 0;
+  int jobs = 0;  ///< If not zero, it takes `Jobs` of that many in place of one call's pointers and arguments.
 
   auto operator<=>(const Kernel&) const = default;
 };

@@ -152,9 +152,9 @@ struct Graph {
   struct Port {
     std::string name;
     NodeId node = 0;
-    bool integers = false;  ///< Of more than 8 bits, which only f32 holds exactly.
+    bool in_f32 = false;  ///< Whatever the plan's type, as integers of more than 8 bits must be.
 
-    DType type_under(DType plan) const { return integers && element_bytes(plan) == 2 ? f32 : plan; }
+    DType type_under(DType plan) const { return in_f32 && element_bytes(plan) == 2 ? f32 : plan; }
   };
 
   std::vector<Node> nodes;  ///< Each stands after its inputs.

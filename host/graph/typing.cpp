@@ -78,10 +78,10 @@ class Typer {
         uses_(graph.size()),
         read_in_f32_(graph.size()),
         passed_on_(graph.size()),
-        integer_input_(graph.size()) {
-    for (const Graph::Port& port : graph.inputs) integer_input_[port.node] = port.integers;
+        f32_input_(graph.size()) {
+    for (const Graph::Port& port : graph.inputs) f32_input_[port.node] = port.in_f32;
     for (const Graph::Port& port : graph.outputs) {
-      if (port.integers) read_in_f32_[port.node] = true;
+      if (port.in_f32) read_in_f32_[port.node] = true;
     }
   }
 
@@ -104,7 +104,7 @@ class Typer {
     for (NodeId id = 0; id < graph_.size(); ++id) {
       const Node& node = graph_[id];
       growth_.push_back(node.as<op::Conv>() ? type_convolution(id) : growth_of(node, growth_));
-      if (integer_input_[id]) growth_.back().fragile = true;
+      if (f32_input_[id]) growth_.back().fragile = true;
     }
   }
 
@@ -203,7 +203,7 @@ class Typer {
   DType type_of(NodeId id) const {
     const Node& node = graph_[id];
     if (is_view(node)) return graph_[node.inputs[0]].type;
-    if (node.as<op::Input>()) return integer_input_[id] ? f32 : dtype_;
+    if (node.as<op::Input>()) return f32_input_[id] ? f32 : dtype_;
     if (node.as<op::TopK>() || (uses_[id] & coordinate) != 0) return f32;
     if (!growth_[id].varies || (computes(node) && passed_on_[id])) return f32;
     const bool is_delicate = computes(node) && (uses_[id] & (guarded | cancelled)) != 0;
@@ -217,7 +217,7 @@ class Typer {
   std::vector<unsigned> uses_;
   std::vector<bool> read_in_f32_;
   std::vector<bool> passed_on_;  ///< Its one reader `continues` it.
-  std::vector<bool> integer_input_;
+  std::vector<bool> f32_input_;
 };
 
 }  // namespace

@@ -45,14 +45,6 @@ std::vector<Port> ports_of(const std::vector<Graph::Port>& ports, std::span<cons
   return result;
 }
 
-template <class AnyLaunch, class Visit>
-void for_each_address(AnyLaunch& launch, const Visit& visit) {
-  for (auto& address : launch.slots) visit(address);
-  for (auto* address : {&launch.table, &launch.workspace}) {
-    if (address->buffer >= 0) visit(*address);
-  }
-}
-
 /// Keeps the inputs, the outputs and the buffers that some launch uses.
 void drop_unused_buffers(Program& program) {
   std::vector<Buffer> kept;
@@ -72,6 +64,8 @@ void drop_unused_buffers(Program& program) {
   }
   program.buffers = std::move(kept);
 }
+
+}  // namespace
 
 void lay_out_arena(Program& program) {
   std::vector<ArenaBlock> blocks;
@@ -95,8 +89,6 @@ void lay_out_arena(Program& program) {
     if (block_of[id] >= 0) program.buffers[id].offset = program.arena.blocks[block_of[id]].offset;
   }
 }
-
-}  // namespace
 
 DeviceFacts device_of(const PlanOptions& options) {
   return options.device ? *options.device : typical_device("sm_90");

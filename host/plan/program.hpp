@@ -40,6 +40,7 @@ struct Launch {
   std::vector<Address> slots;  ///< One for each of the region's.
   Address table;               ///< These two hold what the call asks for.
   Address workspace;
+  std::vector<Launch> jobs;  ///< If its kernel takes several calls at once, these, in place of all the above.
 
   // For a convolution or pool:
   std::string candidate;                   ///< The name of the one that was chosen.
@@ -49,6 +50,15 @@ struct Launch {
   const Address& address_of(Role role) const { return slots.at(region.find(role)); }
   std::vector<Address> addresses() const;
 };
+
+template <class AnyLaunch, class Visit>
+void for_each_address(AnyLaunch& launch, const Visit& visit) {
+  for (auto& address : launch.slots) visit(address);
+  for (auto* address : {&launch.table, &launch.workspace}) {
+    if (address->buffer >= 0) visit(*address);
+  }
+  for (auto& job : launch.jobs) for_each_address(job, visit);
+}
 
 struct Program {
   struct Layer {
@@ -80,6 +90,9 @@ using Chooser = std::function<Chosen(const Problem&, const Candidates&)>;
 
 /// Takes the candidate of this name wherever there is one.
 Chooser by_name(std::string name);
+
+/// Gives each buffer of the arena its offset, for the launches in the order that they have.
+void lay_out_arena(Program& program);
 
 DeviceFacts device_of(const PlanOptions& options);
 

@@ -30,19 +30,32 @@ void add_headers_of(std::string_view text, std::vector<KernelSource>& headers) {
   }
 }
 
+/// The entry point's parameters and body.
+std::string entry_of(const Kernel& kernel) {
+  if (kernel.jobs == 0) {
+    return fmt::format(R"((const __grid_constant__ Pointers pointers, const __grid_constant__ {1}Args args) {{
+  convolt::{0}<instance>(pointers, args);
+}})",
+                       kernel.name, kernel.type);
+  }
+  return fmt::format(R"((const __grid_constant__ Jobs<{1}Args, {2}> jobs) {{
+  const auto& job = jobs.at[blockIdx.y];
+  if (blockIdx.x < job.blocks) convolt::{0}<instance>(job.pointers, job.args);
+}})",
+                     kernel.name, kernel.type, kernel.jobs);
+}
+
 TranslationUnit unit_of(const Kernel& kernel, int arch) {
   TranslationUnit unit{
       fmt::format(R"(#include "cuda/kernels/{0}/kernel.cuh"
 using namespace convolt;
 constexpr {1}Config instance{2};
 extern "C" __global__ void __launch_bounds__({3}, {4}){6}
-{5}(const __grid_constant__ Pointers pointers, const __grid_constant__ {1}Args args) {{
-  convolt::{0}<instance>(pointers, args);
-}}
+{5}{7}
 )",
                   kernel.name, kernel.type, kernel.config, kernel.threads, kernel.min_blocks,
                   entry_name(kernel),
-                  kernel.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.cluster) : ""),
+                  kernel.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.cluster) : "", entry_of(kernel)),
       // Only the `a` target has wgmma.
       {fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""), "-std=c++20", "-default-device",
        "--minimal", "--no-cache", "--ptxas-options=-v"}};

@@ -23,6 +23,37 @@ CUfunction load(const Kernel& kernel, const Binary& binary) {
   return function;
 }
 
+Pointers pointers_of(const Launch& launch, const Memory& memory) {
+  const auto at = [&](const Address& address) {
+    return address.buffer < 0 ? nullptr : memory.buffers[address.buffer] + address.bytes;
+  };
+  Pointers pointers{.w = at(launch.table), .workspace = at(launch.workspace), .counters = memory.counters};
+  const char** operand = pointers.operands;
+  const char** later_w = pointers.later_w;
+  int outputs = 0;
+  int weights = 0;
+  for (std::size_t i = 0; i < launch.slots.size(); ++i) {
+    const Role role = launch.region.slots[i].role;
+    if (role == Role::output) (outputs++ == 0 ? pointers.y : pointers.later_y) = at(launch.slots[i]);
+    if (role == Role::input) pointers.x = at(launch.slots[i]);
+    if (role == Role::weights) (weights++ == 0 ? pointers.w : *later_w++) = at(launch.slots[i]);
+    if (role == Role::operand) *operand++ = at(launch.slots[i]);
+  }
+  return pointers;
+}
+
+/// The bytes of `Jobs`, whose members all have whole words.
+std::vector<char> jobs_of(const Launch& launch, const Memory& memory) {
+  std::vector<char> bytes;
+  for (const Launch& job : launch.jobs) {
+    const Pointers pointers = pointers_of(job, memory);
+    for (const std::vector<char>& member : {bytes_in(&pointers), bytes_in(&job.call.blocks), job.call.args})
+      bytes.insert(bytes.end(), member.begin(), member.end());
+  }
+  bytes.resize(bytes.size() / launch.jobs.size() * launch.call.kernel.jobs);
+  return bytes;
+}
+
 }  // namespace
 
 void Memory::place_arena(const Program& program, char* arena) {
@@ -69,21 +100,11 @@ LaunchParameters::LaunchParameters(const Launch& launch, CUfunction function, co
     : layer_(launch.layer),
       call_(launch.call),
       function_(function),
+      pointers_(pointers_of(launch, memory)),
       parameters_{&pointers_, const_cast<char*>(launch.call.args.data())} {
-  const auto at = [&](const Address& address) {
-    return address.buffer < 0 ? nullptr : memory.buffers[address.buffer] + address.bytes;
-  };
-  pointers_ = {.w = at(launch.table), .workspace = at(launch.workspace), .counters = memory.counters};
-  const char** operand = pointers_.operands;
-  const char** later_w = pointers_.later_w;
-  int outputs = 0;
-  int weights = 0;
-  for (std::size_t i = 0; i < launch.slots.size(); ++i) {
-    const Role role = launch.region.slots[i].role;
-    if (role == Role::output) (outputs++ == 0 ? pointers_.y : pointers_.later_y) = at(launch.slots[i]);
-    if (role == Role::input) pointers_.x = at(launch.slots[i]);
-    if (role == Role::weights) (weights++ == 0 ? pointers_.w : *later_w++) = at(launch.slots[i]);
-    if (role == Role::operand) *operand++ = at(launch.slots[i]);
+  if (!launch.jobs.empty()) {
+    jobs_ = jobs_of(launch, memory);
+    parameters_[0] = jobs_.data();
   }
   if (call_.maps.empty()) return;
   parameters_[1] = std::memcpy(mapped_args_.data(), call_.args.data(), call_.args.size());

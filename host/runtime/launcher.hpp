@@ -36,7 +36,8 @@ class LaunchParameters {
   const std::string& layer_;
   const Call& call_;
   CUfunction function_;
-  Pointers pointers_{};
+  Pointers pointers_;
+  std::vector<char> jobs_;
   void* parameters_[2];
   /// A copy of the arguments, made only if there are tensor maps to write into them.
   std::array<CUtensorMap, max_mapped_args_bytes / sizeof(CUtensorMap)> mapped_args_;

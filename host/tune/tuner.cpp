@@ -71,9 +71,8 @@ std::vector<Measurement> tune(const Testbed& testbed, const PlanOptions& options
   return measurements;
 }
 
-std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune) {
-  options.device = device_facts(device);
-  std::vector<Program::Layer> layers = make_program(graph, options).layers;
+std::vector<Tuned> tune(Program program, const PlanOptions& options, int device, Retune retune) {
+  std::vector<Program::Layer> layers = std::move(program.layers);
   if (retune == Retune::no)
     std::erase_if(layers, [&](const auto& each) { return has_been_timed(Problem(each.region), options); });
   if (layers.empty()) return {};
@@ -93,6 +92,11 @@ std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Ret
     tuned.push_back({name, winner->name, winner->us, measurements[0].us});
   }
   return tuned;
+}
+
+std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune) {
+  options.device = device_facts(device);
+  return tune(make_program(graph, options), options, device, retune);
 }
 
 std::vector<Tuned> tune(const Plan& plan, int device) {

@@ -153,6 +153,10 @@ void bind_arrays(nb::module_& module) {
            [](TensorSpec* self, const Shape& shape, const std::string& dtype, const std::string& layout) {
              new (self) TensorSpec(tensor_spec(shape, parse_dtype(dtype), parse_layout(layout)));
            })
+      .def("__init__",
+           [](TensorSpec* self, const Shape& shape, const std::string& dtype, const Shape& strides) {
+             new (self) TensorSpec{shape, parse_dtype(dtype), strides};
+           })
       .def_prop_ro("shape", [](const TensorSpec& self) { return tuple_of(self.shape); })
       .def_prop_ro("strides", [](const TensorSpec& self) { return tuple_of(self.strides); })
       .def_prop_ro("dtype", [](const TensorSpec& self) { return to_python(to_string(self.dtype)); });

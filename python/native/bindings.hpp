@@ -16,6 +16,7 @@ void bind_arrays(nb::module_& module);
 void bind_operation(nb::module_& module);
 void bind_network(nb::module_& module);
 void bind_runner(nb::module_& module);
+void bind_subgraph(nb::module_& module);
 void bind_tracer(nb::module_& module);
 
 /// Names from a file need not be UTF-8.

@@ -66,5 +66,6 @@ NB_MODULE(_core, module) {
   bind_operation(module);
   bind_network(module);
   bind_runner(module);
+  bind_subgraph(module);
   bind_tracer(module);
 }

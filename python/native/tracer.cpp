@@ -4,6 +4,7 @@
 #include "host/base/error.hpp"
 #include "host/graph/definition.hpp"
 #include "host/import/layers/builder.hpp"
+#include "python/native/arrays.hpp"
 #include "python/native/network.hpp"
 
 namespace convolt::python {
@@ -141,6 +142,10 @@ void bind_builder(nb::module_& module) {
            [](Builder& self, Text function, Text name, const nb::tuple& inputs,
               const std::vector<Sizes>& shapes) {
              return untyped(self.call_without_rule({{name, function}}, typed(inputs, nb::dict()), shapes));
+           })
+      .def("constant",
+           [](Builder& self, const Array& values) {
+             return Tensor{self.tracer().constant(std::make_shared<HostTensor>(read_host(ref_of(values))))};
            })
       .def("note", [](Builder& self, Text text) { self.tracer().note(text); })
       .def("count_idle", [](Builder& self, const std::vector<Tensor>& weights) {

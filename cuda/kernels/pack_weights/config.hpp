@@ -29,6 +29,7 @@ struct PackArgs {
   };
 
   Offset count;  ///< Of one term.
+  Offset columns;  ///< For 3xF16.
   Offset mode_count;
   Mode modes[max_modes];  ///< The fastest first.
   FastDivisor flat[3];    ///< What `flat` counts through before depth: channels, width, height.

@@ -78,7 +78,7 @@ __forceinline__ void pack_column(const Pointers& pointers, const PackArgs& args)
   using Index = IndexType<config.wide>;
   constexpr int in_row = F16x3Layout::row_floats;
   const F16x3Layout layout{args.count / in_row};
-  const Index columns = gridDim.x;
+  const auto columns = static_cast<Index>(args.columns);
   const int k = thread_index() % in_row;
   const auto for_rows = [&](const auto& visit) {
     for (Index nth = thread_index() / in_row; nth * columns < layout.tf32_rows;

@@ -42,6 +42,7 @@ Offset packed_bytes(const WeightLayout& layout) {
 Call pack_call(const WeightLayout& layout, const op::Conv& conv, const View& w) {
   const View weights = by_weight_axes(layout, conv, w);
   PackArgs args{.count = layout.stride(-1),
+                .columns = layout.columns,
                 .flat = {layout.flat_channels, weights.shape[5], weights.shape[4]},
                 .line_start = layout.line_start};
   for (const LayoutMode& mode : innermost_first(layout)) {
@@ -50,13 +51,12 @@ Call pack_call(const WeightLayout& layout, const op::Conv& conv, const View& w) 
   std::ranges::copy(layout.first_tap, args.start + static_cast<int>(WeightAxis::depth));
   std::ranges::copy(weights.shape, args.sizes);
   std::ranges::copy(weights.strides, args.strides);
-  // 16-bit weights are activations, which are packed on every run.
+  // Weights that may change are packed on every run, so this must be fast too.
   const PackArgs::Mode& fastest = args.modes[0];
-  const bool in_vectors = bytes_of(w.type) == 2 && w.type == layout.type &&
-                          fastest.axis == WeightAxis::in_channel && fastest.step == 1 &&
+  const bool in_vectors = bytes_of(layout.type) == 2 && fastest.axis == WeightAxis::in_channel && fastest.step == 1 &&
                           fastest.channel_step == 0;
   const PackConfig config{w.type, layout.type, needs_wide_index(args.count), layout.math,
-                          in_vectors ? power_of_two_in(fastest.size.value, chunk_elements(w.type)) : 1};
+                          in_vectors ? power_of_two_in(fastest.size.value, chunk_elements(layout.type)) : 1};
   return make_call("pack_weights", "Pack", config, args,
                    layout.math == Math::f16x3 ? layout.columns
                                               : ceil_div(args.count / config.vector, PackConfig::threads()));

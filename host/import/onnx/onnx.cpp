@@ -45,7 +45,7 @@ bool takes_channels_last(const Model& model) {
 void mark_integers(std::vector<Graph::Port>& ports, const std::vector<Port>& declared) {
   for (std::size_t i = 0; i < ports.size(); ++i) {
     const std::int64_t type = declared.at(i).data_type;
-    ports[i].integers = is_integer_type(type) && scalar_bytes(*scalar_of(type)) > 1;
+    ports[i].in_f32 = is_integer_type(type) && scalar_bytes(*scalar_of(type)) > 1;
   }
 }
 

@@ -215,6 +215,13 @@ Traced literal(const Call& call) {
   return call.tracer.constant(std::move(tensor));
 }
 
+/// For front ends that know each tensor's type.
+Traced cast(const Call& call) {
+  const std::string_view to = call.args.choice("to", {"f32", "f16", "bf16"});
+  if (to != "f32") return activate(call, apply(to == "f16" ? Fn::round_f16 : Fn::round_bf16, operand(0)));
+  return call.tracer.add(op::Upcast{.from_16_bits = true}, {&call.x, 1}, call.x.shape);
+}
+
 Entry with_no_input(std::string_view names, std::string_view parameters, Traced (*rule)(const Call&),
                     std::string_view keywords) {
   return {.names = names, .parameters = parameters, .rule = rule, .keywords = keywords, .inputs = ""};
@@ -249,11 +256,14 @@ std::vector<Entry> torch_arithmetic() {
       {"log", "", unary<Fn::log>},
       {"log1p", "", unary<Fn::log1p>},
       {"erf", "", unary<Fn::erf>},
+      {"sin", "", unary<Fn::sin>},
+      {"cos", "", unary<Fn::cos>},
+      {"_cast", "to", cast},
       {"square", "", plain_activation<square>},
       {"reciprocal", "", plain_activation<reciprocal>},
       {"rsqrt", "", plain_activation<reciprocal_root>},
       {"logical_not", "", plain_activation<is_zero>},
-      {"setitem sin cos tan atan log2 log10 floor ceil round sign long int bool cumsum tril triu bitwise_not "
+      {"setitem tan atan log2 log10 floor ceil round sign long int bool cumsum tril triu bitwise_not "
        "nan_to_num",
        "*rest", without_values, "**"},
       {"sum", axes, reduction<Reduction::sum>, type},
