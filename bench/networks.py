@@ -1,8 +1,9 @@
 """Time whole networks in f16: convolt, tuned, beside PyTorch at its best.
 
 PyTorch gets folded batch norm, cudnn.benchmark, the faster of its memory formats and a CUDA graph, and its
-time is the better of eager and torch.compile. Both sides replay run after run on the same buffers. Needs
-torch, torchvision and onnx.
+time is the better of eager and torch.compile. Both sides replay run after run on the same buffers. So does
+torch.compile(backend="convolt"), frozen and tuned, where the package is installed. Needs torch, torchvision
+and onnx.
 """
 
 import argparse
@@ -34,6 +35,14 @@ FAILED_SPEED_UP = 0.1
 PATIENCE_SECONDS = 150
 
 Row = dict[str, Any]
+
+# Each time, in the order in which they are taken, and where its failure is kept.
+ERRORS = {
+    "us": "error",
+    "torch_us": "torch_error",
+    "backend_us": "backend_error",
+    "compiled_us": "torch_error",
+}
 
 
 def digits() -> nn.Module:
@@ -150,7 +159,14 @@ def replayed_us(model: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) 
     return recorded(max(1, min(64, int(2000 / recorded(1)))))
 
 
-def time_torch(model: nn.Module, shape: tuple[int, ...], compiles: bool) -> float:
+def check(y: Any, expected: Any) -> float:
+    error = float(np.abs(y - expected).max() / np.abs(expected).max())
+    if not error <= TOLERANCE:
+        raise ValueError(f"convolt's output is off by {error:.3g} of the largest")
+    return error
+
+
+def time_torch(model: nn.Module, shape: tuple[int, ...], column: str) -> float:
     torch.backends.cudnn.benchmark = True
     folded: Any = fuse(model).half().cuda()
     runs = []
@@ -160,9 +176,13 @@ def time_torch(model: nn.Module, shape: tuple[int, ...], compiles: bool) -> floa
         torch.cuda.synchronize()
         runs.append((replayed_us(laid_out, x), laid_out, x))
     best_us, best_model, best_x = min(runs, key=lambda run: run[0])
-    if not compiles:
+    if column == "torch_us":
         return best_us
     torch.compiler.reset()
+    if column == "backend_us":
+        ours = torch.compile(best_model, backend="convolt", options={"frozen": True, "tune": True})
+        check(ours(best_x)[:2].float().cpu().numpy(), model(best_x[:2].float().cpu()).numpy())
+        return replayed_us(ours, best_x)
     torch._inductor.config.freezing = True  # It may then treat the weights as constants.
     return replayed_us(torch.compile(best_model, dynamic=False), best_x)
 
@@ -188,10 +208,7 @@ def time_convolt(program: Path, model: nn.Module, shape: tuple[int, ...], folder
     np.save(folder / "x.npy", x.numpy()[which])
     files: list[str | Path] = ["--input", folder / "x.npy", "--output", folder / "y.npy"]
     convolt(program, "run", onnx, *layout, *files, "--batch", str(shape[0]))
-    expected = model(x).numpy()[which]
-    error = float(np.abs(np.load(folder / "y.npy") - expected).max() / np.abs(expected).max())
-    if not error <= TOLERANCE:
-        raise ValueError(f"convolt's output is off by {error:.3g} of the largest")
+    error = check(np.load(folder / "y.npy"), model(x).numpy()[which])
     timed = {key: results["network"][key] for key in ("us", "default_us")}
     machine = {key: results[key] for key in ("device", "simulated", "nvrtc") if key in results}
     return {**timed, "off_by": error, **machine}
@@ -214,48 +231,46 @@ def add_time(row: Row, column: str, program: Path) -> None:
         add_convolt(row, model, shape, program)
         return
     try:
-        row[column] = time_torch(model, shape, compiles=column == "compiled_us")
+        row[column] = time_torch(model, shape, column)
         torch.cuda.empty_cache()
-    except (RuntimeError, AssertionError) as error:  # A build without CUDA asserts.
-        row["torch_error"] = str(error)
+    except (RuntimeError, ValueError, AssertionError) as error:  # A build without CUDA asserts.
+        row[ERRORS[column]] = str(error)
 
 
-def missing_times(rows: list[Row], compiles: bool) -> list[tuple[Row, str]]:
+def missing_times(rows: list[Row], columns: list[str]) -> list[tuple[Row, str]]:
     """torch.compile is the slowest to start, so it comes after all else."""
-    simulated = any(row.get("simulated") for row in rows)
-    torch_columns = [] if simulated else ["torch_us", "compiled_us"][: 1 + compiles]
-    wanted = [(row, column) for row in rows for column in ["us", *torch_columns]]
+    if any(row.get("simulated") for row in rows):
+        columns = ["us"]
     missing = [
-        (row, column)
-        for row, column in wanted
-        if column not in row and ("error" if column == "us" else "torch_error") not in row
+        (row, column) for row in rows for column in columns if not {column, ERRORS[column]} & row.keys()
     ]
-    return sorted(missing, key=lambda each: each[1] == "compiled_us")
+    return sorted(missing, key=lambda each: (each[1] == "compiled_us", each[1] == "backend_us"))
 
 
-def speed_up(row: Row, columns: list[str]) -> float | None:
+def speed_up(row: Row, ours: str, columns: list[str]) -> float | None:
     """Over the best of PyTorch's times in these columns, once it has them all."""
     if not all(column in row for column in columns):
         return None
-    if "error" in row:
+    if ERRORS[ours] in row:
         return FAILED_SPEED_UP
-    return min(row[column] for column in columns) / row["us"] if "us" in row else None
+    return min(row[column] for column in columns) / row[ours] if ours in row else None
 
 
 def table(rows: list[Row]) -> str:
     lines = []
-    for title, columns in (
-        ("the better of eager PyTorch and torch.compile", ["torch_us", "compiled_us"]),
-        ("eager PyTorch alone", ["torch_us"]),
+    for title, ours, columns in (
+        ("over the better of eager PyTorch and torch.compile", "us", ["torch_us", "compiled_us"]),
+        ("over eager PyTorch alone", "us", ["torch_us"]),
+        ("of the backend over the better of the two", "backend_us", ["torch_us", "compiled_us"]),
     ):
-        speed_ups = [ratio for row in rows if (ratio := speed_up(row, columns))]
+        speed_ups = [ratio for row in rows if (ratio := speed_up(row, ours, columns))]
         mean = f"{statistics.geometric_mean(speed_ups):.2f}" if speed_ups else "-"
-        lines.append(f"geometric mean speed-up over {title}: {mean} in {len(speed_ups)} of {len(rows)} cases")
-    columns = ["us", "default_us", "torch_us", "compiled_us"]
+        lines.append(f"geometric mean speed-up {title}: {mean} in {len(speed_ups)} of {len(rows)} cases")
+    columns = ["us", "default_us", "backend_us", "torch_us", "compiled_us"]
     lines.append(f"{'network':14}{'batch':>6}" + "".join(f"{column:>13}" for column in columns))
     for row in rows:
         figures = "".join(f"{row[column]:13.1f}" if column in row else f"{'-':>13}" for column in columns)
-        remarks = [row[key] for key in ("error", "torch_error") if key in row]
+        remarks = [row[key] for key in dict.fromkeys(ERRORS.values()) if key in row]
         remarks += [f"without {row['without']}"] if "without" in row else []
         remarks += ["the simulator's times"] if row.get("simulated") else []
         lines.append(f"{row['name']:14}{row['batch']:6}{figures}  {'; '.join(remarks)}".rstrip())
@@ -264,6 +279,7 @@ def table(rows: list[Row]) -> str:
 
 def forget_failures(row: Row) -> None:
     row.pop("torch_error", None)
+    row.pop("backend_error", None)
     if "error" in row or "without" in row:
         for key in ("error", "without", "us", "default_us", "off_by"):
             row.pop(key, None)
@@ -307,15 +323,20 @@ def main() -> int:
     chosen = [row for row in rows if (row["name"], row["batch"]) in wanted]
     for row in chosen if options.retry else []:
         forget_failures(row)
-    while left := missing_times(chosen, options.compile):
+    skipped = {
+        "compiled_us": not options.compile,
+        "backend_us": "convolt" not in torch.compiler.list_backends(),
+    }
+    columns = [column for column in ERRORS if not skipped.get(column)]
+    while left := missing_times(chosen, columns):
         row, column = left[0]
         print(f"[{len(left)} left] {column} of {row['name']} at batch {row['batch']}", flush=True)
         add_time(row, column, options.convolt)
-        save(rows, len(missing_times(chosen, options.compile)), options.results)
+        save(rows, len(missing_times(chosen, columns)), options.results)
         if time.monotonic() > deadline:
             break
     print(table(rows))
-    return int(any({"error", "torch_error"} & row.keys() for row in rows))
+    return int(any(row.keys() & ERRORS.values() for row in rows))
 
 
 if __name__ == "__main__":

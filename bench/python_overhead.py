@@ -9,6 +9,7 @@ convolt then takes its GPU path with CPU tensors, less the driver's time and CUD
 computes the same tiny layer on the CPU. That bounds our own share, and is not a comparison on CUDA.
 """
 
+import functools
 import statistics
 import subprocess
 import sys
@@ -16,13 +17,15 @@ import timeit
 import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
+import torchvision
 from torch.nn import functional
 
 import convolt
 from convolt import _core
-from convolt.torch import _calls
+from convolt.torch import _backend, _calls
 
 
 def import_ms() -> float:
@@ -32,10 +35,10 @@ def import_ms() -> float:
     )
 
 
-def call_us(call: Callable[[], object], settle: Callable[[], object]) -> float:
+def call_us(call: Callable[[], object], settle: Callable[[], object], burst: int = 100) -> float:
     """The best of many bursts, each too short to fill the GPU's queue."""
     call()
-    return 1e6 * min(timeit.repeat(call, settle, number=100, repeat=200)) / 100
+    return 1e6 * min(timeit.repeat(call, settle, number=burst, repeat=200)) / burst
 
 
 class Unmoved(torch.nn.Module):
@@ -47,6 +50,22 @@ class Unmoved(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return functional.relu(self.norm(x))
+
+
+def show_backend(device: str, settle: Callable[[], object]) -> None:
+    """PyTorch's own share is that of a backend which only returns a tensor."""
+    model = torchvision.models.resnet50().eval().to(device, torch.half)
+    x = torch.zeros(1, 3, 224, 224, device=device, dtype=torch.half)
+    backends: dict[str, Callable[..., Any]] = {
+        "PyTorch's guards alone": lambda *_: lambda *_: (x,),
+        "frozen": functools.partial(_backend.backend, options={"frozen": True}),
+        "not frozen": _backend.backend,
+    }
+    print("us a call of a compiled ResNet-50")
+    for name, backend in backends.items():
+        torch.compiler.reset()
+        call = functools.partial(torch.compile(model, backend=backend), x)
+        print(f"{name:<24}{call_us(call, settle, 5):8.1f}")
 
 
 def main() -> None:
@@ -94,6 +113,7 @@ def main() -> None:
     compiled = [torch.compile(module, backend="aot_eager") for module in (ours, theirs)]
     with torch.inference_mode():
         show("  compiled", [lambda: compiled[0](x), lambda: compiled[1](x)])
+        show_backend(device, settle)
 
 
 if __name__ == "__main__":

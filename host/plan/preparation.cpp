@@ -53,7 +53,8 @@ class PreparationBuilder {
   PreparationBuilder(Program& program, std::span<const NamedView> weights)
       : program_(program), weights_(weights), graph_(program.graph) {
     take_weights_as_inputs();
-    for (const Launch& launch : program.launches) for_each_address(launch, [&](Address at) { place(at.buffer); });
+    for (const Launch& launch : program.launches)
+      for_each_address(launch, [&](Address at) { place(at.buffer); });
   }
 
   Program run() {
@@ -80,18 +81,21 @@ class PreparationBuilder {
     }
     for (NodeId id = 0; id < graph_.size(); ++id) {
       Node& node = graph_.nodes[id];
-      from_weights_.push_back(node.as<op::Weight>() ||
-                              std::ranges::any_of(node.inputs, [&](NodeId input) { return from_weights_[input]; }));
+      from_weights_.push_back(node.as<op::Weight>() || std::ranges::any_of(node.inputs, [&](NodeId input) {
+                                return from_weights_[input];
+                              }));
       if (!node.as<op::Weight>()) continue;
       const auto found = numbers.find(node.as<op::Weight>()->name);
       if (found == numbers.end() || weights_[found->second].view.shape != node.shape)
-        throw input_error("weight '{}' of shape {} is missing", node.as<op::Weight>()->name, to_string(node.shape));
+        throw input_error("weight '{}' of shape {} is missing", node.as<op::Weight>()->name,
+                          to_string(node.shape));
       graph_.inputs[found->second].node = id;
       weight_of_[id] = found->second;
       node.op = op::Input{};
     }
     for (std::size_t i = 0; i < weights_.size(); ++i) {
-      if (graph_.inputs[i].node == no_node) graph_.inputs[i].node = graph_.add({op::Input{}, {}, weights_[i].view.shape});
+      if (graph_.inputs[i].node == no_node)
+        graph_.inputs[i].node = graph_.add({op::Input{}, {}, weights_[i].view.shape});
     }
   }
 
@@ -129,7 +133,8 @@ class PreparationBuilder {
       return launch;
     }
     from = {weight_of_.at(node), from.bytes / bytes_of(view.type) * bytes_of(given->type)};
-    view = {view.shape, lie_alike(*given, whole) ? view.strides : given->strides, given->type, given->alignment};
+    view = {view.shape, lie_alike(*given, whole) ? view.strides : given->strides, given->type,
+            given->alignment};
     const auto& pack = std::get<op::PackWeights>(launch.region.operators[0].op);
     launch.call = pack_call(pack.layout, pack.conv, view);
     return launch;
@@ -147,9 +152,12 @@ class PreparationBuilder {
     std::vector<View> outputs;
     for (const NamedView& weight : weights_) inputs.push_back(weight.view);
     for (const Graph::Port& port : graph_.outputs) outputs.push_back(row_major(graph_[port.node].shape));
-    Program result = make_program(prune(graph_), inputs, outputs, {.alignment = 2, .device = program_.device});
+    Program result =
+        make_program(prune(graph_), inputs, outputs, {.alignment = 2, .device = program_.device});
     for (std::size_t i = 0; i < inputs.size(); ++i) {
-      result.inputs[i].dtype = inputs[i].type == Storage::f32 ? f32 : inputs[i].type == Storage::f16 ? f16 : bf16;
+      result.inputs[i].dtype = inputs[i].type == Storage::f32   ? f32
+                               : inputs[i].type == Storage::f16 ? f16
+                                                                : bf16;
     }
     // What is not in the block is there only to be packed.
     for (const auto& [node, id] : outputs_) result.buffers[id].kind = Kind::arena;

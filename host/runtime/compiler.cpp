@@ -55,7 +55,8 @@ extern "C" __global__ void __launch_bounds__({3}, {4}){6}
 )",
                   kernel.name, kernel.type, kernel.config, kernel.threads, kernel.min_blocks,
                   entry_name(kernel),
-                  kernel.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.cluster) : "", entry_of(kernel)),
+                  kernel.cluster > 1 ? fmt::format(" __cluster_dims__({}, 1, 1)", kernel.cluster) : "",
+                  entry_of(kernel)),
       // Only the `a` target has wgmma.
       {fmt::format("-arch=sm_{}{}", arch, arch == 90 ? "a" : ""), "-std=c++20", "-default-device",
        "--minimal", "--no-cache", "--ptxas-options=-v"}};

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from convolt import _arrays, _core
 from convolt._arrays import DType, Layout
 from convolt._core import InputError, MachineError
+
+if TYPE_CHECKING:
+    from torch import nn
 
 Path = str | os.PathLike[str]
 Dialect = Literal["torch", "keras"]
@@ -30,6 +34,8 @@ class _Recipe(NamedTuple):
     tune: bool = False
     strict: bool = False
     outputs: tuple[str, ...] = ()
+    module: nn.Module | None = None
+    """In place of the data and the weights."""
 
 
 def name_of(choice: object) -> str | None:
@@ -44,6 +50,21 @@ def output_names(outputs: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(names)
 
 
+def is_module(model: object) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def _read(recipe: _Recipe) -> tuple[_core.Network, dict[str, Any]]:
+    if recipe.module is None:
+        dialect = name_of(recipe.dialect)
+        return _core.parse_model(
+            recipe.name, recipe.data, recipe.external, dialect, recipe.outputs
+        ), recipe.weights
+    from convolt.torch._whole import network_of, weights_of
+
+    return network_of(recipe.module), {name: each.numpy() for name, each in weights_of(recipe.module).items()}
+
+
 class Model:
     """A network with its weights, from `convolt.load`. It plans once for each input shape.
 
@@ -52,9 +73,7 @@ class Model:
 
     def __init__(self, recipe: _Recipe) -> None:
         self._recipe = recipe
-        self._network = _core.parse_model(
-            recipe.name, recipe.data, recipe.external, name_of(recipe.dialect), recipe.outputs
-        )
+        self._network, self._weights = _read(recipe)
         self._options = _core.options(
             str(recipe.dtype), name_of(recipe.layout), None, recipe.tune, recipe.strict
         )
@@ -127,7 +146,7 @@ class Model:
     def _runner(self, gpu: int | None) -> _core.Runner:
         with self._lock:
             if gpu not in self._runners:
-                self._runners[gpu] = _core.Runner(self._network, self._recipe.weights, self._options, gpu)
+                self._runners[gpu] = _core.Runner(self._network, self._weights, self._options, gpu)
             return self._runners[gpu]
 
 
@@ -154,7 +173,7 @@ def _weight_arrays(weights: object) -> dict[str, Any]:
 
 
 def load(
-    path: Path,
+    path: Path | nn.Module,
     weights: Path | Mapping[str, Any] | None = None,
     *,
     dtype: DType = "f32",
@@ -167,6 +186,8 @@ def load(
 ) -> Model:
     """Reads an `.onnx` file, or a model's source or layer list with weights: safetensors, or a state dict.
 
+    It also takes a PyTorch module, which it copies with its weights.
+
     `device` is 'cuda', 'cuda:N' or 'cpu'. With 'auto', tensors on a GPU run there, and host arrays run on the
     first GPU, or with a warning on the CPU.
 
@@ -176,8 +197,29 @@ def load(
     `outputs` cuts an ONNX model: it names the values to compute in place of the model's own outputs.
     """
     if not isinstance(path, (str, os.PathLike)):
-        raise InputError(
-            f"a model is the path of an .onnx file or of a layer list, not a {type(path).__name__}"
+        if not is_module(path):
+            raise InputError(
+                "a model is the path of an .onnx file or of a layer list, or a torch.nn.Module, "
+                f"not a {type(path).__name__}"
+            )
+        if weights is not None or dialect is not None or outputs is not None:
+            raise InputError("a module takes no weights, dialect or outputs; load its state dict into it")
+        from convolt.torch._whole import snapshot
+
+        module = snapshot(path)
+        return Model(
+            _Recipe(
+                type(module).__name__,
+                b"",
+                {},
+                None,
+                {},
+                dtype,
+                layout,
+                str(device),
+                bool(tune),
+                module=module,
+            )
         )
     data, external = _core.read_model(checked_path(path))
     arrays = {} if weights is None else _weight_arrays(weights)

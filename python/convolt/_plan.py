@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 import os
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from convolt import _core
 from convolt._arrays import DType, Layout
 from convolt._core import InputError
-from convolt._model import Dialect, Path, checked_path, name_of, output_names
+from convolt._model import Dialect, Path, checked_path, is_module, name_of, output_names
 
 if TYPE_CHECKING:
     from torch import nn
@@ -149,6 +148,6 @@ def plan(
             else _core.parse_layers(str(model), name)
         )
         return _plan(network, shape, options)
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+    if is_module(model):
         return _plan_module(model, shape, options)
     raise InputError(f"a model is a layer list, a path or a torch.nn.Module, not a {type(model).__name__}")

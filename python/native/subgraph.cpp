@@ -60,10 +60,12 @@ std::string key_of(const Program& preparation) {
       append(call.call.args);
       append(call.call.table);
     }
-    for (const Address& address : launch.addresses()) text += fmt::format(" {}+{}", address.buffer, address.bytes);
+    for (const Address& address : launch.addresses())
+      text += fmt::format(" {}+{}", address.buffer, address.bytes);
   }
   for (const Buffer& buffer : preparation.buffers) {
-    if (buffer.kind == Buffer::Kind::constant) append(evaluate_node(preparation.graph, buffer.index, {}).values);
+    if (buffer.kind == Buffer::Kind::constant)
+      append(evaluate_node(preparation.graph, buffer.index, {}).values);
   }
   return digest(text);
 }
@@ -72,7 +74,10 @@ class Subgraph {
  public:
   Subgraph(const Source& source, Specs inputs, Specs outputs, NamedSpecs weights, PlanOptions options,
            std::optional<int> device)
-      : inputs_(std::move(inputs)), outputs_(std::move(outputs)), weights_(std::move(weights)), dtype_(options.dtype) {
+      : inputs_(std::move(inputs)),
+        outputs_(std::move(outputs)),
+        weights_(std::move(weights)),
+        dtype_(options.dtype) {
     std::vector<Shape> shapes(inputs_.size());
     std::ranges::transform(inputs_, shapes.begin(), &TensorSpec::shape);
     graph_ = graph_of(source.network, shapes, dtype_);
@@ -107,16 +112,20 @@ class Subgraph {
   void run_on_cpu(const Addresses& inputs, const Addresses& weights, const Addresses& outputs) const {
     const nb::gil_scoped_release released;
     std::vector<HostTensor> given;
-    for (std::size_t i = 0; i < inputs_.size(); ++i) given.push_back(read_host({inputs_[i], pointer_to(inputs.at(i))}));
+    for (std::size_t i = 0; i < inputs_.size(); ++i)
+      given.push_back(read_host({inputs_[i], pointer_to(inputs.at(i))}));
     Weights values;
     for (std::size_t i = 0; i < weights_.size(); ++i)
       values[weights_[i].first] = read_host({weights_[i].second, pointer_to(weights.at(i))});
     const std::vector<HostTensor> results = evaluate(graph_, given, values, dtype_);
-    for (std::size_t i = 0; i < outputs_.size(); ++i) to_device_bytes(results[i], outputs_[i], pointer_to(outputs.at(i)));
+    for (std::size_t i = 0; i < outputs_.size(); ++i)
+      to_device_bytes(results[i], outputs_[i], pointer_to(outputs.at(i)));
   }
 
  private:
-  static std::uintptr_t aligned(std::uintptr_t block) { return round_up(static_cast<Offset>(block), arena_alignment); }
+  static std::uintptr_t aligned(std::uintptr_t block) {
+    return round_up(static_cast<Offset>(block), arena_alignment);
+  }
 
   void build(PlanOptions options, int device) {
     options.device = device_facts(device);

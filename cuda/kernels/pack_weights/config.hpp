@@ -28,7 +28,7 @@ struct PackArgs {
     int channel_step;
   };
 
-  Offset count;  ///< Of one term.
+  Offset count;    ///< Of one term.
   Offset columns;  ///< For 3xF16.
   Offset mode_count;
   Mode modes[max_modes];  ///< The fastest first.

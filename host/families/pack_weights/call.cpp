@@ -53,8 +53,8 @@ Call pack_call(const WeightLayout& layout, const op::Conv& conv, const View& w) 
   std::ranges::copy(weights.strides, args.strides);
   // Weights that may change are packed on every run, so this must be fast too.
   const PackArgs::Mode& fastest = args.modes[0];
-  const bool in_vectors = bytes_of(layout.type) == 2 && fastest.axis == WeightAxis::in_channel && fastest.step == 1 &&
-                          fastest.channel_step == 0;
+  const bool in_vectors = bytes_of(layout.type) == 2 && fastest.axis == WeightAxis::in_channel &&
+                          fastest.step == 1 && fastest.channel_step == 0;
   const PackConfig config{w.type, layout.type, needs_wide_index(args.count), layout.math,
                           in_vectors ? power_of_two_in(fastest.size.value, chunk_elements(layout.type)) : 1};
   return make_call("pack_weights", "Pack", config, args,

@@ -2,6 +2,8 @@
 
 from convolt.torch._accelerate import accelerate as accelerate
 from convolt.torch._functional import BY_RANK
+from convolt.torch._report import Report as Report
+from convolt.torch._report import explain as explain
 
 conv1d = BY_RANK[1].conv
 conv2d = BY_RANK[2].conv

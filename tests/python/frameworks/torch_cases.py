@@ -60,3 +60,15 @@ def operators_run(model, *inputs):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         y = model(*inputs)
     return y, {event.name for event in profile.events() if re.search("aten::.*(conv|pool)", event.name)}
+
+
+def small_network():
+    """Of 3 channels. No two have the same weights, and its norms are not the identity."""
+    nn = torch.nn
+    stem = [nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(inplace=True), nn.MaxPool2d(2)]
+    body = [nn.Conv2d(16, 16, 3, padding=1, groups=16), nn.Conv2d(16, 8, 1), nn.BatchNorm2d(8), nn.SiLU()]
+    model = nn.Sequential(*stem, *body, nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(32, 5))
+    for norm in (model[1], model[6]):
+        for tensor in (norm.weight, norm.bias, norm.running_mean, norm.running_var):
+            nn.init.uniform_(tensor, 0.5, 1.5)
+    return model.eval()

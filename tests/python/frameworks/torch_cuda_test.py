@@ -6,7 +6,7 @@ import torch
 from gpu import DIGITS
 from torch import nn
 from torch.nn import functional
-from torch_cases import assert_same, channels_last, each_case, lazily_negated, whole_numbers
+from torch_cases import assert_same, channels_last, each_case, lazily_negated, small_network, whole_numbers
 
 import convolt
 
@@ -72,6 +72,28 @@ def test_an_accelerated_model_compiles(mode):
         compiled = torch.compile(convolt.torch.accelerate(model.cuda()), mode=mode, fullgraph=True)
         for _ in ("warm-up", "capture", "replay"):
             torch.testing.assert_close(compiled(X.cuda()).cpu(), expected)
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@torch.no_grad()
+def test_the_backend_on_a_stream_under_autocast_and_in_a_graph(frozen, layout):
+    torch.compiler.reset()
+    model, x = small_network(), torch.randn(2, 3, 8, 8).contiguous(memory_format=layout)
+    expected, graph, held = model(x), torch.cuda.CUDAGraph(), torch.zeros_like(x, device="cuda")
+    model.to("cuda", memory_format=layout)
+    fast = torch.compile(model, backend="convolt", options={"frozen": frozen})
+    assert convolt.torch.explain(fast, held).left == []
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.testing.assert_close(fast(slowly(x)).cpu(), expected)
+    with torch.cuda.graph(graph):
+        y = fast(held)
+    held.copy_(x)
+    graph.replay()
+    torch.testing.assert_close(y.cpu(), expected)
+    with torch.autocast("cuda"):
+        features = torch.compile(model[:-2], backend="convolt", options={"frozen": frozen})
+        torch.testing.assert_close(features(held), model[:-2](held), rtol=1e-2, atol=1e-2, check_stride=True)
 
 
 def test_a_loaded_model_on_a_stream_and_in_a_graph():
