@@ -30,6 +30,17 @@ void plan_network(benchmark::State& state) {
   while (state.KeepRunning()) benchmark::DoNotOptimize(plan(network, {1, 3, 224, 224}, {.dtype = f16}));
 }
 
+/// From a size that the model has not seen, but whose kernels it has, to a context that can run it.
+void new_size(benchmark::State& state) {
+  const Network network = deep_network();
+  const Model model(network, seeded_weights(plan(network, {1, 3, 224, 224}).state().graph, 0),
+                    {.dtype = f16});
+  const auto shape = [](std::int64_t n) { return Shape{1, 3, 201 + n % 20 * 2, 201 + n % 21}; };
+  model.engine({shape(0)});
+  for (std::int64_t n = 1; state.KeepRunning(); ++n)
+    benchmark::DoNotOptimize(model.engine({shape(n)}).context());
+}
+
 void plan_layers(benchmark::State& state, const std::vector<Case>& cases) {
   while (state.KeepRunningBatch(std::ssize(cases))) {
     for (const Case& each : cases) benchmark::DoNotOptimize(make_program(each.operation, {}));
@@ -87,6 +98,7 @@ void one_call_launch(benchmark::State& state) {
 void add_host_benchmarks(std::span<const SuiteLayer> suite) {
   add("host/plan_a_layer", [cases = cases_of(suite)](auto& state) { plan_layers(state, cases); });
   add("host/plan_50_layers", plan_network);
+  add("host/new_size_of_50_layers", new_size);
   add("host/bare_launch", bare_launch);
   add("host/context_launch", context_launch);
   add("host/one_call_launch", one_call_launch);

@@ -197,13 +197,13 @@ def time_convolt(program: Path, model: nn.Module, shape: tuple[int, ...], folder
     """It is tuned and timed, and then run once more to see that it gives PyTorch's answer."""
     x = torch.randn(2, *shape[1:])
     onnx = folder / "model.onnx"
-    torch.onnx.export(model, (x,), onnx, dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "batch"}})
+    # With its sizes stated, `run` has the kernels that were timed.
+    torch.onnx.export(model, (x[:1].expand(shape),), onnx, dynamo=False, input_names=["x"])
     layout = ["--layout", "nhwc" if len(shape) == 4 else "nchw"]
     sizes = ["--shape", ",".join(map(str, shape))]
     whole = ["--filter", "whole network", "--against", "reference", "--json"]
     results = json.loads(convolt(program, "bench", onnx, *sizes, *layout, *whole))
 
-    # At the same batch, so that the kernels are those that were timed.
     which = np.arange(shape[0]) % len(x)
     np.save(folder / "x.npy", x.numpy()[which])
     files: list[str | Path] = ["--input", folder / "x.npy", "--output", folder / "y.npy"]

@@ -60,6 +60,13 @@ std::vector<Shape> Arguments::input_shapes(const Network& network) const {
   return numbers;
 }
 
+std::vector<ShapeRange> Arguments::input_ranges(const Network& network) const {
+  std::vector<ShapeRange> ranges;
+  for (const std::string& text : in_order(shapes, names_of(network.inputs()), "--shape"))
+    ranges.push_back(parse_range(text));
+  return ranges;
+}
+
 PlanOptions Arguments::plan_options() const {
   PlanOptions options{.dtype = parse_dtype(dtype), .family = family, .tune = tune, .strict = strict};
   if (!layout.empty()) options.layout = parse_layout(layout);

@@ -57,6 +57,7 @@ struct Arguments {
   std::vector<Sizes> input_sizes(const Network& network) const;
   /// The same, as numbers.
   std::vector<Shape> input_shapes(const Network& network) const;
+  std::vector<ShapeRange> input_ranges(const Network& network) const;
   PlanOptions plan_options() const;
   /// Those of `--weights`, else those of an ONNX model.
   std::optional<Weights> given_weights() const;

@@ -4,7 +4,7 @@
 
 #include "host/base/error.hpp"
 #include "host/families/family.hpp"
-#include "host/plan/plan.hpp"
+#include "host/plan/dynamic_sizes.hpp"
 #include "host/reference/evaluate.hpp"
 
 namespace convolt::cli {
@@ -35,6 +35,11 @@ Selection selection_of(const Arguments& arguments, const PlanOptions& options) {
 
 }  // namespace
 
+void require_model_options(const Arguments& arguments) {
+  if (!arguments.modes.empty() || !arguments.batches.empty())
+    throw input_error("--mode and --batch are for a suite; a model takes --dtype, --layout and --shape");
+}
+
 Job::Job(const Arguments& arguments, const std::optional<DeviceFacts>& device, bool fused)
     : options(arguments.plan_options()) {
   if (device) options.device = device;
@@ -46,12 +51,14 @@ Job::Job(const Arguments& arguments, const std::optional<DeviceFacts>& device, b
           "--outputs, --shape and --weights are for a model; a suite has its own shapes, and takes --batch");
     cases = cases_of(load_suite(arguments.model), selection);
   } else {
-    if (!arguments.modes.empty() || !arguments.batches.empty())
-      throw input_error("--mode and --batch are for a suite; a model takes --dtype, --layout and --shape");
+    require_model_options(arguments);
     const Network network = arguments.network();
     model = plan(network, arguments.input_shapes(network), options);
     const Program& program = model->state().program;
     cases = fused ? fused_cases_of(program) : cases_of(program, options.dtype);
+    if (const std::optional<Program> shared = fused ? program_of_class(*model, options) : std::nullopt) {
+      for (Case& each : fused_cases_of(*shared)) cases.emplace_back(std::move(each)).name += " for its class";
+    }
     std::erase_if(cases, [&](const Case& each) { return !selection.matches(each.kind, each.name); });
   }
   if (cases.empty() && !selection.filters.empty() &&

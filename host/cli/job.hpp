@@ -20,4 +20,7 @@ struct Job {
   std::vector<Case> cases;
 };
 
+/// Refuses the options that only a suite takes.
+void require_model_options(const Arguments& arguments);
+
 }  // namespace convolt::cli

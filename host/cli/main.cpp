@@ -53,7 +53,8 @@ class Parser {
            "An .onnx file, a file with a model's source or layer list, or - for that on standard input")
         ->required();
     app.add_option("--shape", args_.shapes,
-                   "An input's shape with its batch, as 1,3,224,224 or NAME=1,3,224,224")
+                   "An input's shape with its batch, as 1,3,224,224 or NAME=1,3,224,224; compile also takes "
+                   "ranges, as 1..32,3,224,224")
         ->allow_extra_args(false);
     app.add_option("--dtype", args_.dtype, "The type to compute in: f32, tf32, f16 or bf16")
         ->each([this](const std::string&) { args_.dtype_is_given = true; })

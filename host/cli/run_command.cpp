@@ -93,11 +93,10 @@ int run_command(const Arguments& arguments) {
   const PlanOptions options = arguments.plan_options();
   const Feed feed(arguments, network);
   const Schedule schedule = schedule_for(network, feed.shapes(), arguments.batch);
-  const std::optional<Weights> given = arguments.given_weights();
+  std::optional<Weights> given = arguments.given_weights();
   if (!given && std::ranges::any_of(schedule.graph.nodes, &Node::as<op::Weight>))
     throw input_error("the model has weights; give them with --weights");
-  const Weights none;
-  const Weights& weights = given ? *given : none;
+  Weights weights = std::move(given).value_or(Weights{});
   require_weights(network, schedule.graph, weights, options.strict);
   Classes classes(arguments, schedule.outputs[0]);
   std::vector<NpyWriter> files = open_outputs(arguments, schedule);
@@ -121,8 +120,8 @@ int run_command(const Arguments& arguments) {
     progress.show(++done);
   };
   if (gpu) {
-    run_batches(Engine(plan(network, schedule.shapes, options), weights, *gpu), schedule.batches, read,
-                write);
+    const Model model(network, std::move(weights), options, *gpu);
+    run_batches(model.engine(schedule.shapes), schedule.batches, read, write);
   } else {
     while (done < schedule.batches) write(evaluate(schedule.graph, read(done), weights, options.dtype));
   }

@@ -2,7 +2,10 @@
 
 #include <fmt/core.h>
 
+#include "host/plan/ranges.hpp"
 #include "host/runtime/compiler.hpp"
+#include "host/runtime/launcher.hpp"
+#include "host/tune/choices.hpp"
 
 namespace convolt {
 namespace {
@@ -10,18 +13,23 @@ namespace {
 class Batch {
  public:
   /// `row` names the program's launches, and if it has no name their layers do.
-  void add(const Program& program, const Compiled& row) {
+  void add(const Program& program, const Compiled& row, bool only_new = false) {
     arch_ = program.device.arch;
-    for (const Launch& launch : program.setup) setup_.push_back(launch.call.kernel);
+    for (const Launch& launch : program.setup) unlisted_.insert(launch.call.kernel);
     for (const Launch& launch : program.launches) {
+      if (only_new && !unlisted_.insert(launch.call.kernel).second) continue;
       kernels_.push_back(launch.call.kernel);
       rows_.push_back({row.name.empty() ? launch.layer : row.name, row.batch, row.mode,
                        std::string(launch.family()), launch.candidate, launch.families});
     }
   }
 
+  void add_unlisted(const Program& program) {
+    for (Kernel& kernel : kernels_of(program)) unlisted_.insert(std::move(kernel));
+  }
+
   std::vector<Compiled> finish() && {
-    kernels_.insert(kernels_.end(), setup_.begin(), setup_.end());
+    kernels_.insert(kernels_.end(), unlisted_.begin(), unlisted_.end());
     const std::vector<Binary> binaries = compile(kernels_, arch_);
     for (std::size_t i = 0; i < rows_.size(); ++i) {
       rows_[i].registers = binaries[i].registers();
@@ -33,7 +41,7 @@ class Batch {
  private:
   int arch_ = 0;
   std::vector<Kernel> kernels_;
-  std::vector<Kernel> setup_;
+  std::set<Kernel> unlisted_;
   std::vector<Compiled> rows_;
 };
 
@@ -46,9 +54,23 @@ std::vector<Compiled> compile_cases(std::span<const Case> cases, const PlanOptio
   return std::move(batch).finish();
 }
 
-std::vector<Compiled> compile_model(const Program& program, const PlanOptions& options) {
+std::vector<Compiled> compile_model(const Plan& plan, const PlanOptions& options) {
   Batch batch;
+  const Program& program = plan.state().program;
   batch.add(program, {.batch = batch_of(program), .mode = mode_of(program, options)});
+  if (const std::optional<Program> shared = program_of_class(plan, options)) batch.add_unlisted(*shared);
+  return std::move(batch).finish();
+}
+
+std::vector<Compiled> compile_ranges(const Network& network, const std::vector<ShapeRange>& inputs,
+                                     const PlanOptions& options, std::vector<std::string>& unshared) {
+  Batch batch;
+  unshared =
+      plan_ranges(DynamicSizes(network, options), inputs, [&](const Graph& graph, const SizeClass* sizes) {
+        Program program = make_program(graph, options, remembered_choices(options), sizes);
+        batch.add(program, {.batch = batch_of(program), .mode = mode_of(program, options)}, true);
+        return program;
+      });
   return std::move(batch).finish();
 }
 

@@ -1,6 +1,7 @@
 // What the compiler made of programs' kernels.
 #pragma once
 
+#include "convolt/plan.hpp"
 #include "host/compare/cases.hpp"
 
 namespace convolt {
@@ -17,8 +18,12 @@ struct Compiled {
   int spill_bytes = 0;
 };
 
-/// Both fill the cache with all that a run needs, in one parallel batch. They need no GPU.
+/// These fill the cache with all that a run needs, in one parallel batch. They need no GPU.
 std::vector<Compiled> compile_cases(std::span<const Case> cases, const PlanOptions& options);
-std::vector<Compiled> compile_model(const Program& program, const PlanOptions& options);
+/// Also compiles for the class of the plan's sizes, which has no rows.
+std::vector<Compiled> compile_model(const Plan& plan, const PlanOptions& options);
+/// It has a row for each distinct kernel. `unshared` gets the layers that have a kernel for each size.
+std::vector<Compiled> compile_ranges(const Network& network, const std::vector<ShapeRange>& inputs,
+                                     const PlanOptions& options, std::vector<std::string>& unshared);
 
 }  // namespace convolt

@@ -5,6 +5,7 @@
 
 #include "host/base/lru_cache.hpp"
 #include "host/import/weights.hpp"
+#include "host/plan/ranges.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/summary/trace.hpp"
 #include "host/tune/choices.hpp"
@@ -20,11 +21,17 @@ void require_weights(const Plan::State& plan, const Weights& weights) {
 /// Its caller checks the weights first, so that a wrong one is named before time goes on tuning and
 /// compiling.
 Plan plan_for_device(std::optional<Network> network, Summary summary, Graph graph, PlanOptions options,
-                     int device) {
+                     int device, const SizeClass* sizes = nullptr) {
   options.device = device_facts(device);
-  if (options.tune) tune(graph, options, device, Retune::no);
+  if (options.tune) tune(graph, options, device, Retune::no, sizes);
   const Chooser tuned = remembered_choices(options);
-  return make_plan(std::move(summary), std::move(graph), std::move(options), tuned, std::move(network));
+  return make_plan(std::move(summary), std::move(graph), std::move(options), tuned, std::move(network),
+                   sizes);
+}
+
+PlanOptions on_device(PlanOptions options, int device) {
+  options.device = device_facts(device);
+  return options;
 }
 
 }  // namespace
@@ -45,7 +52,15 @@ std::vector<HostTensor> run_on_cpu(const Plan& plan, const Weights& weights,
 
 struct Model::State {
   State(Network of, Weights with, PlanOptions how, int device)
-      : network(std::move(of)), weights(std::move(with)), options(std::move(how)), store(weights, device) {}
+      : network(std::move(of)),
+        weights(std::move(with)),
+        options(on_device(std::move(how), device)),
+        store(weights, device) {}
+
+  /// Tuning needs the GPU to itself.
+  std::unique_lock<std::mutex> lock_for_tuning() {
+    return options.tune ? std::unique_lock(tuning_mutex) : std::unique_lock<std::mutex>();
+  }
 
   std::optional<Engine> find(const std::vector<Shape>& inputs) {
     const std::lock_guard lock(engines_mutex);
@@ -56,6 +71,7 @@ struct Model::State {
   Network network;
   Weights weights;
   PlanOptions options;
+  DynamicSizes dynamic{network, options};
   WeightStore store;
   SharedStaging staging = std::make_shared<FreeList<Staging>>();
   LruCache<std::vector<Shape>, Engine> engines{32};
@@ -70,24 +86,38 @@ Model::Model(Network network, Weights weights, PlanOptions options, int device)
 
 Engine Model::engine(const std::vector<Shape>& inputs) const {
   if (const std::optional<Engine> known = state_->find(inputs)) return *known;
-  // Tuning needs the GPU to itself.
-  std::unique_lock tuning(state_->tuning_mutex, std::defer_lock);
-  if (state_->options.tune) tuning.lock();
+  const std::unique_lock tuning = state_->lock_for_tuning();
   Trace traced = trace(state_->network, inputs, state_->options.dtype);
   require_weights(state_->network, traced.graph, state_->weights, state_->options.strict);
   const int device = state_->store.device();
   Plan planned = plan_for_device(state_->network, std::move(traced.summary), std::move(traced.graph),
-                                 state_->options, device);
+                                 state_->options, device, state_->dynamic.class_of(inputs).get());
   load_kernels(kernels_of(planned.state().program), device);
 
   const std::lock_guard loading(state_->store_mutex);
   if (const std::optional<Engine> known = state_->find(inputs)) return *known;
-  const Engine made(std::make_shared<Engine::State>(std::move(planned), state_->store, state_->staging));
+  Engine made(std::make_shared<Engine::State>(std::move(planned), state_->store, state_->staging));
   // Freeing an engine waits for its runs, so the one that this may push out goes after the lock.
   std::optional<Engine> oldest;
   const std::lock_guard lock(state_->engines_mutex);
   if (!state_->engines.entries().empty()) oldest = state_->engines.entries().back().value;
-  return state_->engines.get(inputs, [&] { return made; });
+  return state_->engines.get(inputs, [&] { return std::move(made); });
+}
+
+std::vector<std::string> Model::compile(const std::vector<ShapeRange>& inputs) const {
+  const std::unique_lock tuning = state_->lock_for_tuning();
+  const PlanOptions& options = state_->options;
+  const int device = state_->store.device();
+  std::set<Kernel> kernels;
+  std::vector<std::string> unshared =
+      plan_ranges(state_->dynamic, inputs, [&](const Graph& graph, const SizeClass* sizes) {
+        if (options.tune) tune(graph, options, device, Retune::no, sizes);
+        Program program = make_program(graph, options, remembered_choices(options), sizes);
+        std::ranges::move(kernels_of(program), std::inserter(kernels, kernels.end()));
+        return program;
+      });
+  load_kernels(std::vector(kernels.begin(), kernels.end()), device);
+  return unshared;
 }
 
 }  // namespace convolt

@@ -19,7 +19,7 @@ struct Block {
 };
 
 /// The kernel's operands are the last layer's, then the gate, then the other layers' from the last to the
-/// first. The candidates refer to the Problems.
+/// first. The candidates refer to the Block.
 Candidates block_candidates(const Block& block, const DeviceFacts& device);
 
 /// A sum over the pixels of `x`, times `scale`, and two linear layers.
@@ -30,7 +30,7 @@ struct Excitation {
   const Problem& second;
 };
 
-/// The operands are the second layer's, then the first's.
+/// The operands are the second layer's, then the first's. The candidates refer to the Excitation.
 Candidates excite_candidates(const Excitation& excitation, const DeviceFacts& device);
 
 /// A 1x1 convolution or a linear layer, of one group, in 16 bits, with no stride or padding.

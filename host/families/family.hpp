@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <set>
+#include <variant>
 
 #include "host/cost/cost.hpp"
 #include "host/families/call.hpp"
@@ -11,12 +12,20 @@
 
 namespace convolt {
 
+struct Block;
+struct Excitation;
+
+/// What one launch runs: a layer, or a chain of them (chain.hpp).
+using Subject = std::variant<const Problem*, const Block*, const Excitation*>;
+
 /// One way to run a problem.
 struct Candidate {
   std::string variant;  ///< Tells it from the family's others.
   double cost = 0;      ///< From `estimate`.
   /// Only the chosen candidate is built. It may refer to the Problem.
   std::function<Call()> build;
+  /// The same kernel for other sizes of the class. Nothing where it cannot run those.
+  std::function<std::optional<Call>(Subject)> build_for;
   std::shared_ptr<const Work> work;
   std::string_view family;
 

@@ -13,8 +13,9 @@ int vector_of(const Problem& problem, const HaloRequest& request, int stride) {
   if (request.order != HaloOrder::pixels && x.channels_last())
     return power_of_two_in(request.channel_multiple, x.vector);
   const int width = request.outputs.size[2];
-  const Offset between_boxes = width < positions_along(problem, 2) ? Offset{width} * stride : 0;
-  const Offset pixels = std::gcd(problem.args.in[2].value, between_boxes);
+  const Offset between_boxes =
+      width < positions_along(problem, 2) || problem.varies[2] ? Offset{width} * stride : 0;
+  const Offset pixels = std::gcd(problem.in_grain[2], between_boxes);
   if (request.order == HaloOrder::pixels) {
     if (x.strides.pixel != request.channels) return power_of_two_in(request.channel_multiple, x.vector);
     return problem.input_vector(pixels * request.channels);

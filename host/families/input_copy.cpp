@@ -15,11 +15,14 @@ InputCopy input_copy_of(const Problem& problem) {
     Axis& window = conv.window[axis + 3 - copy.from.rank()];
     if (window.kernel > 1 || window.pad_begin != 0 || window.pad_end != 0) continue;
     copy.from.shape[axis] = problem.operation.y[axis];
+    if (copy.from.varies(axis)) copy.from.spreads[axis] = problem.region.y().spread(axis);
     copy.from.strides[axis] *= std::exchange(window.stride, 1);
   }
   const Shape& shape = copy.from.shape;
   copy.region.slots[copy.region.find(Role::input)] = {
-      Role::input, {shape, dense_strides(shape, axis_order(copy.from.rank(), nhwc)), copy.from.type}};
+      Role::input,
+      {shape, dense_strides(shape, axis_order(copy.from.rank(), nhwc)), copy.from.type, chunk_bytes,
+       copy.from.spreads}};
   return copy;
 }
 
@@ -51,6 +54,13 @@ Candidates after_input_copy(const Request& request, Candidates (*propose)(const 
     candidate.build = [copy, rest, build = std::move(candidate.build)] {
       Call call = build();
       call.input_copy = copy;
+      return call;
+    };
+    candidate.build_for = [build_for = std::move(candidate.build_for)](Subject subject) {
+      const auto own = std::make_shared<const InputCopy>(input_copy_of(*std::get<const Problem*>(subject)));
+      const Problem after(own->region);
+      std::optional<Call> call = build_for(&after);
+      if (call) call->input_copy = own;
       return call;
     };
   }

@@ -26,9 +26,14 @@ TileShape tile_of_lines(const Problem& problem, int width, int stacks, int stack
   const int height = even_share(positions_along(problem, 1), in_plane * stack, std::lcm(stack, pool[1]));
   const int planes = stacks / (height / stack);
   const int depth = even_share(positions_along(problem, 0), planes, pool[0]);
-  const bool whole = width >= positions_along(problem, 2) && height >= positions_along(problem, 1) &&
-                     depth >= positions_along(problem, 0);
+  const bool whole = !problem.pixels_vary() && width >= positions_along(problem, 2) &&
+                     height >= positions_along(problem, 1) && depth >= positions_along(problem, 0);
   return {whole ? even_share(problem.args.batch, planes / depth) : 1, {depth, height, width}};
+}
+
+Offset count_tiles(const Problem& problem, const TileShape& positions) {
+  FastDivisor counts[3];
+  return count_tiles(problem, positions, counts);
 }
 
 Offset count_tiles(const Problem& problem, const TileShape& positions, FastDivisor (&counts)[3]) {
@@ -64,9 +69,9 @@ bool holds_whole_pools(const Problem& problem, const TileShape& outputs) {
 Offset segment_unit(const Problem& problem, const TileShape& outputs) {
   Offset inner = 1;
   for (int a = 2; a >= 0; --a) {
-    const Offset length = problem.args.out[a].value / problem.pool.window[a];
+    const Offset length = problem.out_grain[a];
     const int size = outputs.size[a] / problem.pool.window[a];
-    if (size != length) return inner * std::gcd(length, size);
+    if (size != length || problem.varies[a]) return inner * std::gcd(length, size);
     inner *= length;
   }
   return inner;

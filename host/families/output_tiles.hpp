@@ -20,6 +20,7 @@ TileShape tile_of_lines(const Problem& problem, int width, int stacks, int stack
 
 /// Fills `counts`, for `tile_corner`, and returns the number of tiles in the whole batch.
 Offset count_tiles(const Problem& problem, const TileShape& positions, FastDivisor (&counts)[3]);
+Offset count_tiles(const Problem& problem, const TileShape& positions);
 
 /// Shares the tiles out, where `n_blocks` blocks work on each. If persistent, there are as many blocks as
 /// the device holds at once. Sets `work.blocks` and `work.tiles`.

@@ -1,6 +1,7 @@
 #include "host/families/problem.hpp"
 
 #include <bit>
+#include <utility>
 
 #include "host/base/error.hpp"
 #include "host/families/config_text.hpp"
@@ -19,11 +20,8 @@ int narrow(std::int64_t value, std::string_view what) {
 
 /// A stride that follows from the channel count is compiled in, and one that follows from sizes is not.
 TensorConfig tensor_config(const View& view, const Strides& strides) {
-  const Offset pixels = element_count({view.shape.begin() + 2, view.shape.end()});
-  const View merged{{view.shape[0], view.shape[1], pixels},
-                    {strides.batch, strides.channel, strides.pixel},
-                    view.type,
-                    view.alignment};
+  View merged = with_pixels_merged(view).value();
+  merged.strides = {strides.batch, strides.channel, strides.pixel};
   const auto unless_plain = [](Offset stride) { return stride == 0 || stride == 1 ? stride : at_run_time; };
   const bool channels_last = strides.channel == 1;
   const bool same_for_all = strides.batch == 0 && strides.pixel == 0;
@@ -38,7 +36,7 @@ Strides activation_strides(const View& view, Layout layout) {
   Strides strides = layer_strides(view).value();
   const Offset pixels = element_count({view.shape.begin() + 2, view.shape.end()});
   if (view.shape[1] == 1) strides.channel = layout == nhwc ? 1 : pixels;
-  if (pixels == 1) strides.pixel = view.shape[1];
+  if (pixels == 1 && strides.pixel == 0) strides.pixel = view.shape[1];
   return strides;
 }
 
@@ -53,6 +51,68 @@ double bytes_of(const View& view) {
   return bytes;
 }
 
+/// Channels are compiled in, so a region in which they vary is planned for its own sizes.
+Region with_fixed_channels(Region region) {
+  if (region.x().varies(1) || region.y().varies(1)) {
+    for (Slot& slot : region.slots) slot.view.spreads.clear();
+  }
+  return region;
+}
+
+/// A tensor of a layer at other sizes. It keeps its layout, what is broadcast, and whether planes have gaps.
+void resize(View& view, const Shape& shape, bool pixels_vary) {
+  const Strides old = layer_strides(view).value();
+  const Offset old_pixels = element_count({view.shape.begin() + 2, view.shape.end()});
+  view.shape = shape;
+  if (!pixels_vary) return;
+  Offset plane = old.pixel;
+  for (int axis = view.rank() - 1; axis >= 2; --axis)
+    view.strides[axis] = std::exchange(plane, plane * shape[axis]);
+  if (old.pixel == 0) return;
+  if (old.channel > old.pixel) view.strides[1] = plane * (old.channel == old.pixel * old_pixels ? 1 : 2);
+  if (old.batch != 0) view.strides[0] = greater(plane, old.channel == 0 ? 0 : view.strides[1] * shape[1]);
+}
+
+Region typical_region(const Problem& problem) {
+  Region region = problem.region;
+  const Shape y = region.y().typical_shape();
+  Shape x = region.x().typical_shape();
+  Shape result = problem.operation.y;
+  result[0] = y[0];
+  for (std::size_t axis = 2; axis < y.size(); ++axis) {
+    const std::size_t a = axis + 3 - y.size();
+    if (!problem.varies[a]) continue;
+    result[axis] = y[axis] * problem.pool.window[a];
+    // Padding that keeps the size may have been other at the typical one.
+    const Axis& window = window_of(problem.operation)[a];
+    if (problem.operation.conv() && !problem.layer.transposed)
+      x[axis] =
+          greater(x[axis], (result[axis] - 1) * window.stride - window.pad_begin + problem.last_window[a]);
+  }
+  for (Region::Operator& each : region.operators) each.shape = result;
+  region.operators.back().shape = y;
+  for (Slot& slot : region.slots) {
+    const bool is_of_input = slot.role == Role::input || slot.step == Slot::of_prologue;
+    if (slot.role != Role::weights)
+      resize(slot.view, is_of_input ? x : slot.role == Role::output ? y : result, problem.pixels_vary());
+  }
+  return region;
+}
+
+/// What configs count on, apart from sizes.
+std::string signature_of(const Problem& problem) {
+  const LayerArgs& args = problem.args;
+  std::string text =
+      fmt::format("aligned {} {} dense {} {}", problem.region.x().alignment, problem.input_vector(0),
+                  args.x.channel == problem.input_pixels(), args.y.channel == problem.output_pixels());
+  for (int a = 0; a < 3 && problem.sizes_vary(); ++a)
+    text += fmt::format(" {:d}{:d} {} {}", problem.batch_varies, problem.varies[a], problem.in_grain[a],
+                        problem.out_grain[a]);
+  append_config(text, problem.layer);
+  append_config(text, problem.pool);
+  return text;
+}
+
 }  // namespace
 
 bool Problem::can_express(const Region& region) {
@@ -61,7 +121,7 @@ bool Problem::can_express(const Region& region) {
 }
 
 Problem::Problem(Region of)
-    : region(std::move(of)), operation(region.operation()), pool(region.fused_pool()) {
+    : region(with_fixed_channels(std::move(of))), operation(region.operation()), pool(region.fused_pool()) {
   const View& x = region.x();
   const View& y = region.y();
   const op::Conv* conv = operation.conv();
@@ -82,19 +142,28 @@ Problem::Problem(Region of)
   Offset phases = 1;
   double padded_pixels = 1;
   double touched = 1;
+  batch_varies = x.varies(0) || y.varies(0);
   for (int a = 0; a < 3; ++a) {
     const Axis axis = adaptive ? Axis{} : window_of(operation)[a];
     narrow(axis.extent(), "the extent of the window");
     narrow(depth *= axis.kernel, "the size of one filter or window");
     const Offset last = layer.transposed ? (out[a] - 1 + axis.pad_begin) / axis.stride
                                          : (out[a] - 1) * axis.stride + axis.extent() - 1 - axis.pad_begin;
+    const int own = x.rank() + a - 3;
+    varies[a] = own >= 2 && (x.varies(own) || y.varies(own));
+    in_grain[a] = own >= 2 ? x.grain(own) : 1;
+    out_grain[a] = own >= 2 ? y.grain(own) : 1;
+    // Whether a pool rounds its size up shows only at some sizes.
+    last_window[a] = !varies[a] || layer.transposed
+                         ? in[a] - last + axis.extent() - 1
+                         : axis.extent() - axis.pad_end - (conv ? 0 : axis.stride - 1);
     const bool clipped_at_start =
         layer.transposed ? axis.extent() - axis.pad_begin > axis.stride : axis.pad_begin > 0;
     layer.axes[a] = {.kernel = static_cast<int>(axis.kernel),
                      .stride = narrow(axis.stride, "the stride"),
                      .dilation = axis.kernel == 1 ? 1 : static_cast<int>(axis.dilation),
                      .pad = narrow(axis.pad_begin, "the padding"),
-                     .clipped = !adaptive && (clipped_at_start || last >= in[a] ||
+                     .clipped = !adaptive && (clipped_at_start || last_window[a] < axis.extent() ||
                                               (layer.transposed && out[a] % axis.stride != 0))};
     if (layer.transposed) narrow(phases *= axis.stride, "the product of a transposed convolution's strides");
     args.in[a] = in[a];
@@ -133,16 +202,24 @@ Problem::Problem(Region of)
   layer.wide = needs_wide_index(largest) || padded_pixels >= 0x1p31;
 }
 
+Problem Problem::typical() const {
+  if (!sizes_vary()) return *this;
+  Region resized = typical_region(*this);
+  if (!can_express(resized)) return *this;
+  Problem other(std::move(resized));
+  // They differ where only one needs 64-bit indices, or has a single pixel.
+  return signature_of(other) == signature_of(*this) ? other : *this;
+}
+
 int Problem::input_vector(Offset segment) const {
-  return power_of_two_in(segment | args.x.batch,
+  const Offset in_sample =
+      in_grain[0] * in_grain[1] * in_grain[2] * (layer.x.channels_last() ? args.x.pixel : 1);
+  return power_of_two_in(segment | args.x.batch | (pixels_vary() && args.x.batch != 0 ? in_sample : 0),
                          lesser(region.x().alignment, chunk_bytes) / bytes_of(layer.x.type));
 }
 
 std::string Problem::key() const {
-  // The slots and the epilogue are all in the config and the arguments, but for this alignment.
-  std::string key = to_string(operation) + " aligned " + std::to_string(region.x().alignment);
-  append_config(key, layer);
-  append_config(key, pool);
+  std::string key = to_string(operation) + signature_of(*this);
   return key.append(reinterpret_cast<const char*>(&args), sizeof args);
 }
 

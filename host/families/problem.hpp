@@ -19,6 +19,20 @@ struct Problem {
   LayerConfig layer{};
   LayerArgs args{};
 
+  /// The sizes that may differ when the chosen config runs (host/plan/size_class.hpp). A config must not hold
+  /// one, nor count on more than that its grain divides it. The grain of a fixed size is that size.
+  bool batch_varies = false;
+  std::array<bool, 3> varies{};
+  Extents in_grain{};
+  Extents out_grain{};  ///< After a fused pool.
+  /// The fewest inputs from the start of the last window to the end of the axis.
+  Extents last_window{};
+
+  bool pixels_vary() const { return varies[0] || varies[1] || varies[2]; }
+  bool sizes_vary() const { return batch_varies || pixels_vary(); }
+  /// The same at the typical sizes of its class. Any config for that can be built for this one.
+  Problem typical() const;
+
   /// It has a pool, moments or a prologue, which no family need take in.
   bool can_run_apart() const { return pool.size() > 1 || layer.takes_moments || layer.has_prologue(); }
 

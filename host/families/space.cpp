@@ -16,15 +16,26 @@ Shape scaled(Shape strides, std::int64_t factor) {
 
 }  // namespace
 
+void Space::Axis::divide(Offset factor) {
+  size /= factor;
+  spread = {spread.typical / factor, spread.grain / factor};
+}
+
 Space::Space(std::vector<View> tensors, const std::vector<int>& roles, int lead)
     : tensors_(std::move(tensors)) {
   for (const int a : axis_order(tensors_[lead])) {
     Axis axis{tensors_[lead].shape[a], roles[a], {}};
-    if (axis.size == 1 && axis.role == 0) continue;
+    for (const View& view : tensors_) {
+      if (!axis.varies() && view.shape[a] == axis.size) axis.spread = view.spread(a);
+    }
+    if (axis.size == 1 && !axis.varies() && axis.role == 0) continue;
     for (const View& view : tensors_) axis.strides.push_back(view.strides[a]);
     if (!axes.empty() && axes.back().role == axis.role &&
         axes.back().strides == scaled(axis.strides, axis.size)) {
-      axis.size *= axes.back().size;
+      const Axis& outer = axes.back();
+      if (axis.varies() || outer.varies())
+        axis.spread = {axis.typical() * outer.typical(), axis.grain() * outer.grain()};
+      axis.size *= outer.size;
       axes.pop_back();
     }
     axes.push_back(std::move(axis));
@@ -39,7 +50,7 @@ Space::Space(std::vector<View> tensors, const std::vector<int>& roles, int lead)
 
 void Space::set_vector(int axis, int longest) {
   vector_axis_ = axis;
-  vector_ = power_of_two_in(axes[axis].size, longest);
+  vector_ = power_of_two_in(axes[axis].grain(), longest);
 }
 
 void Space::interleave_transposed() {
@@ -50,10 +61,12 @@ void Space::interleave_transposed() {
     const auto contiguous = std::ranges::min_element(axes, {}, distance);
     if (distance(*contiguous) >= lesser(std::abs(axes.back().strides[t]), chunk_elements(tensors_[t].type)))
       continue;
-    const int kept = power_of_two_in(axes.back().size, sector_bytes / bytes_of(tensors_[0].type));
-    const Axis outer{axes.back().size / kept, 0, scaled(axes.back().strides, kept)};
+    const int kept = power_of_two_in(axes.back().grain(), sector_bytes / bytes_of(tensors_[0].type));
+    Axis outer{axes.back().size, 0, scaled(axes.back().strides, kept), axes.back().spread};
+    outer.divide(kept);
     std::rotate(contiguous, contiguous + 1, axes.end() - 1);
     axes.back().size = kept;
+    axes.back().spread = {};
     axes.insert(axes.end() - 2, outer);
     vector_axis_ = rank() - 1;
     return;
@@ -63,13 +76,15 @@ void Space::interleave_transposed() {
 void Space::unroll_broadcast() {
   const auto most = std::ranges::max_element(
       axes, {}, [](const Axis& axis) { return std::ranges::count(axis.strides, 0); });
-  const Offset size = size_in_vectors(static_cast<int>(most - axes.begin()));
-  const int factor = size % 4 == 0 ? 4 : size % 3 == 0 ? 3 : size % 2 == 0 ? 2 : 1;
+  const auto axis = static_cast<int>(most - axes.begin());
+  const Offset size = typical_vectors(axis, axis + 1);
+  const Offset grain = grain_in_vectors(axis);
+  const int factor = grain % 4 == 0 ? 4 : grain % 3 == 0 ? 3 : grain % 2 == 0 ? 2 : 1;
   // The factor is the axis's outermost part, so a warp's accesses stay as close together as they were.
   if (std::ranges::count(most->strides, 0) == 0 || size < factor * warp_size || factor == 1 ||
       rank() == max_rank)
     return;
-  most->size /= factor;
+  most->divide(factor);
   axes.push_back({factor, 0, scaled(most->strides, most->size)});
 }
 
@@ -94,6 +109,18 @@ SpaceTensor Space::tensor(int index, SpaceStrides& strides) const {
     if (strides[axis] != 0) varying |= 1 << axis;
   }
   return {view.type, varying, strides[vector_axis_] == 0 ? 0 : view.vector_along(vector_axis_)};
+}
+
+Offset Space::typical_vectors(int first, int end) const {
+  Offset count = 1;
+  for (int axis = first; axis < end; ++axis)
+    count *= axes[axis].typical() / (axis == vector_axis_ ? vector_ : 1);
+  return count;
+}
+
+bool Space::varies(int first, int end) const {
+  return std::any_of(axes.begin() + first, axes.begin() + end,
+                     [](const Axis& axis) { return axis.varies(); });
 }
 
 Offset Space::vectors(int first, int end) const {

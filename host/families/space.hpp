@@ -12,10 +12,17 @@ class Space {
     std::int64_t size;
     int role;       ///< Only axes of one role merge.
     Shape strides;  ///< One for each tensor.
+    Spread spread;
+
+    bool varies() const { return spread.typical > 0; }
+    Offset typical() const { return varies() ? spread.typical : size; }
+    Offset grain() const { return varies() ? spread.grain : size; }
+    /// By a factor of its grain.
+    void divide(Offset factor);
   };
 
   /// The tensors have one shape. Axes go in the memory order of `tensors[lead]`, merged where all allow it;
-  /// those of size 1 and role 0 are dropped.
+  /// unit axes of role 0 are dropped.
   Space(std::vector<View> tensors, const std::vector<int>& roles, int lead);
 
   /// Takes vectors of up to `longest` elements along `axis`.
@@ -34,6 +41,12 @@ class Space {
   SpaceTensor tensor(int index, SpaceStrides& strides) const;
   /// Vectors on the axes from `first` up to `end`.
   Offset vectors(int first, int end) const;
+  Offset typical_vectors(int first, int end) const;
+  /// What the vectors along an axis are always a multiple of.
+  Offset grain_in_vectors(int axis) const {
+    return axes[axis].grain() / (axis == vector_axis_ ? vector_ : 1);
+  }
+  bool varies(int first, int end) const;
   int rank() const { return static_cast<int>(axes.size()); }
 
   std::vector<Axis> axes;

@@ -5,17 +5,26 @@
 #include <numeric>
 
 namespace convolt {
-namespace {
 
-/// The view as [batch, channels, pixels].
-std::optional<View> with_pixels_merged(const View& view) {
-  const Shape shape{view.shape[0], view.shape[1], element_count({view.shape.begin() + 2, view.shape.end()})};
-  const std::optional<Shape> strides = reshaped_strides(view, shape);
-  if (!strides) return std::nullopt;
-  return View{shape, *strides, view.type, view.alignment};
+bool View::varies() const {
+  return std::ranges::any_of(spreads, [](const Spread& each) { return each.typical > 0; });
 }
 
-}  // namespace
+Spread View::merged_spread(int first, int end) const {
+  Spread merged{1, 1};
+  bool any = false;
+  for (int axis = first; axis < end; ++axis) {
+    merged = {merged.typical * typical(axis), merged.grain * grain(axis)};
+    any |= varies(axis);
+  }
+  return any ? merged : Spread{};
+}
+
+Shape View::typical_shape() const {
+  Shape sizes = shape;
+  for (int axis = 0; axis < rank(); ++axis) sizes[axis] = typical(axis);
+  return sizes;
+}
 
 Offset View::span() const {
   Offset span = 1;
@@ -26,16 +35,20 @@ Offset View::span() const {
 View View::broadcast_to(const Shape& full) const {
   View result{full, Shape(full.size(), 0), type, alignment};
   const int missing = result.rank() - rank();
-  for (int axis = 0; axis < rank(); ++axis)
-    result.strides[missing + axis] = shape[axis] == 1 ? 0 : strides[axis];
+  if (!spreads.empty()) result.spreads.resize(full.size());
+  for (int axis = 0; axis < rank(); ++axis) {
+    if (is_unit(axis) || (shape[axis] == 1 && full[missing + axis] != 1)) continue;
+    result.strides[missing + axis] = strides[axis];
+    if (varies(axis)) result.spreads[missing + axis] = spreads[axis];
+  }
   return result;
 }
 
 int View::vector_along(int along) const {
   if (strides[along] != 1) return 1;
-  int vector = power_of_two_in(shape[along], lesser(alignment, chunk_bytes) / bytes_of(type));
+  int vector = power_of_two_in(grain(along), lesser(alignment, chunk_bytes) / bytes_of(type));
   for (int axis = 0; axis < rank(); ++axis) {
-    if (axis != along && shape[axis] > 1) vector = power_of_two_in(strides[axis], vector);
+    if (axis != along && (shape[axis] > 1 || varies(axis))) vector = power_of_two_in(strides[axis], vector);
   }
   return vector;
 }
@@ -89,10 +102,25 @@ std::optional<Shape> reshaped_strides(const View& view, const Shape& shape) {
   return strides;
 }
 
+std::optional<View> with_pixels_merged(const View& view) {
+  const Shape shape{view.shape[0], view.shape[1], element_count({view.shape.begin() + 2, view.shape.end()})};
+  const std::optional<Shape> strides = reshaped_strides(view, shape);
+  if (!strides) return std::nullopt;
+  View merged{shape, *strides, view.type, view.alignment};
+  if (view.varies(0)) merged.strides[0] = view.strides[0];
+  if (!view.spreads.empty())
+    merged.spreads = {view.spread(0), view.spread(1), view.merged_spread(2, view.rank())};
+  if (merged.varies(2) && shape[2] == 1)
+    merged.strides[2] = view.strides.back() >= shape[1] ? view.strides.back() : 0;
+  return merged;
+}
+
 std::optional<Strides> layer_strides(const View& view) {
   const std::optional<View> merged = with_pixels_merged(view);
   if (!merged) return std::nullopt;
-  const auto stride = [&](int axis) { return merged->shape[axis] == 1 ? 0 : merged->strides[axis]; };
+  const auto stride = [&](int axis) {
+    return merged->shape[axis] == 1 && (axis == 1 || !merged->varies(axis)) ? 0 : merged->strides[axis];
+  };
   return Strides{stride(0), stride(1), stride(2)};
 }
 

@@ -13,16 +13,39 @@ constexpr Storage stored_as(DType dtype) {
   return dtype == f16 ? Storage::f16 : dtype == bf16 ? Storage::bf16 : Storage::f32;
 }
 
+/// How the size of an axis varies within a class of sizes (host/plan/size_class.hpp).
+struct Spread {
+  Offset typical = 0;  ///< What kernels are chosen for. Zero if the size is fixed.
+  Offset grain = 0;    ///< It divides every size.
+};
+
+using Spreads = std::vector<Spread>;
+
 struct View {
   Shape shape;
   Shape strides;  ///< In elements. That of an axis of size 1 means nothing.
   Storage type = Storage::f32;
   int alignment = chunk_bytes;  ///< Of the first element, in bytes.
+  Spreads spreads;              ///< One for each axis, or none if all are fixed.
 
   int rank() const { return static_cast<int>(shape.size()); }
+  Spread spread(int axis) const { return spreads.empty() ? Spread{} : spreads[axis]; }
+  bool varies(int axis) const { return spread(axis).typical > 0; }
+  bool varies() const;
+  /// Of a fixed axis, both are its size.
+  Offset typical(int axis) const { return varies(axis) ? spreads[axis].typical : shape[axis]; }
+  Offset grain(int axis) const { return varies(axis) ? spreads[axis].grain : shape[axis]; }
+  /// Whether it has one index at every size. An axis that only happens to is treated like a longer one.
+  bool is_unit(int axis) const { return shape[axis] == 1 && !varies(axis); }
+  /// Of the axes from `first` up to `end` as one.
+  Spread merged_spread(int first, int end) const;
+  Shape typical_shape() const;
+  double typical_bytes() const {
+    return static_cast<double>(element_count(typical_shape())) * bytes_of(type);
+  }
   /// Elements from the lowest address to the highest.
   Offset span() const;
-  /// With the rank and sizes of `full`, and a stride of zero wherever it has size 1.
+  /// With the rank and sizes of `full`, and a stride of zero wherever it has a unit axis or is stretched.
   View broadcast_to(const Shape& full) const;
   /// The most elements along `axis` that one access can take, anywhere in the tensor.
   int vector_along(int axis) const;
@@ -39,6 +62,9 @@ std::vector<int> axis_order(const View& view);
 
 /// The strides that show the same memory in another shape, if there are any.
 std::optional<Shape> reshaped_strides(const View& view, const Shape& shape);
+
+/// The view as [batch, channels, pixels], if its spatial axes merge.
+std::optional<View> with_pixels_merged(const View& view);
 
 /// The strides of [batch, channels, spatial...], if its spatial axes merge into one.
 std::optional<Strides> layer_strides(const View& view);

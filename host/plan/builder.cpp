@@ -28,8 +28,9 @@ BufferId ProgramBuilder::add_buffer(Buffer::Kind kind, Offset bytes, std::size_t
   return static_cast<BufferId>(program.buffers.size()) - 1;
 }
 
-Placement ProgramBuilder::temporary(const Shape& shape, std::span<const int> order, Storage type) {
-  const View view{shape, dense_strides(shape, order), type};
+Placement ProgramBuilder::temporary(const Shape& shape, std::span<const int> order, Storage type,
+                                    Spreads spreads) {
+  const View view{shape, dense_strides(shape, order), type, chunk_bytes, std::move(spreads)};
   return {add_buffer(Buffer::Kind::arena, dense_bytes(view)), 0, view};
 }
 
@@ -62,7 +63,8 @@ void ProgramBuilder::add_map(Launch launch) {
   add(std::move(launch));
 }
 
-void ProgramBuilder::copy(const Placement& to, const Placement& from) {
+void ProgramBuilder::copy(Placement to, const Placement& from) {
+  to.view.spreads = from.view.spreads;
   if (element_count(to.view.shape) > 0 && !to.coincides(from))
     add_map(map({op::Map{operand(0)}, to.view.shape}, to, {&from, 1}));
 }

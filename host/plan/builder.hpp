@@ -5,6 +5,13 @@
 
 namespace convolt {
 
+/// What kernels are chosen by.
+struct Choosing {
+  const PlanOptions& options;
+  const Chooser& choose;
+  const SizeClass* sizes = nullptr;
+};
+
 class ProgramBuilder {
  public:
   /// Adds a buffer for every number that `placements` might use.
@@ -14,7 +21,7 @@ class ProgramBuilder {
 
   BufferId add_buffer(Buffer::Kind kind, Offset bytes, std::size_t index = 0);
   /// A dense tensor in the arena, whose axes lie in `order`.
-  Placement temporary(const Shape& shape, std::span<const int> order, Storage type);
+  Placement temporary(const Shape& shape, std::span<const int> order, Storage type, Spreads spreads = {});
 
   /// A launch of one operator, with no slots and no call yet.
   Launch start(Region::Operator head) const { return {.layer = layer, .region = {{std::move(head)}}}; }
@@ -26,7 +33,7 @@ class ProgramBuilder {
   Launch map(Region::Operator map, const Placement& y, std::span<const Placement> operands) const;
   void add_map(Launch launch);
   /// Nothing, if the two are the same memory.
-  void copy(const Placement& to, const Placement& from);
+  void copy(Placement to, const Placement& from);
 
   Program& program;
   std::string layer;  ///< What launches are named after.

@@ -7,7 +7,23 @@
 
 namespace convolt {
 
-Costs::Costs(const PlanOptions& options) : device_(device_of(options)), family_(options.family) {}
+Costs::Costs(const PlanOptions& options, const Precedents* precedents)
+    : device_(device_of(options)), family_(options.family), precedents_(precedents) {}
+
+bool Costs::decide(const std::string& question, const std::function<bool()>& is_cheaper) {
+  const std::string key = numbered(question);
+  if (!precedents_) return (answers_[key] = is_cheaper() ? 1 : 0) != 0;
+  return std::ranges::all_of(*precedents_, [&](const Answers& twin) { return twin.contains(key); }) &&
+         precedents_->front().at(key) != 0;
+}
+
+bool Costs::is_fixed(const std::string& question, std::int64_t size) {
+  const std::string key = numbered(question);
+  answers_[key] = size;
+  return !precedents_ || std::ranges::all_of(*precedents_, [&](const Answers& twin) {
+    return twin.contains(key) && twin.at(key) == size;
+  });
+}
 
 double Costs::of_layer(const Node& conv, const Shape& x, const Shape& w) {
   const Operation operation{std::get<op::Conv>(conv.op), x, w, conv.shape, conv.multiplied_as, nhwc, nhwc};

@@ -169,7 +169,7 @@ Graph distribute_maps(const Graph& graph) {
   });
 }
 
-Graph pad_in_place(const Graph& graph, const Costs& costs) {
+Graph pad_in_place(const Graph& graph, Costs& costs) {
   const Readers readers(graph);
   return Rewriter::run(graph, [&](Rewriter& out, Node node) {
     const auto* pad = node.as<op::Resample>();
@@ -197,7 +197,9 @@ Graph pad_in_place(const Graph& graph, const Costs& costs) {
       joined.shape[axis] = node.shape[axis];
       if (joined.inputs.size() > 1) inside = out.add(std::move(joined));
     }
-    return borders < whole ? inside : out.add(std::move(node));
+    return costs.decide(node.layer + " pads in place", [&] { return borders < whole; })
+               ? inside
+               : out.add(std::move(node));
   });
 }
 

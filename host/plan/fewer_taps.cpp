@@ -23,7 +23,8 @@ class UpsamplingFolder {
     const Node x = out_[conv.inputs[0]];
     if (const std::optional<Node> folded = as_phases(conv)) {
       const double resize = costs_.of_pass(bytes_in_memory(x) + bytes_in_memory(out_[folded->inputs[0]]));
-      return out_.add(cost_of(*folded) < resize + cost_of(conv) ? *folded : conv);
+      const auto is_cheaper = [&] { return cost_of(*folded) < resize + cost_of(conv); };
+      return out_.add(costs_.decide(conv.layer + " in phases", is_cheaper) ? *folded : conv);
     }
     const bool joins_channels = x.as<op::Concat>() && x.as<op::Concat>()->axis == 1 && x.inputs.size() > 1;
     if (joins_channels && conv.as<op::Conv>()->groups == 1) {
@@ -119,7 +120,13 @@ class UpsamplingFolder {
     // A layer's cost counts one store in its own type.
     const double stored = static_cast<double>(element_count(conv.shape)) * element_bytes(conv.multiplied_as);
     const double partial_sums = costs_.of_traffic(2 * bytes_in_memory(rest) - stored);
-    if (!(cost_of(*phases) + cost_of(rest) + partial_sums < resize + cost_of(conv))) return no_node;
+    const auto is_cheaper = [&] {
+      return cost_of(*phases) + cost_of(rest) + partial_sums < resize + cost_of(conv);
+    };
+    if (!costs_.decide(
+            conv.layer + (first ? " with its first part in phases" : " with its last part in phases"),
+            is_cheaper))
+      return no_node;
     const std::vector terms{out_.add(*phases), out_.add(rest)};
     return out_.add({op::Map{operand(0) + operand(1)}, terms, conv.shape, conv.layer, conv.type});
   }
@@ -143,12 +150,13 @@ Graph fold_upsampling(const Graph& graph, Costs& costs) {
   });
 }
 
-Graph trim_filters(const Graph& graph) {
-  return Rewriter::run(graph, [](Rewriter& out, Node node) {
+Graph trim_filters(const Graph& graph, Costs& costs) {
+  return Rewriter::run(graph, [&](Rewriter& out, Node node) {
     if (!has_fixed_taps(out, node)) return out.add(std::move(node));
     Shape shape = out[node.inputs[1]].shape;
     op::Slice kept{Shape(shape.size(), 0), Shape(shape.size(), 1)};
     for (std::size_t axis = 2; axis < shape.size(); ++axis) {
+      if (!costs.is_fixed(node.layer + " reads", out[node.inputs[0]].shape[axis])) continue;
       Axis& window = std::get<op::Conv>(node.op).window[axis + 3 - shape.size()];
       // The taps that even the last output has in the leading padding, and even the first in the trailing.
       const std::int64_t last_start = (node.shape[axis] - 1) * window.stride - window.pad_begin;

@@ -12,13 +12,13 @@ namespace {
 
 class Lowering {
  public:
-  Lowering(Program& program, const Placements& placements, const PlanOptions& options, const Chooser& choose)
+  Lowering(Program& program, const Placements& placements, const Choosing& choosing)
       : graph_(program.graph),
         places_(placements),
-        prefers_pool_(options.family == "pool"),
+        prefers_pool_(choosing.options.family == "pool"),
         builder_(program, placements),
-        layers_(builder_, placements, options, choose),
-        chains_(builder_, placements, layers_, options, choose),
+        layers_(builder_, placements, choosing),
+        chains_(builder_, placements, layers_, choosing),
         done_(graph_.size()) {
     for (const NodeId head : places_.head) {
       if (head != no_node) done_[head] = true;
@@ -114,7 +114,7 @@ class Lowering {
     const NodeId x = graph_[head].inputs[0];
     std::optional<op::Map> map = as_reduction(graph_[head], graph_[x].shape);
     if (!map || prefers_pool_ ||
-        element_count(graph_[x].shape) < least_pixels * element_count(graph_[id].shape))
+        element_count(at(x).view.typical_shape()) < least_pixels * element_count(at(id).view.typical_shape()))
       return false;
     std::vector<Placement> operands{at(x)};
     if (head != id) {
@@ -139,11 +139,32 @@ class Lowering {
   std::map<NodeId, Moments> moments_;           ///< By the Map that uses them.
 };
 
+/// Keeps the inputs, the outputs and the buffers that some launch uses.
+void drop_unused_buffers(Program& program) {
+  std::vector<Buffer> kept;
+  std::vector<BufferId> moved(program.buffers.size(), -1);
+  const auto keep = [&](BufferId id) {
+    if (moved[id] < 0) {
+      moved[id] = static_cast<BufferId>(kept.size());
+      kept.push_back(program.buffers[id]);
+    }
+    return moved[id];
+  };
+  for (const Graph::Port& input : program.graph.inputs) keep(input.node);
+  for (int i = 0; i < std::ssize(program.outputs); ++i) keep(program.graph.size() + i);
+  for (auto* launches : {&program.setup, &program.launches}) {
+    for (Launch& launch : *launches)
+      for_each_address(launch, [&](Address& address) { address.buffer = keep(address.buffer); });
+  }
+  program.buffers = std::move(kept);
+}
+
 }  // namespace
 
-void lower(Program& program, const Placements& placements, const PlanOptions& options,
-           const Chooser& choose) {
-  Lowering(program, placements, options, choose).run();
+void lower(Program& program, const Placements& placements, const Choosing& choosing) {
+  Lowering(program, placements, choosing).run();
+  drop_unused_buffers(program);
+  lay_out_arena(program);
 }
 
 }  // namespace convolt

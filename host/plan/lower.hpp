@@ -1,11 +1,10 @@
 #pragma once
 
-#include "host/plan/program.hpp"
+#include "host/plan/builder.hpp"
 
 namespace convolt {
 
-/// Fills in a program's launches, and a buffer for every number that they might use, given its graph and
-/// device.
-void lower(Program& program, const Placements& placements, const PlanOptions& options, const Chooser& choose);
+/// Fills in a program's launches, buffers and arena, given its graph, device and ports.
+void lower(Program& program, const Placements& placements, const Choosing& choosing);
 
 }  // namespace convolt

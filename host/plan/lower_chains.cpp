@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "host/graph/activations.hpp"
 
@@ -27,6 +28,18 @@ op::Pool tiled_sums(const Extents& tile, Offset divisor) {
   return pool;
 }
 
+/// A channels-last tensor at its typical sizes. Of its strides, only a pixel's is compiled in.
+View typical_view(View view) {
+  if (!view.varies() || !layer_strides(view)) return view;
+  Offset stride = layer_strides(view)->pixel;
+  const bool pixels_vary = with_pixels_merged(view).value().varies(2);
+  view.shape = view.typical_shape();
+  for (int axis = view.rank() - 1; axis >= 2 && pixels_vary; --axis)
+    view.strides[axis] = std::exchange(stride, stride * view.shape[axis]);
+  if (pixels_vary) view.strides[0] = stride;
+  return view;
+}
+
 std::string view_key(const View& view) {
   return fmt::format("{} {} {} {}", to_string(view.shape), to_string(view.strides), qualified_name(view.type),
                      view.alignment);
@@ -46,18 +59,19 @@ void order_operands(Launch& launch) {
 }  // namespace
 
 ChainLowering::ChainLowering(ProgramBuilder& builder, const Placements& placements, LayerLowering& layers,
-                             const PlanOptions& options, const Chooser& choose)
+                             const Choosing& choosing)
     : builder_(builder),
       graph_(builder.program.graph),
       places_(placements),
       layers_(layers),
-      choose_(choose),
-      is_preferred_(std::ranges::count(chain_families, options.family) != 0),
+      choose_(choosing.choose),
+      sizes_(choosing.sizes),
+      is_preferred_(std::ranges::count(chain_families, choosing.options.family) != 0),
       readers_(graph_.size()),
       result_(graph_.size()),
       taken_(graph_.size()) {
   // Whoever asks for a family of single layers would not see it run.
-  if (!is_preferred_ && !options.family.empty()) return;
+  if (!is_preferred_ && !choosing.options.family.empty()) return;
   for (NodeId id = 0; id < graph_.size(); ++id) {
     for (const NodeId input : graph_[id].inputs) readers_[input].push_back(id);
     result_[id] = result_[places_.head_or_self(id)] = id;
@@ -136,7 +150,8 @@ std::optional<ChainLowering::Squeeze> ChainLowering::squeeze_of(NodeId id) {
     const Layer* first = layer_after(reader);
     const Layer* second = first ? layer_after(first->id) : nullptr;
     const auto is_on_samples = [&](const Layer* layer) {
-      return layer && layer->problem.args.batch == shape[0] && layer->problem.input_pixels() == 1;
+      return layer && layer->problem.args.batch == shape[0] && layer->problem.input_pixels() == 1 &&
+             !layer->problem.pixels_vary();
     };
     if (is_on_samples(first) && is_on_samples(second)) return Squeeze{reader, first, second};
   }
@@ -144,8 +159,7 @@ std::optional<ChainLowering::Squeeze> ChainLowering::squeeze_of(NodeId id) {
 }
 
 double ChainLowering::mean_cost(NodeId mean) {
-  const View& x = at(input_of(mean)).view;
-  return estimate_pass(builder_.device(), static_cast<double>(element_count(x.shape) * bytes_of(x.type)));
+  return estimate_pass(builder_.device(), at(input_of(mean)).view.typical_bytes());
 }
 
 /// Weighs each way of joining a depthwise layer with its neighbours.
@@ -182,9 +196,13 @@ std::optional<ChainLowering::Chain> ChainLowering::block(const Layer* expansion,
   std::vector layers{expansion, &depthwise, projection};
   std::erase(layers, nullptr);
   std::string key = sums ? "sums" : "";
-  for (const Layer* layer : layers) key += layer->problem.key();
-  std::optional<Chain> chain =
-      choose("block", key, block.last(), [&] { return block_candidates(block, builder_.device()); });
+  for (const Layer* layer : layers) key += layer->typical.key();
+  std::optional<Chain> chain = choose("block", key, layers.back()->typical, &block, [&](Ranking& made) {
+    const auto typical = [&](const Layer* layer) { return layer ? &made.keep(layer->typical) : nullptr; };
+    made.candidates = block_candidates(
+        made.keep(Block{typical(expansion), typical(&depthwise), typical(projection), nullptr, sums}),
+        builder_.device());
+  });
   if (!chain) return chain;
   for (const Layer* layer : layers) append(*chain, *layer, layer == layers.front(), layer == layers.back());
   return chain;
@@ -196,10 +214,14 @@ ChainLowering::Chain ChainLowering::with_sums(Chain chain, const Squeeze& squeez
   const Extents& tile = launch.call.summed_tile;
   Shape shape = launch.region.y().shape;
   const Offset pixels = pixel_count(shape);
-  for (std::size_t axis = 2; axis < shape.size(); ++axis)
-    shape[axis] = ceil_div(shape[axis], tile[axis + 3 - shape.size()]);
+  Spreads spreads = launch.region.y().spreads;
+  for (std::size_t axis = 2; axis < shape.size(); ++axis) {
+    const Offset side = tile[axis + 3 - shape.size()];
+    shape[axis] = ceil_div(shape[axis], side);
+    if (!spreads.empty()) spreads[axis] = {ceil_div(spreads[axis].typical, side), 1};
+  }
   const Placement sums =
-      builder_.temporary(shape, axis_order(static_cast<int>(shape.size()), nhwc), Storage::f32);
+      builder_.temporary(shape, axis_order(static_cast<int>(shape.size()), nhwc), Storage::f32, spreads);
   std::optional<Chain> reader =
       excitation(squeeze, sums, {tiled_sums(spatial_extents(shape), 1), graph_[squeeze.mean].shape}, 1);
   reader.value().nodes.insert(reader->nodes.begin(), squeeze.mean);
@@ -228,10 +250,14 @@ std::optional<ChainLowering::Chain> ChainLowering::excitation(const Squeeze& squ
 std::optional<ChainLowering::Chain> ChainLowering::excitation(const Squeeze& squeeze, const Placement& x,
                                                               Region::Operator mean, double scale) {
   const Excitation excitation{x.view, scale, squeeze.first->problem, squeeze.second->problem};
-  const std::string key =
-      fmt::format("{} {}", view_key(x.view), scale) + excitation.first.key() + excitation.second.key();
-  std::optional<Chain> chain = choose("excite", key, excitation.second,
-                                      [&] { return excite_candidates(excitation, builder_.device()); });
+  const View typical = typical_view(x.view);
+  const Problem& first = squeeze.first->typical;
+  const Problem& second = squeeze.second->typical;
+  const std::string key = view_key(typical) + first.key() + second.key();
+  std::optional<Chain> chain = choose("excite", key, second, &excitation, [&](Ranking& made) {
+    made.candidates = excite_candidates(
+        made.keep(Excitation{typical, scale, made.keep(first), made.keep(second)}), builder_.device());
+  });
   if (!chain) return chain;
   chain->launch.region.operators.push_back(std::move(mean));
   builder_.bind(chain->launch, Role::input, x);
@@ -260,13 +286,18 @@ void ChainLowering::join_gate(NodeId id) {
   Region region = reader->launch.region;
   region.slots[region.find(Role::input)].view = x.view;
   const Problem problem(std::move(region));
-  std::optional<Chain> chain = choose("block", view_key(gate.view) + problem.key(), problem, [&] {
-    return block_candidates({.projection = &problem, .gate = &gate.view}, builder_.device());
-  });
+  const Problem typical = problem.typical();
+  const Block block{.projection = &problem, .gate = &gate.view};
+  const View typical_gate = typical_view(gate.view);
+  std::optional<Chain> chain =
+      choose("block", view_key(typical_gate) + typical.key(), typical, &block, [&](Ranking& made) {
+        made.candidates = block_candidates(
+            made.keep(Block{.projection = &made.keep(typical), .gate = &made.keep(typical_gate)}),
+            builder_.device());
+      });
   if (!chain) return;
   chain->nodes = {id};
-  chain->gain += estimate_pass(builder_.device(),
-                               2.0 * static_cast<double>(element_count(node.shape) * bytes_of(x.view.type)));
+  chain->gain += estimate_pass(builder_.device(), 2 * x.view.typical_bytes());
   chain->launch.region.operators.push_back({op::Map{operand(0) * operand(1)}, node.shape});
   builder_.bind(chain->launch, Role::input, x);
   builder_.bind(chain->launch, Role::operand, gate);
@@ -275,20 +306,25 @@ void ChainLowering::join_gate(NodeId id) {
 }
 
 /// A chain with its call, and so far only its own cost.
-template <class Propose>
 std::optional<ChainLowering::Chain> ChainLowering::choose(std::string_view family, const std::string& key,
-                                                          const Problem& last, const Propose& propose) {
-  const auto [known, is_new] = choices_.try_emplace(key);
-  if (!is_new || skipped_.contains(family)) return known->second;
-  Candidates candidates = propose();
+                                                          const Problem& last, Subject subject,
+                                                          const std::function<void(Ranking&)>& propose) {
+  if (skipped_.contains(family)) return std::nullopt;
+  std::shared_ptr<const Ranking>& ranking = rankings_[key];
+  if (!ranking) {
+    ranking = ranking_in(sizes_, std::string(family) + key, [&](Ranking& made) {
+      propose(made);
+      for (Candidate& candidate : made.candidates) candidate.family = family;
+      sort_candidates(made.candidates, {});
+    });
+  }
+  const Candidates& candidates = ranking->candidates;
   if (candidates.empty()) return std::nullopt;
-  for (Candidate& candidate : candidates) candidate.family = family;
-  sort_candidates(candidates, {});
   const Candidate* named = choose_ ? choose_(last, candidates).candidate : nullptr;
-  const Candidate& chosen = named ? *named : candidates.front();
-  return known->second =
-             Chain{.launch = {.call = chosen.build(), .candidate = chosen.name(), .families = {family}},
-                   .gain = -candidates.front().cost};
+  auto [chosen, call] = first_that_fits(candidates, named, subject, true);
+  if (!chosen) return std::nullopt;
+  return Chain{.launch = {.call = std::move(call), .candidate = chosen->name(), .families = {family}},
+               .gain = -candidates.front().cost};
 }
 
 void ChainLowering::append(Chain& chain, const Layer& layer, bool reads_input, bool writes_output) {

@@ -10,7 +10,7 @@ namespace convolt {
 class ChainLowering {
  public:
   ChainLowering(ProgramBuilder& builder, const Placements& placements, LayerLowering& layers,
-                const PlanOptions& options, const Chooser& choose);
+                const Choosing& choosing);
 
   /// Whether the node is part of a chain. The launch is added at its last node, when all its operands exist.
   bool add(NodeId id);
@@ -21,6 +21,7 @@ class ChainLowering {
     NodeId id;  ///< Of its result.
     Launch launch;
     Problem problem;
+    Problem typical = problem.typical();
   };
 
   struct Chain {
@@ -52,9 +53,9 @@ class ChainLowering {
   std::optional<Chain> excitation(const Squeeze& squeeze, NodeId source, bool takes_mean);
   Chain with_sums(Chain chain, const Squeeze& squeeze);
 
-  template <class Propose>
+  /// `propose` ranks at the typical sizes, which `key` and `last` have too.
   std::optional<Chain> choose(std::string_view family, const std::string& key, const Problem& last,
-                              const Propose& propose);
+                              Subject subject, const std::function<void(Ranking&)>& propose);
   void append(Chain& chain, const Layer& layer, bool reads_input, bool writes_output);
   bool pays(const std::optional<Chain>& chain) const { return chain && (is_preferred_ || chain->gain > 0); }
   void take(Chain chain);
@@ -64,13 +65,14 @@ class ChainLowering {
   const Placements& places_;
   LayerLowering& layers_;
   const Chooser& choose_;
+  const SizeClass* sizes_;
   bool is_preferred_;
   std::set<std::string, std::less<>> skipped_ = skipped_families();
   std::vector<std::vector<NodeId>> readers_;
   std::vector<NodeId> result_;  ///< Of each convolution: its epilogue, or itself.
   std::vector<bool> taken_;
   std::map<NodeId, std::optional<Layer>> known_;
-  std::map<std::string, std::optional<Chain>> choices_;
+  std::map<std::string, std::shared_ptr<const Ranking>> rankings_;
   std::map<NodeId, Chain> chains_;  ///< By their last nodes.
 };
 

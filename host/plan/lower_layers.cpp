@@ -11,13 +11,13 @@
 
 namespace convolt {
 
-LayerLowering::LayerLowering(ProgramBuilder& builder, const Placements& placements,
-                             const PlanOptions& options, const Chooser& choose)
+LayerLowering::LayerLowering(ProgramBuilder& builder, const Placements& placements, const Choosing& choosing)
     : builder_(builder),
       graph_(builder.program.graph),
       places_(placements),
-      options_(options),
-      choose_(choose),
+      options_(choosing.options),
+      choose_(choosing.choose),
+      sizes_(choosing.sizes),
       next_(graph_.size(), no_node) {
   for (NodeId id = 0; id < graph_.size(); ++id) {
     const Node& node = graph_[id];
@@ -41,8 +41,7 @@ NodeId LayerLowering::add(NodeId id, bool offers_moments) {
   }
   // Takes `joined`, if that is cheaper than a launch of its own that passes so often over a tensor.
   const auto take_if_cheaper = [&](Launch joined, const View& tensor, double passes) {
-    const double bytes = static_cast<double>(element_count(tensor.shape)) * bytes_of(tensor.type);
-    const double apart = estimate_pass(builder_.device(), passes * bytes);
+    const double apart = estimate_pass(builder_.device(), passes * tensor.typical_bytes());
     Choice choice = choose(joined, id, id);
     if (std::isinf(choice.cost) || !is_better_joined(choice, best, {{.families = {"map"}}, apart, apart}))
       return false;
@@ -95,7 +94,8 @@ Region::Operator LayerLowering::operator_of(NodeId id) const {
 }
 
 Placement LayerLowering::channels_last_copy(const Placement& from, Storage type) {
-  Placement to = builder_.temporary(from.view.shape, axis_order(from.view.rank(), nhwc), type);
+  Placement to =
+      builder_.temporary(from.view.shape, axis_order(from.view.rank(), nhwc), type, from.view.spreads);
   builder_.copy(to, from);
   return to;
 }
@@ -144,13 +144,15 @@ LayerLowering::Choice LayerLowering::choose(Launch launch, NodeId id, NodeId las
 
   // Networks repeat their layers, and ranking candidates is most of the planner's work.
   const auto [known, is_new] = choices_.try_emplace({problem.key(), weights ? weights->strides : Shape{}});
-  if (is_new) known->second = rank(problem, weights);
-  if (is_new && std::isfinite(known->second.cost)) {
+  if (is_new) {
+    const Problem typical = problem.typical();
+    known->second = rank(problem, typical, weights);
     std::string name = launch.layer;
     if (problem.pool.size() > 1) name += " with its pool";
     if (problem.layer.has_prologue()) name += " with its prologue";
     if (problem.layer.takes_moments) name += " taking moments";
-    builder_.program.layers.push_back({std::move(name), launch.region});
+    if (std::isfinite(known->second.cost))
+      builder_.program.layers.push_back({std::move(name), typical.region});
   }
   Choice choice = known->second;
   choice.launch.layer = std::move(launch.layer);
@@ -170,15 +172,19 @@ void LayerLowering::count_packing(Candidates& candidates, const Problem& problem
   sort_candidates(candidates, options_.family);
 }
 
-LayerLowering::Choice LayerLowering::rank(const Problem& problem, const View* varying_weights) const {
-  Candidates candidates = candidates_for(problem, builder_.device(), options_.family);
-  if (varying_weights) count_packing(candidates, problem, *varying_weights);
-  if (candidates.empty() && problem.can_run_apart()) return {.cost = INFINITY};
-  if (candidates.empty())
-    throw input_error("{} needs more blocks than a launch can have", to_string(problem.operation));
-  const Chosen tuned = choose_ ? choose_(problem, candidates) : Chosen{};
-  const Candidate* chosen = tuned.candidate ? tuned.candidate : &candidates.front();
-  Launch launch{.call = chosen->build(), .candidate = chosen->name(), .families = {chosen->family}};
+LayerLowering::Choice LayerLowering::rank(const Problem& problem, const Problem& typical,
+                                          const View* varying_weights) const {
+  const std::string key = typical.key() + (varying_weights ? to_string(varying_weights->strides) : "");
+  const std::shared_ptr<const Ranking> ranking = ranking_in(sizes_, key, [&](Ranking& made) {
+    made.candidates = candidates_for(made.keep(typical), builder_.device(), options_.family);
+    if (varying_weights) count_packing(made.candidates, typical, *varying_weights);
+  });
+  const Candidates& candidates = ranking->candidates;
+  const Chosen tuned = choose_ && !candidates.empty() ? choose_(typical, candidates) : Chosen{};
+  auto [chosen, call] = first_that_fits(candidates, tuned.candidate, &problem, problem.sizes_vary());
+  if (!chosen && problem.can_run_apart()) return {.cost = INFINITY};
+  if (!chosen) throw input_error("{} needs more blocks than a launch can have", to_string(problem.operation));
+  Launch launch{.call = std::move(call), .candidate = chosen->name(), .families = {chosen->family}};
   for (const Candidate& candidate : candidates) {
     if (std::ranges::count(launch.families, candidate.family) == 0)
       launch.families.push_back(candidate.family);

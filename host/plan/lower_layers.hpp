@@ -5,13 +5,13 @@
 #include <tuple>
 
 #include "host/plan/builder.hpp"
+#include "host/plan/size_class.hpp"
 
 namespace convolt {
 
 class LayerLowering {
  public:
-  LayerLowering(ProgramBuilder& builder, const Placements& placements, const PlanOptions& options,
-                const Chooser& choose);
+  LayerLowering(ProgramBuilder& builder, const Placements& placements, const Choosing& choosing);
 
   /// `id` is a convolution or pool, or the epilogue of one. Gives the last node that its launch computes.
   /// Where it is cheaper, the launch takes in the element-wise one before it, and moments that a norm can
@@ -40,7 +40,7 @@ class LayerLowering {
   Launch open_region(NodeId id);
   Choice choose(Launch launch, NodeId id, NodeId last);
   void count_packing(Candidates& candidates, const Problem& problem, const View& weights) const;
-  Choice rank(const Problem& problem, const View* varying_weights) const;
+  Choice rank(const Problem& problem, const Problem& typical, const View* varying_weights) const;
   bool is_better_joined(const Choice& joined, const Choice& first, const Choice& second) const;
   void copy_input(Launch& launch);
 
@@ -49,6 +49,7 @@ class LayerLowering {
   const Placements& places_;
   const PlanOptions& options_;
   const Chooser& choose_;
+  const SizeClass* sizes_;
   std::vector<NodeId> next_;  ///< Each node's only reader, if that is a pool with no epilogue.
   std::map<std::pair<std::string, Shape>, Choice>
       choices_;  ///< By problem, and the strides of weights that vary.

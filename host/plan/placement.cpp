@@ -1,6 +1,7 @@
 #include "host/plan/placement.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 #include "host/io/strided.hpp"
 
@@ -188,8 +189,16 @@ std::optional<Placement> Placement::reshaped(const Shape& shape) const {
 }
 
 bool Placement::coincides(const Placement& other) const {
-  return buffer == other.buffer && offset == other.offset &&
-         view.broadcast_to(view.shape).strides == other.view.broadcast_to(view.shape).strides;
+  if (buffer != other.buffer || offset != other.offset || view.rank() != other.view.rank()) return false;
+  const auto stride = [](const View& of, int axis) { return of.shape[axis] == 1 ? 0 : of.strides[axis]; };
+  return std::ranges::all_of(std::views::iota(0, view.rank()),
+                             [&](int axis) { return stride(view, axis) == stride(other.view, axis); });
+}
+
+void Placements::spread(const Graph& graph, std::vector<Spreads> spreads) {
+  for (std::size_t i = 0; i < of_output.size(); ++i)
+    of_output[i].view.spreads = spreads[graph.outputs[i].node];
+  for (NodeId id = 0; id < graph.size(); ++id) of_node[id].view.spreads = std::move(spreads[id]);
 }
 
 std::vector<Placement> Placements::parts_of(const Graph& graph, NodeId concat, const Placement& whole) {

@@ -32,6 +32,8 @@ struct Placements {
   std::vector<NodeId> head;  ///< The convolution or pool that each node is the epilogue of, or `no_node`.
 
   NodeId head_or_self(NodeId id) const { return head[id] == no_node ? id : head[id]; }
+  /// Tells each place how its node's sizes vary.
+  void spread(const Graph& graph, std::vector<Spreads> spreads);
   /// Where each input of a Concat node belongs.
   static std::vector<Placement> parts_of(const Graph& graph, NodeId concat, const Placement& whole);
 };

@@ -33,8 +33,8 @@ bool has_letters(const Summary& summary) {
 }  // namespace
 
 Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose,
-               std::optional<Network> network) {
-  Program program = make_program(graph, options, choose);
+               std::optional<Network> network, const SizeClass* sizes) {
+  Program program = make_program(graph, options, choose, sizes);
   summary.arena = program.arena;
   summary.weight_bytes = weight_bytes(program);
   summary.launches.clear();

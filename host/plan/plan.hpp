@@ -14,7 +14,7 @@ struct Plan::State {
 };
 
 Plan make_plan(Summary summary, Graph graph, PlanOptions options, const Chooser& choose = {},
-               std::optional<Network> network = {});
+               std::optional<Network> network = {}, const SizeClass* sizes = nullptr);
 
 /// All that can be told of a network: `summarize`, and its plan's memory where no letter is left.
 Summary summarize_with_arena(const Network& network, const std::vector<Sizes>& inputs,

@@ -151,6 +151,7 @@ class PreparationBuilder {
     std::vector<View> inputs;
     std::vector<View> outputs;
     for (const NamedView& weight : weights_) inputs.push_back(weight.view);
+    outputs.reserve(graph_.outputs.size());
     for (const Graph::Port& port : graph_.outputs) outputs.push_back(row_major(graph_[port.node].shape));
     Program result =
         make_program(prune(graph_), inputs, outputs, {.alignment = 2, .device = program_.device});

@@ -9,6 +9,7 @@
 #include "host/plan/arena.hpp"
 #include "host/plan/lower.hpp"
 #include "host/plan/rewrites.hpp"
+#include "host/plan/size_class.hpp"
 
 namespace convolt {
 namespace {
@@ -43,26 +44,6 @@ std::vector<Port> ports_of(const std::vector<Graph::Port>& ports, std::span<cons
   for (std::size_t i = 0; i < ports.size(); ++i)
     result.push_back({{views[i].shape, ports[i].type_under(dtype), views[i].strides}, ports[i].name});
   return result;
-}
-
-/// Keeps the inputs, the outputs and the buffers that some launch uses.
-void drop_unused_buffers(Program& program) {
-  std::vector<Buffer> kept;
-  std::vector<BufferId> moved(program.buffers.size(), -1);
-  const auto keep = [&](BufferId id) {
-    if (moved[id] < 0) {
-      moved[id] = static_cast<BufferId>(kept.size());
-      kept.push_back(program.buffers[id]);
-    }
-    return moved[id];
-  };
-  for (const Graph::Port& input : program.graph.inputs) keep(input.node);
-  for (int i = 0; i < std::ssize(program.outputs); ++i) keep(program.graph.size() + i);
-  for (auto* launches : {&program.setup, &program.launches}) {
-    for (Launch& launch : *launches)
-      for_each_address(launch, [&](Address& address) { address.buffer = keep(address.buffer); });
-  }
-  program.buffers = std::move(kept);
 }
 
 }  // namespace
@@ -106,26 +87,35 @@ std::vector<Address> Launch::addresses() const {
   return all;
 }
 
+Layout input_layout(std::span<const View> inputs) {
+  return !inputs.empty() && inputs[0].rank() > 2 && layer_layout(inputs[0]) == nhwc ? nhwc : nchw;
+}
+
+Layout input_layout(const Graph& graph, const PlanOptions& options) {
+  return input_layout(port_views(graph, graph.inputs, options.layout.value_or(graph.axis_order), options));
+}
+
 Program make_program(const Graph& graph, std::span<const View> inputs, std::span<const View> outputs,
-                     const PlanOptions& options, const Chooser& choose) {
+                     const PlanOptions& options, const Chooser& choose, const SizeClass* sizes) {
   require_family(options.family);
-  const bool channels_last = !inputs.empty() && inputs[0].rank() > 2 && layer_layout(inputs[0]) == nhwc;
-  Program program{.graph = rewrite(assign_types(graph, options.dtype), channels_last ? nhwc : nchw, options),
+  Costs costs(options, sizes ? &sizes->precedents() : nullptr);
+  Program program{.graph = rewrite(assign_types(graph, options.dtype), input_layout(inputs), costs),
                   .device = device_of(options),
                   .alignment = lesser(options.alignment, chunk_bytes),
                   .inputs = ports_of(graph.inputs, inputs, options.dtype),
                   .outputs = ports_of(graph.outputs, outputs, options.dtype)};
-  lower(program, place(program.graph, inputs, outputs), options, choose);
-  drop_unused_buffers(program);
-  lay_out_arena(program);
+  Placements placements = place(program.graph, inputs, outputs);
+  if (sizes) placements.spread(program.graph, sizes->spreads_of(program.graph));
+  lower(program, placements, {options, choose, sizes});
   return program;
 }
 
-Program make_program(const Graph& graph, const PlanOptions& options, const Chooser& choose) {
+Program make_program(const Graph& graph, const PlanOptions& options, const Chooser& choose,
+                     const SizeClass* sizes) {
   const Layout layout = options.layout.value_or(graph.axis_order);
   return make_program(graph, port_views(graph, graph.inputs, layout, options),
                       port_views(graph, graph.outputs, options.output_layout.value_or(layout), options),
-                      options, choose);
+                      options, choose, sizes);
 }
 
 Program make_program(const Operation& operation, PlanOptions options, const Chooser& choose) {

@@ -12,6 +12,8 @@
 
 namespace convolt {
 
+class SizeClass;
+
 struct Buffer {
   enum class Kind {
     input,     ///< `index` is its number among the graph's inputs.
@@ -77,7 +79,7 @@ struct Program {
   Arena arena;
   Offset counters = 0;  ///< The most that any launch needs.
   /// Each distinct region that was weighed: those of the launches, and a convolution both with and without
-  /// the pool, the prologue or the moments that it could take in.
+  /// the pool, the prologue or the moments that it could take in. In a class, they have its typical sizes.
   std::vector<Layer> layers;
 };
 
@@ -96,11 +98,18 @@ void lay_out_arena(Program& program);
 
 DeviceFacts device_of(const PlanOptions& options);
 
-Program make_program(const Graph& graph, const PlanOptions& options, const Chooser& choose = {});
+/// Whether rewrites take the inputs to be channels-last.
+Layout input_layout(std::span<const View> inputs);
+Layout input_layout(const Graph& graph, const PlanOptions& options);
+
+/// With `sizes`, its kernels are those of that class.
+Program make_program(const Graph& graph, const PlanOptions& options, const Chooser& choose = {},
+                     const SizeClass* sizes = nullptr);
 
 /// For inputs and outputs with strides and alignments of their own. The options' layouts are not used.
 Program make_program(const Graph& graph, std::span<const View> inputs, std::span<const View> outputs,
-                     const PlanOptions& options, const Chooser& choose = {});
+                     const PlanOptions& options, const Chooser& choose = {},
+                     const SizeClass* sizes = nullptr);
 
 /// One operation in its own type and layouts, with the candidate of that name, or else the default.
 Program make_program(const Operation& operation, PlanOptions options, const std::string& candidate = {});

@@ -40,7 +40,7 @@ std::optional<Launch> with_prologue(Launch layer, const Launch& map) {
     if (slot.role != Role::operand) continue;
     const std::optional<Shape> strides = reshaped_strides(slot.view.broadcast_to(written.shape), x.shape);
     if (!strides) return std::nullopt;
-    slot.view = View{x.shape, *strides, slot.view.type, slot.view.alignment}.broadcast_to(x.shape);
+    slot.view = View{x.shape, *strides, slot.view.type, slot.view.alignment, x.spreads}.broadcast_to(x.shape);
     const std::optional<Strides> merged = layer_strides(slot.view);
     if (!merged) return std::nullopt;
     // A linear layer's pixels are its samples.

@@ -181,12 +181,11 @@ Graph pad_products(const Graph& graph) {
   });
 }
 
-Graph rewrite(const Graph& graph, Layout input_layout, const PlanOptions& options) {
-  Costs costs(options);
+Graph rewrite(const Graph& graph, Layout input_layout, Costs& costs) {
   Graph result = hoist_maps(fuse_norms(graph));
   result = fold_zero_padding(result);
   result = fold_upsampling(result, costs);
-  if (!is_one_layer(graph)) result = trim_filters(result);
+  if (!is_one_layer(graph)) result = trim_filters(result, costs);
   result = fold_batch_norm(result);
   result = relu_before_max_pool(std::move(result));
   result = fuse_maps(std::move(result));

@@ -13,7 +13,7 @@ Graph fold_zero_padding(const Graph& graph);
 Graph fold_upsampling(const Graph& graph, Costs& costs);
 
 /// A filter loses the taps that fall on padding for every output.
-Graph trim_filters(const Graph& graph);
+Graph trim_filters(const Graph& graph, Costs& costs);
 
 /// A norm or a softmax that is spelt out in reductions and arithmetic becomes one Map.
 Graph fuse_norms(const Graph& traced);
@@ -51,7 +51,7 @@ Graph weigh_in_reduction(const Graph& graph);
 Graph order_for_shuffles(const Graph& graph);
 
 /// A pad becomes a concatenation of its input and strips of border, so that only those are copied.
-Graph pad_in_place(const Graph& graph, const Costs& costs);
+Graph pad_in_place(const Graph& graph, Costs& costs);
 
 /// A concatenation that starts with all the inputs of an earlier one starts with that one instead, so that
 /// both can share one buffer.
@@ -65,6 +65,6 @@ Graph flatten_in_place(const Graph& graph, Layout input_layout);
 Graph pad_products(const Graph& graph);
 
 /// All of them.
-Graph rewrite(const Graph& graph, Layout input_layout, const PlanOptions& options = {});
+Graph rewrite(const Graph& graph, Layout input_layout, Costs& costs);
 
 }  // namespace convolt

@@ -5,7 +5,7 @@
 
 #include "host/base/error.hpp"
 #include "host/families/family.hpp"
-#include "host/plan/plan.hpp"
+#include "host/plan/dynamic_sizes.hpp"
 #include "host/runtime/cache.hpp"
 #include "host/runtime/compiler.hpp"
 #include "host/tune/choices.hpp"
@@ -94,13 +94,18 @@ std::vector<Tuned> tune(Program program, const PlanOptions& options, int device,
   return tuned;
 }
 
-std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune) {
+std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune,
+                        const SizeClass* sizes) {
   options.device = device_facts(device);
-  return tune(make_program(graph, options), options, device, retune);
+  return tune(make_program(graph, options, {}, sizes), options, device, retune);
 }
 
 std::vector<Tuned> tune(const Plan& plan, int device) {
-  return tune(plan.state().graph, plan.state().options, device, Retune::yes);
+  PlanOptions options = plan.state().options;
+  options.device = device_facts(device);
+  if (std::optional<Program> shared = program_of_class(plan, options))
+    tune(std::move(*shared), options, device, Retune::yes);
+  return tune(plan.state().graph, options, device, Retune::yes);
 }
 
 }  // namespace convolt

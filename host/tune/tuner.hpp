@@ -22,6 +22,7 @@ enum class Retune : bool { no, yes };
 /// Tunes each region that planning has weighed. Without `retune`, only those that have no winner yet. The
 /// program and the options are for this device.
 std::vector<Tuned> tune(Program program, const PlanOptions& options, int device, Retune retune);
-std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune);
+std::vector<Tuned> tune(const Graph& graph, PlanOptions options, int device, Retune retune,
+                        const SizeClass* sizes = nullptr);
 
 }  // namespace convolt

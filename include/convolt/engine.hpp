@@ -91,8 +91,13 @@ class CONVOLT_API Model {
  public:
   Model(Network network, Weights weights, PlanOptions options = {}, int device = 0);
 
-  /// Plans for sizes that it has not seen lately. Engines whose kernels read a weight alike share it.
+  /// Plans for sizes that it has not seen lately. Sizes of one class share their kernels, and engines whose
+  /// kernels read a weight alike share that.
   Engine engine(const std::vector<Shape>& inputs) const;
+
+  /// Compiles and loads the kernels of every size in the ranges, one for each input. Gives the layers that
+  /// will still compile, since their channels or constants follow the input's size.
+  std::vector<std::string> compile(const std::vector<ShapeRange>& inputs) const;
 
  private:
   struct State;

@@ -18,6 +18,15 @@ CONVOLT_API Dialect parse_dialect(std::string_view name);
 /// Reads "1,3,224,224", "1x3x224x224" or, with letters, "N,3,H,W".
 CONVOLT_API Sizes parse_shape(std::string_view text);
 
+/// Every shape from the one to the other, each axis on its own.
+struct ShapeRange {
+  Shape least;
+  Shape most;
+};
+
+/// Reads "1..32,3,200..900,200..900".
+CONVOLT_API ShapeRange parse_range(std::string_view text);
+
 /// Immutable, and cheap to copy.
 class CONVOLT_API Network {
  public:

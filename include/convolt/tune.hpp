@@ -13,7 +13,7 @@ struct Tuned {
 
 /// Times kernels for each distinct convolution and pool of a plan, with all that is fused into it, and
 /// remembers the winners in the user's cache. Engines made afterwards for this kind of GPU use them, in any
-/// process. The GPU should be idle.
+/// process. So does a Model, as the class of the plan's sizes is tuned too. The GPU should be idle.
 CONVOLT_API std::vector<Tuned> tune(const Plan& plan, int device = 0);
 
 }  // namespace convolt

@@ -50,6 +50,14 @@ def output_names(outputs: str | Sequence[str] | None) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _range_text(size: object) -> str:
+    return (
+        f"{min(size[0], size[-1])}..{max(size[0], size[-1])}"
+        if isinstance(size, range) and size
+        else str(size)
+    )
+
+
 def is_module(model: object) -> bool:
     return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
 
@@ -114,6 +122,18 @@ class Model:
         else:
             raise InputError("out= is for tensors on a GPU")
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def compile(self, *shapes: str | Sequence[int | range]) -> None:
+        """Compiles for every size in a range for each input, on the model's device, so that no call has to.
+
+        A range is text such as '1..32,3,200..900,200..900', or a sequence of numbers and `range` objects.
+        """
+        texts = [each if isinstance(each, str) else ",".join(map(_range_text, each)) for each in shapes]
+        if unshared := self._runner(self._gpu_for_host_arrays()).compile(texts):
+            import warnings
+
+            cause = "will still compile for each size, since their channels or constants follow it"
+            warnings.warn(f"these layers {cause}: {', '.join(unshared)}", stacklevel=2)
 
     def _run_in_place(
         self, place: _arrays.Place, stream: int, inputs: Sequence[Any], outputs: list[Any] | None

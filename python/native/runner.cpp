@@ -50,6 +50,12 @@ class Runner {
     return results;
   }
 
+  std::vector<std::string> compile(const std::vector<std::string>& shapes) const {
+    std::vector<ShapeRange> ranges(shapes.size());
+    std::ranges::transform(shapes, ranges.begin(), parse_range);
+    return without_gil([&] { return gpu_ ? gpu_->compile(ranges) : std::vector<std::string>{}; });
+  }
+
   nb::tuple ports(const std::vector<Shape>& shapes) const {
     const Engine engine = without_gil([&] { return gpu_.value().engine(shapes); });
     const auto specs = [](const std::vector<Port>& ports) {
@@ -85,6 +91,7 @@ void bind_runner(nb::module_& module) {
       .def(nb::init<const Source&, const nb::dict&, const PlanOptions&, std::optional<int>>(), "network"_a,
            "weights"_a, "options"_a, "device"_a.none())
       .def("run_on_host_arrays", &Runner::run_on_host_arrays)
+      .def("compile", &Runner::compile)
       .def("ports", &Runner::ports)
       .def("run", &Runner::run, "inputs"_a, "outputs"_a, "stream"_a, "allocate"_a.none());
 }

@@ -7,6 +7,7 @@
 #include "host/graph/definition.hpp"
 #include "host/plan/arena.hpp"
 #include "host/plan/preparation.hpp"
+#include "host/plan/size_class.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/cache.hpp"
 #include "host/runtime/engine.hpp"
@@ -73,7 +74,7 @@ std::string key_of(const Program& preparation) {
 class Subgraph {
  public:
   Subgraph(const Source& source, Specs inputs, Specs outputs, NamedSpecs weights, PlanOptions options,
-           std::optional<int> device)
+           std::optional<int> device, SizeHistory* history)
       : inputs_(std::move(inputs)),
         outputs_(std::move(outputs)),
         weights_(std::move(weights)),
@@ -83,7 +84,7 @@ class Subgraph {
     graph_ = graph_of(source.network, shapes, dtype_);
     for (std::size_t i = 0; i < inputs_.size(); ++i) graph_.inputs[i].in_f32 = inputs_[i].dtype == f32;
     for (std::size_t i = 0; i < outputs_.size(); ++i) graph_.outputs.at(i).in_f32 = outputs_[i].dtype == f32;
-    if (device) without_gil([&] { build(std::move(options), *device); });
+    if (device) without_gil([&] { build(std::move(options), *device, history); });
   }
 
   /// With room to align it.
@@ -112,6 +113,7 @@ class Subgraph {
   void run_on_cpu(const Addresses& inputs, const Addresses& weights, const Addresses& outputs) const {
     const nb::gil_scoped_release released;
     std::vector<HostTensor> given;
+    given.reserve(inputs_.size());
     for (std::size_t i = 0; i < inputs_.size(); ++i)
       given.push_back(read_host({inputs_[i], pointer_to(inputs.at(i))}));
     Weights values;
@@ -127,10 +129,12 @@ class Subgraph {
     return round_up(static_cast<Offset>(block), arena_alignment);
   }
 
-  void build(PlanOptions options, int device) {
+  void build(PlanOptions options, int device, SizeHistory* history) {
     options.device = device_facts(device);
+    const SizeClass* sizes =
+        history ? history->class_of(graph_, input_layout(views_of(inputs_)), options) : nullptr;
     const auto plan_with = [&](const Chooser& choose) {
-      return make_program(graph_, views_of(inputs_), views_of(outputs_), options, choose);
+      return make_program(graph_, views_of(inputs_), views_of(outputs_), options, choose, sizes);
     };
     if (options.tune) tune(plan_with({}), options, device, Retune::no);
     Program program = plan_with(remembered_choices(options));
@@ -172,9 +176,11 @@ void bind_subgraph(nb::module_& module) {
   module.def("require_runnable", [](const Source& source, const std::vector<Shape>& inputs) {
     graph_of(source.network, inputs, f32);
   });
+  nb::class_<SizeHistory>(module, "SizeHistory").def(nb::init<>());
   nb::class_<Subgraph>(module, "Subgraph")
-      .def(nb::init<const Source&, Specs, Specs, NamedSpecs, PlanOptions, std::optional<int>>(), "network"_a,
-           "inputs"_a, "outputs"_a, "weights"_a, "options"_a, "device"_a.none())
+      .def(nb::init<const Source&, Specs, Specs, NamedSpecs, PlanOptions, std::optional<int>, SizeHistory*>(),
+           "network"_a, "inputs"_a, "outputs"_a, "weights"_a, "options"_a, "device"_a.none(),
+           "history"_a.none())
       .def_prop_ro("block_bytes", &Subgraph::block_bytes)
       .def_prop_ro("block_key", &Subgraph::block_key)
       .def_prop_ro("launches", &Subgraph::launches)

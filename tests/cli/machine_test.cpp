@@ -86,6 +86,19 @@ TEST_F(Machine, ACacheThatCompileFilledNeedsNoNvrtc) {
   EXPECT_TRUE(gives_logits(digits(cuda, {cache})));
 }
 
+TEST_F(Machine, ARangeFillsTheCacheForEverySizeInIt) {
+  SKIP_ON_HARDWARE();
+  const auto compile = [&](const std::string& range) {
+    return run_convolt({"compile", model, "--shape", range, "--arch", "sm_90"},
+                       {cache, without("libcuda.so.1")});
+  };
+  EXPECT_TRUE(fails(compile("12..3,1,28,28"), 2, "no range"));
+  ASSERT_EQ(compile("3..12,1,28,28").status, 0);
+  for (const char* batch : {"4", "10"})
+    EXPECT_TRUE(
+        gives_logits(digits({"--device", "cuda", "--batch", batch}, {cache, without("libnvrtc.so.13")})));
+}
+
 TEST_F(Machine, ACacheThatCannotBeWrittenOnlyCostsTime) {
   write_file(folder / "cache", "a file, where a folder should be");
   EXPECT_TRUE(gives_logits(digits(cuda, {cache})));

@@ -115,7 +115,7 @@ TEST_F(Commands, GoogleBenchmarkRunsEachKind) {
             "--benchmark_min_time=0.001", "--benchmark_format=json"},
            {cache()}});
   const json runs = json::parse(outcome.out)["benchmarks"];
-  ASSERT_EQ(runs.size(), 7U);
+  ASSERT_EQ(runs.size(), 8U);
   for (const json& each : runs)
     EXPECT_TRUE(!each.contains("error_occurred") && each["real_time"] > 0) << each;
 }

@@ -55,6 +55,7 @@ def check(runner, count, devices):
             "output_layout": dice.choice(["nchw", "nhwc"]),
             "alignment": dice.choice([16, 16, 4]),
             "slow_memory": dice.choice([False, True]),
+            "spreads": dice.choice([0, seed + 1]),
         }
         runs = [{"on": on, "dtype": dtype, **options} for on, dtype in [("reference", "f32"), *devices(case)]]
         runner.start(case, runs)

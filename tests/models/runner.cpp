@@ -4,10 +4,13 @@
 
 #include <bit>
 #include <iostream>
+#include <numeric>
+#include <random>
 
 #include "convolt/files.hpp"
 #include "host/graph/typing.hpp"
 #include "host/import/onnx/schedule.hpp"
+#include "host/plan/lower.hpp"
 #include "host/plan/rewrites.hpp"
 #include "host/reference/evaluate.hpp"
 #include "host/runtime/engine.hpp"
@@ -64,7 +67,7 @@ HostTensor rewrites_reached(const Graph& traced, const PlanOptions& options) {
     return layers() > before + 1 && node.as<op::Map>() && node.inputs.size() == 2 &&
            std::ranges::all_of(node.inputs, [&](NodeId id) { return graph[id].as<op::Conv>() != nullptr; });
   }));
-  go_on_with(trim_filters(graph));
+  go_on_with(trim_filters(graph, costs));
   graph = fuse_maps(std::move(graph));
   for (const auto pass :
        {weigh_in_reduction, store_activated, join_slices, distribute_maps, order_for_shuffles})
@@ -72,6 +75,36 @@ HostTensor rewrites_reached(const Graph& traced, const PlanOptions& options) {
   go_on_with(pad_in_place(graph, costs));
   reached.shape = {std::ssize(reached.values)};
   return reached;
+}
+
+/// The program again, as if in a class. Its twins may match no node or the wrong one, so results must be
+/// right whatever is said to vary.
+Program with_any_spreads(const Program& fixed, const PlanOptions& options, unsigned seed) {
+  const auto views = [&](const std::vector<Port>& ports) {
+    std::vector<View> all;
+    all.reserve(ports.size());
+    for (const Port& port : ports)
+      all.push_back({port.shape, port.strides, stored_as(port.dtype), fixed.alignment});
+    return all;
+  };
+  Program program{fixed.graph, fixed.device, fixed.alignment, fixed.inputs, fixed.outputs};
+  std::mt19937 random(seed);
+  std::map<std::pair<std::size_t, Offset>, Spread> by_size;
+  std::vector<Spreads> spreads(program.graph.size());
+  for (NodeId id = 0; id < program.graph.size(); ++id) {
+    for (const Offset size : program.graph[id].shape) {
+      const Offset grain = std::gcd(size, Offset{1} << random() % 4);
+      const Spread drawn{grain << random() % 7, grain};
+      const std::size_t axis = spreads[id].size();
+      const bool varies = random() % 8 < (axis == 1 ? 1U : 6U);
+      const Spread usual = by_size.try_emplace({axis, size}, varies ? drawn : Spread{}).first->second;
+      spreads[id].push_back(seed % 2 == 0 || random() % 4 > 0 ? usual : varies ? drawn : Spread{});
+    }
+  }
+  Placements placements = place(program.graph, views(fixed.inputs), views(fixed.outputs));
+  placements.spread(program.graph, std::move(spreads));
+  lower(program, placements, {options, {}});
+  return program;
 }
 
 struct Loaded {
@@ -103,7 +136,9 @@ struct Loaded {
     if (how.value("slow_memory", false)) options.device->memory_bytes_per_us = 1;
     if (text("on") == "rewrites") return {rewrites_reached(graph, options)};
     if (text("on") == "reference") return evaluate(graph, inputs, weights, options.dtype);
-    const Program program = make_program(graph, options);
+    Program program = make_program(graph, options);
+    if (const unsigned seed = how.value("spreads", 0U); seed > 0)
+      program = with_any_spreads(program, options, seed);
     if (text("on") == "launches") return {rare_launches(program)};
     if (text("on") == "norms") return {fused_norms(program)};
     if (text("on") == "count") return {{{}, {static_cast<float>(program.launches.size())}}};

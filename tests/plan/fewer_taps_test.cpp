@@ -143,7 +143,8 @@ TEST(TrimFilters, KeepsTheResultsOfAnyWindow) {
   const int rounds = Dice::cases(300);
   for (int round = 0; round < rounds; ++round) {
     const Graph graph = random_window_graph(dice, false);
-    const Graph after = trim_filters(graph);
+    Costs costs({});
+    const Graph after = trim_filters(graph, costs);
     trimmed += after.size() - graph.size();
     ASSERT_TRUE(same_results(graph, after, 0)) << "graph " << round;
   }

@@ -30,7 +30,8 @@ TEST(NormSpellings, EachIsOneMapWithItsScaleShiftAndActivation) {
           "    return F.silu(self.affine({}))",
           kind.rows, kind.axes, norm, kind.back);
       const Graph graph = graph_of(source, {2, 8, 3, 5});
-      const Graph after = rewrite(graph, nchw);
+      Costs costs({});
+      const Graph after = rewrite(graph, nchw, costs);
       EXPECT_EQ(count<op::Map>(after) + count<op::Pool>(after), 1) << source;
       EXPECT_TRUE(same_results(graph, after, 1e-5)) << source;
     }

@@ -91,7 +91,9 @@ TEST(Rewrites, KeepTheResultsOfRandomGraphs) {
   Dice dice;
   for (int round = 0; round < Dice::cases(1000); ++round) {
     const Graph graph = random_graph(dice, 10);
-    ASSERT_TRUE(same_results(graph, rewrite(graph, round % 2 == 0 ? nchw : nhwc), 0)) << "graph " << round;
+    Costs costs({});
+    ASSERT_TRUE(same_results(graph, rewrite(graph, round % 2 == 0 ? nchw : nhwc, costs), 0))
+        << "graph " << round;
   }
 }
 

@@ -245,3 +245,16 @@ def test_a_tensor_runs_on_its_own_gpu(doubler):
 def test_bad_input_names_its_cause(doubler, call, cause):
     with pytest.raises(convolt.InputError, match=cause):
         call(doubler, ramp(8)[0])
+
+
+@pytest.mark.parametrize("sizes", ["1,1,300..340", (1, 1, range(300, 341))])
+def test_no_size_in_a_compiled_range_compiles(doubler, sizes, tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVOLT_CACHE_DIR", str(tmp_path / "cache"))
+    model = doubler(dtype="f16" if isinstance(sizes, str) else "tf32")
+    model.compile(sizes)
+    compiled = sorted(tmp_path.glob("cache/kernels/*"))
+    for x, y in map(ramp, range(300, 341)):
+        np.testing.assert_array_equal(model(x), y)
+    assert sorted(tmp_path.glob("cache/kernels/*")) == compiled != []
+    with pytest.raises(convolt.InputError, match="not a range"):
+        model.compile("1,1,300..")

@@ -150,7 +150,7 @@ Result is_close(const HostTensor& actual, const HostTensor& expected, double tol
 }
 
 Result matches_reference(const Graph& graph, const PlanOptions& options, double tolerance,
-                         const Chooser& choose) {
+                         const Chooser& choose, const SizeClass* sizes) {
   Dice dice;
   Weights weights = seeded_weights(graph, 1);
   std::vector<HostTensor> inputs;
@@ -163,7 +163,7 @@ Result matches_reference(const Graph& graph, const PlanOptions& options, double 
   }
   const std::vector<HostTensor> expected = evaluate(graph, inputs, weights, options.dtype);
   const std::vector<HostTensor> actual =
-      run_guarded(make_engine(make_program(graph, on_device(options), choose), weights), inputs);
+      run_guarded(make_engine(make_program(graph, on_device(options), choose, sizes), weights), inputs);
   for (std::size_t i = 0; i < expected.size(); ++i) {
     if (Result close = is_close(actual[i], expected[i], tolerance); !close)
       return close << " in output " << graph.outputs[i].name;

@@ -76,7 +76,7 @@ Result is_close(const HostTensor& actual, const HostTensor& expected, double tol
 
 /// A whole graph against the reference: on small integers if `tolerance` is zero, else on seeded reals.
 Result matches_reference(const Graph& graph, const PlanOptions& options, double tolerance = 0,
-                         const Chooser& choose = {});
+                         const Chooser& choose = {}, const SizeClass* sizes = nullptr);
 
 /// With a bias, a residual and a ReLU after the operation, all in the candidate's one launch.
 Result fuses_an_epilogue(const Operation& operation, const std::string& candidate);

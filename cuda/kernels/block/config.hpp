@@ -37,15 +37,16 @@ struct BlockConfig {
   int in_channels;  ///< Of the expansion.
   int channels;     ///< Of the wide tensor.
   AxisConfig axes[2];
-  bool overhangs[2];  ///< Some tile passes the output's end.
+  bool overhangs[2];   ///< Some tile passes the output's end.
+  bool box_overhangs;  ///< The map may be smaller than the box.
   ChannelEpilogue expansion;
   ChannelEpilogue depthwise;
   bool projects;
   bool sums;        ///< Of each tile and channel of y, times `sum_scale`, as a second output.
   bool in_cluster;  ///< Where the splits of a projection meet. Otherwise they do in the workspace.
   BlockTile tile;
-  CONVOLT_FIELDS(last, x, in_channels, channels, axes, overhangs, expansion, depthwise, projects, sums,
-                 in_cluster, tile)
+  CONVOLT_FIELDS(last, x, in_channels, channels, axes, overhangs, box_overhangs, expansion, depthwise,
+                 projects, sums, in_cluster, tile)
 
   constexpr bool expands() const { return in_channels > 0; }
   constexpr bool gates() const { return taps() == 0; }

@@ -15,7 +15,8 @@ class Expansion {
     const unsigned halo = ptx::shared_base() + config.halo_at();
     const int top = place.box_start(args, 0) - place.halo_start(0);
     const int left = place.box_start(args, 1) - place.halo_start(1);
-    if (top != 0 || left != 0 || config.box_pixels() < config.halo(0) * config.halo(1)) {
+    if (top != 0 || left != 0 || config.box_pixels() < config.halo(0) * config.halo(1) ||
+        !place.is_in_map(args, config.box_pixels() - 1)) {
       constexpr int step = config.threads() * chunk_bytes;
       const int own = thread_index() * chunk_bytes;
 #pragma unroll
@@ -30,7 +31,7 @@ class Expansion {
       const int y = top + pixel / tile.box[1];
       const int x = left + pixel % tile.box[1];
       const bool wanted = (row < 2 * m - 2 || pixel < config.box_pixels()) && within(y, config.halo(0)) &&
-                          within(x, config.halo(1));
+                          within(x, config.halo(1)) && place.is_in_map(args, pixel);
       targets_[row] = wanted ? halo + y * config.line_bytes() + x * config.pixel_bytes() +
                                    halo_channel_offset<config>(first_channel())
                              : 0;

@@ -34,6 +34,11 @@ struct BlockPlace {
     const int size = axis == 0 ? config.tile.box[0] : config.tile.box[1];
     return greater(lesser(halo_start(axis), args.in[axis] - size), 0);
   }
+  /// Whether a pixel of the box lies in the map. A box that is larger than the map starts where that does.
+  __forceinline__ static bool is_in_map(const BlockArgs& args, unsigned pixel) {
+    return !config.box_overhangs || (within(static_cast<int>(pixel / config.tile.box[1]), args.in[0]) &&
+                                     within(static_cast<int>(pixel % config.tile.box[1]), args.in[1]));
+  }
   __forceinline__ int first_slice() const { return split * config.slices_per_block(); }
   __forceinline__ int slice_count() const {
     constexpr int most = config.slices_per_block();
@@ -83,7 +88,8 @@ class BlockLoader {
       const int apart = pixel / tile.box[1] * (args_.in[1] - tile.box[1]) + pixel;
       ptx::copy_async<chunk_bytes>(
           ptx::shared_base() + config.input_at() + chunk * config.input_column_bytes() + pixel * chunk_bytes,
-          input_at(first + chunk * 8 + apart * pixel_stride), chunk < config.in_channels / 8);
+          input_at(first + chunk * 8 + apart * pixel_stride),
+          chunk < config.in_channels / 8 && place_.is_in_map(args_, pixel));
     });
   }
 

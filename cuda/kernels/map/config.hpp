@@ -6,6 +6,9 @@
 
 namespace convolt {
 
+/// An expression finds so many constants of its launch as the operands from `max_operands` on.
+constexpr int max_map_constants = 8;
+
 /// The index space is a matrix: the kept axes number its rows, and the others its columns.
 struct MapConfig {
   SpaceConfig space;
@@ -34,6 +37,7 @@ struct MapArgs {
   Offset result_bytes;  ///< From one result's tensor to the next's.
   SpaceStrides y;
   SpaceStrides operands[max_operands];
+  float constants[max_map_constants];
 };
 
 }  // namespace convolt

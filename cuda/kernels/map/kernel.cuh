@@ -57,8 +57,15 @@ __forceinline__ void map(const Pointers& pointers, const MapArgs& args) {
     Floats<vector> values;
 #pragma unroll
     for (int e = 0; e < vector; ++e) {
-      values.at[e] = evaluate_step<config.expression, step.value>([&](auto i) { return operands[i].at[e]; },
-                                                                  [&](auto i) { return reduced[i].at[e]; });
+      values.at[e] = evaluate_step<config.expression, step.value>(
+          [&](auto i) {
+            if constexpr (i < max_operands) {
+              return operands[i].at[e];
+            } else {
+              return args.constants[i - max_operands];
+            }
+          },
+          [&](auto i) { return reduced[i].at[e]; });
     }
     return values;
   };

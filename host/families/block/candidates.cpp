@@ -64,15 +64,14 @@ std::optional<BlockConfig> config_of(const Block& block) {
   return config;
 }
 
-BlockFacts facts_of(const Block& block, const BlockConfig& config) {
+/// The facts that follow from sizes.
+BlockFacts sizes_of(const Block& block) {
   const Problem& first = block.first();
   const Problem& last = block.last();
   BlockFacts facts{.args = {.last = last.args,
                             .x_batch_stride = static_cast<int>(first.args.x.batch),
                             .sum_scale = 1.0F / static_cast<float>(last.output_pixels())},
-                   .batch = first.args.batch,
-                   .expansion_instructions = instructions_of(config.expansion),
-                   .depthwise_instructions = instructions_of(config.depthwise)};
+                   .batch = first.args.batch};
   BlockArgs& args = facts.args;
   for (int a = 0; a < 2; ++a) {
     const auto length = [&](const FastDivisor(&sizes)[3]) {
@@ -80,22 +79,35 @@ BlockFacts facts_of(const Block& block, const BlockConfig& config) {
     };
     args.in[a] = length(first.args.in);
     args.out[a] = length(last.args.out);
+    const Extents& grain = last.out_grain;
+    facts.varies[a] = block.gate ? a == 1 && last.pixels_vary() : first.varies[a + 1];
+    facts.out_grain[a] = !block.gate ? grain[a + 1] : a == 0 ? 1 : grain[0] * grain[1] * grain[2];
   }
   if (block.gate && facts.batch > 1) args.gate_batch_stride = static_cast<int>(block.gate->strides[0]);
+  return facts;
+}
+
+BlockFacts facts_of(const Block& block, const BlockConfig& config) {
+  BlockFacts facts = sizes_of(block);
+  facts.expansion_instructions = instructions_of(config.expansion);
+  facts.depthwise_instructions = instructions_of(config.depthwise);
   // What passes from one layer to the next is neither written nor read.
   for (const Problem* layer : {block.expansion, block.depthwise, block.projection}) {
     if (!layer) continue;
     facts.memory_bytes += layer->traffic_bytes;
-    if (layer != &last) facts.memory_bytes -= 4.0 * static_cast<double>(element_count(layer->operation.y));
+    if (layer != &block.last())
+      facts.memory_bytes -= 4.0 * static_cast<double>(element_count(layer->operation.y));
   }
   return facts;
 }
 
+using Blocks = Shortlist<BlockConfig, Block>;
+
 /// Lists a block's configs, a choice at a time.
 class TileSearch {
  public:
-  TileSearch(const Request& request, const BlockFacts& facts, const BlockConfig& config)
-      : shortlist(request), device_(request.device), facts_(facts), config_(config) {
+  TileSearch(Blocks& shortlist, const DeviceFacts& device, const BlockFacts& facts, const BlockConfig& config)
+      : shortlist_(shortlist), device_(device), facts_(facts), config_(config) {
     for (const int channels : {16, 32, 64, 128}) {
       if (channels > 16 && 4 * round_up(config.channels, channels) > 5 * round_up(config.channels, 16))
         continue;
@@ -104,8 +116,6 @@ class TileSearch {
     }
   }
 
-  Shortlist<BlockConfig> shortlist;
-
  private:
   /// The lengths of a patch, and the counts of them in a tile, that cut an axis evenly.
   std::vector<std::pair<int, int>> cuts(int axis, std::initializer_list<int> lengths) const {
@@ -113,9 +123,11 @@ class TileSearch {
     std::vector<std::pair<int, int>> found;
     for (const int length : lengths) {
       for (const int most : {1, 2, 4, 8, 16}) {
-        const std::pair cut(length, even_part(ceil_div(out, length), most));
+        const std::pair cut(length, facts_.varies[axis] ? most : even_part(ceil_div(out, length), most));
         const int size = length * cut.second;
-        const bool wasteful = length > out || 4 * round_up(Offset{out}, size) > 5 * Offset{out};
+        const bool wasteful = facts_.varies[axis]
+                                  ? 2 * size > 3 * out
+                                  : length > out || 4 * round_up(Offset{out}, size) > 5 * Offset{out};
         if (!wasteful && (size <= 32 || facts_.args.out[0] == 1) && std::ranges::count(found, cut) == 0)
           found.push_back(cut);
       }
@@ -135,7 +147,8 @@ class TileSearch {
         const bool is_slow = tile_.patch[0] * tile_.patch[1] < 4 && tiles() > 8 * device_.multiprocessors;
         if (needed > most_warps || products > 400 || is_slow) continue;
         for (int a = 0; a < 2 && config_.expands(); ++a)
-          tile_.box[a] = lesser(config_.halo(a), facts_.args.in[a]);
+          tile_.box[a] = facts_.varies[a] ? config_.halo(a) : lesser(config_.halo(a), facts_.args.in[a]);
+        config_.box_overhangs = config_.expands() && (facts_.varies[0] || facts_.varies[1]);
         pad_lines();
         // Each of the four schedulers should have as many warps as the others.
         try_warps(round_up(needed, 4));
@@ -165,7 +178,7 @@ class TileSearch {
 
   void try_warps(int warps) {
     tile_.warps = warps;
-    for (int a = 0; a < 2; ++a) config_.overhangs[a] = facts_.args.out[a] % tile_.size(a) != 0;
+    for (int a = 0; a < 2; ++a) config_.overhangs[a] = facts_.out_grain[a] % tile_.size(a) != 0;
     try_mma(false);
     if (device_.arch == 90 && (config_.expands() || config_.projects)) try_mma(true);
   }
@@ -241,13 +254,14 @@ class TileSearch {
   }
 
   void offer() {
-    shortlist.offer(config_, block_work(facts_, config_),
-                    {{tile_.channels, tile_.warps, tile_.wgmma},
-                     {tile_.patch[0], tile_.patch[1]},
-                     {tile_.size(0), tile_.size(1)},
-                     {tile_.splits, tile_.stages, tile_.wgmma}});
+    shortlist_.offer(config_, block_work(facts_, config_),
+                     {{tile_.channels, tile_.warps, tile_.wgmma},
+                      {tile_.patch[0], tile_.patch[1]},
+                      {tile_.size(0), tile_.size(1)},
+                      {tile_.splits, tile_.stages, tile_.wgmma}});
   }
 
+  Blocks& shortlist_;
   const DeviceFacts& device_;
   const BlockFacts& facts_;
   BlockConfig config_;
@@ -267,7 +281,13 @@ std::string variant_of(const BlockConfig& config, const Work& /*work*/) {
                      tile.stages, tile.splits, tile.wgmma ? " wgmma" : "");
 }
 
-Call build(const BlockFacts& facts, const BlockConfig& config, const Work& work) {
+bool resize(const Block& block, const BlockConfig& config, Work& work) {
+  work.blocks = sizes_of(block).blocks(config);
+  return true;
+}
+
+Call build(const Block& block, const BlockConfig& config, const Work& work) {
+  const BlockFacts facts = sizes_of(block);
   const BlockTile& tile = config.tile;
   BlockArgs args = facts.args;
   for (int a = 0; a < 2; ++a) args.tiles[a] = facts.tiles(tile, a);
@@ -293,10 +313,15 @@ Candidates block_candidates(const Block& block, const DeviceFacts& device) {
   if (!config) return {};
   const BlockFacts facts = facts_of(block, *config);
   const Request request{block.last(), device, cost_weights(device.arch, "block")};
-  return TileSearch(request, facts, *config)
-      .shortlist.candidates(variant_of, [facts](const Problem&, const BlockConfig& chosen, const Work& work) {
-        return build(facts, chosen, work);
-      });
+  // Only the sizes of the first and last layers count.
+  const std::vector<Sample<Problem>> firsts = samples_of(block.first());
+  const std::vector<Sample<Problem>> lasts = samples_of(block.last());
+  std::vector<Sample<Block>> samples;
+  for (std::size_t i = 0; i < lesser(firsts.size(), lasts.size()); ++i)
+    samples.push_back({{&firsts[i].subject, nullptr, &lasts[i].subject, block.gate}, firsts[i].share});
+  Blocks shortlist(request, block, std::move(samples), resize);
+  const TileSearch search(shortlist, device, facts, *config);
+  return shortlist.candidates(variant_of, build);
 }
 
 }  // namespace convolt

@@ -140,14 +140,13 @@ double halo_wavefronts(const BlockConfig& config) {
 
 Work block_work(const BlockFacts& facts, const BlockConfig& config) {
   const BlockTile& tile = config.tile;
-  Work work{
-      .blocks = facts.batch * facts.tiles(tile, 0) * facts.tiles(tile, 1) * config.n_tiles() * tile.splits,
-      .splits = tile.splits,
-      .cluster = config.in_cluster ? tile.splits : 1,
-      .threads = config.threads(),
-      .shared_bytes = config.shared_bytes(),
-      .registers = registers_of(config),
-      .memory_bytes = facts.memory_bytes};
+  Work work{.blocks = facts.blocks(config),
+            .splits = tile.splits,
+            .cluster = config.in_cluster ? tile.splits : 1,
+            .threads = config.threads(),
+            .shared_bytes = config.shared_bytes(),
+            .registers = registers_of(config),
+            .memory_bytes = facts.memory_bytes};
 
   Counts slice{.iterations = 4.0 * tile.warps, .k_blocks = config.gates() ? 1.0 : 2.0};
   count_copies(slice, config.streamed_at());

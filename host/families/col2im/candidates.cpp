@@ -26,7 +26,7 @@ bool serves(const Problem& problem) {
   };
   const int vector = layer.x.channels_last() ? chunk_elements(layer.x.type) : config.lane_pixels;
   return std::ranges::all_of(layer.axes, plain) && layer.x.vector >= vector &&
-         problem.args.in[2].value % config.lane_pixels == 0 && layer.in_channels % config.block_k() == 0 &&
+         problem.in_grain[2] % config.lane_pixels == 0 && layer.in_channels % config.block_k() == 0 &&
          layer.in_channels <= most_in_channels;
 }
 
@@ -34,12 +34,17 @@ bool serves(const Problem& problem) {
 void choose_pixels(const Problem& problem, Col2imConfig& config) {
   const PhasedAxis axis = config.layer.phased(2);
   const int width = config.positions.size[2];
-  const bool whole = width >= positions_along(problem, 2);
+  const bool whole = !problem.varies[2] && width >= positions_along(problem, 2);
   const int end = width + axis.lowest() + axis.reach();
   config.first_x = whole ? 0 : floor_div(axis.lowest(), config.lane_pixels) * config.lane_pixels;
   config.line_pixels =
       round_up(whole ? static_cast<int>(lesser(end, problem.args.in[2].value)) : end - config.first_x,
                config.lane_pixels);
+}
+
+bool resize(const Problem& problem, const Col2imConfig& config, Work& work) {
+  work.blocks = count_tiles(problem, config.positions);
+  return true;
 }
 
 Call build(const Problem& problem, const Col2imConfig& config, const Work& work) {
@@ -56,8 +61,7 @@ Candidates propose_col2im(const Request& request) {
   const Problem& problem = request.problem;
   if (!serves(problem)) return {};
   Col2imConfig config{problem.layer};
-  Shortlist<Col2imConfig> shortlist(request);
-  FastDivisor counts[3];
+  Shortlist<Col2imConfig> shortlist(request, resize);
   for (const int widest : {24, 40, 64}) {
     const int width = even_share(positions_along(problem, 2), widest, config.lane_pixels);
     if (config.positions.size[2] == width) continue;
@@ -67,7 +71,7 @@ Candidates propose_col2im(const Request& request) {
       if (std::exchange(config.positions.size[1], height) == height) continue;
       choose_pixels(problem, config);
       if (config.threads() > 1024 || config.out_lines() > most_out_lines) break;
-      shortlist.offer(config, col2im_work(problem, config, count_tiles(problem, config.positions, counts)),
+      shortlist.offer(config, col2im_work(problem, config, count_tiles(problem, config.positions)),
                       {{height}, {width}});
     }
   }

@@ -33,6 +33,23 @@ Work excite_work(const Excitation& excitation, const ExciteConfig& config, int p
   return work;
 }
 
+int pixels_of(const View& x) { return static_cast<int>(element_count({x.shape.begin() + 2, x.shape.end()})); }
+
+bool resize(const Excitation& excitation, const ExciteConfig& config, Work& work) {
+  work.blocks = excitation.x.shape[0] * config.n_tiles();
+  return !needs_wide_index(excitation.x.span());
+}
+
+Call build(const Excitation& excitation, const ExciteConfig& config, const Work& work) {
+  const ExciteArgs args{.pixels = pixels_of(excitation.x),
+                        .x_batch_stride = static_cast<int>(layer_strides(excitation.x).value().batch),
+                        .y_batch_stride = static_cast<int>(excitation.second.args.y.batch),
+                        .scale = static_cast<float>(excitation.scale)};
+  Call call = make_call("excite", "Excite", config, args, work.blocks);
+  call.chain_packings = {config.first_layout(), config.second_layout()};
+  return call;
+}
+
 }  // namespace
 
 Candidates excite_candidates(const Excitation& excitation, const DeviceFacts& device) {
@@ -45,12 +62,9 @@ Candidates excite_candidates(const Excitation& excitation, const DeviceFacts& de
   const auto first_epilogue = channel_epilogue(first, second.layer.epilogue.operand_count);
   if (!first_epilogue || !second_epilogue) return {};
 
-  const Strides strides = layer_strides(x).value();
-  const ExciteArgs args{.pixels = static_cast<int>(element_count({x.shape.begin() + 2, x.shape.end()})),
-                        .x_batch_stride = static_cast<int>(strides.batch),
-                        .y_batch_stride = static_cast<int>(second.args.y.batch),
-                        .scale = static_cast<float>(scale)};
-  ExciteConfig config{.x = {x.type, {at_run_time, 1, strides.pixel}, 4},
+  const int pixels = pixels_of(x);
+  const Offset pixel_stride = layer_strides(x).value().pixel;
+  ExciteConfig config{.x = {x.type, {at_run_time, 1, pixel_stride}, 4},
                       .y = second.layer.y.type,
                       .type = first.layer.x.type,
                       .channels = first.layer.in_channels,
@@ -59,15 +73,14 @@ Candidates excite_candidates(const Excitation& excitation, const DeviceFacts& de
                       .first = *first_epilogue,
                       .second = *second_epilogue};
   const Request request{second, device, cost_weights(device.arch, "excite")};
-  Shortlist<ExciteConfig> shortlist(request);
+  Shortlist<ExciteConfig, Excitation> shortlist(request, excitation, {}, resize);
   for (config.warps = 2; config.warps <= 16; config.warps *= 2) {
     if (config.hidden_m() * 16 > config.threads()) continue;
     // A group is worth its barrier only if a thread would have more pixels than it can load at once.
     const int room = std::clamp(4 * config.threads() / config.channels, 1, 32);
-    config.pixel_groups = lesser(room, next_power_of_two(ceil_div(lesser(args.pixels, 256), 8)));
+    config.pixel_groups = lesser(room, next_power_of_two(ceil_div(lesser(pixels, 256), 8)));
     for (config.second_m = 1; config.second_m <= 8; ++config.second_m) {
-      shortlist.offer(config, excite_work(excitation, config, args.pixels),
-                      {{config.warps, config.second_m}});
+      shortlist.offer(config, excite_work(excitation, config, pixels), {{config.warps, config.second_m}});
       if (config.n_tiles() == 1) break;
     }
   }
@@ -75,11 +88,7 @@ Candidates excite_candidates(const Excitation& excitation, const DeviceFacts& de
       [](const ExciteConfig& chosen, const Work&) {
         return fmt::format("warps {} outputs {}", chosen.warps, 16 * chosen.second_m * chosen.warps);
       },
-      [args](const Problem&, const ExciteConfig& chosen, const Work& work) {
-        Call call = make_call("excite", "Excite", chosen, args, work.blocks);
-        call.chain_packings = {chosen.first_layout(), chosen.second_layout()};
-        return call;
-      });
+      build);
 }
 
 }  // namespace convolt

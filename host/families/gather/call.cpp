@@ -22,8 +22,9 @@ Call gather_call(const Region& region) {
   // of a channels-first warp are not, neighbouring threads still follow the axis that is.
   space.set_vector(space.rank() - 1, 1);
   for (int axis = 0; axis < space.rank(); ++axis) {
-    const auto& [size, role, strides] = space.axes[axis];
-    if (role == 0 && size % 2 == 0 && std::count(strides.begin() + 2, strides.end(), 0) == count)
+    const auto& [size, role, strides, spread] = space.axes[axis];
+    if (role == 0 && space.axes[axis].grain() % 2 == 0 &&
+        std::count(strides.begin() + 2, strides.end(), 0) == count)
       space.set_vector(axis, axis == space.rank() - 1 ? chunk_elements(y.type) : 4);
   }
 

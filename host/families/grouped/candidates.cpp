@@ -130,7 +130,7 @@ int store_vector_of(const Problem& problem, const GroupedConfig& config) {
   if (y.channels_last())
     return power_of_two_in(std::gcd(config.bundle_out_channels(), config.tile.out_channels), y.vector);
   if (config.line_step > 1)
-    return power_of_two_in(std::gcd(problem.args.out[2].value, config.outputs().size[2]), y.vector);
+    return power_of_two_in(std::gcd(problem.out_grain[2], config.outputs().size[2]), y.vector);
   return power_of_two_in(segment_unit(problem, config.outputs()), y.vector);
 }
 
@@ -189,10 +189,16 @@ Candidates propose_grouped(const Request& request) {
   GroupedConfig config{.layer = request.problem.layer, .pool = problem.pool, .line_step = line_step};
   for (int a = 0; a < 3; ++a) config.window[a] = problem.layer.phased(a).window();
   const std::vector<GroupedTile> channels = channel_tilings(config);
-  FastDivisor counts[3];
-  Shortlist<GroupedConfig> shortlist(request);
+  Shortlist<GroupedConfig> shortlist(
+      request, [device = request.device](const Problem& other, const GroupedConfig& chosen, Work& work) {
+        const Offset tiles =
+            count_tiles(thinned(other, chosen.line_step), chosen.tile.positions) * chosen.line_step;
+        schedule_tiles(work, device, tiles, Offset{chosen.bundle_tiles()} * chosen.n_tiles(),
+                       chosen.tile.persistent);
+        return true;
+      });
   for (const auto& [positions, stack] : position_tilings(problem)) {
-    const Offset tiles = count_tiles(problem, positions, counts) * line_step;
+    const Offset tiles = count_tiles(problem, positions) * line_step;
     for (GroupedTile tile : channels) {
       tile.positions = positions;
       tile.stack = stack;

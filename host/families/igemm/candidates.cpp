@@ -51,6 +51,16 @@ std::string variant_of(const IgemmConfig& config, const Work& work) {
                      work.threads / warp_size, config.tile.stages, work.splits);
 }
 
+Offset tiles_of(const Problem& problem, int m, int n) {
+  const LayerConfig& layer = problem.layer;
+  return ceil_div(args_of(problem).m, m) * ceil_div(layer.out_channels, n) * layer.phases() * layer.groups;
+}
+
+bool resize(const Problem& problem, const IgemmConfig& config, Work& work) {
+  work.blocks = tiles_of(problem, config.tile.m, config.tile.n) * work.splits;
+  return true;
+}
+
 Call build(const Problem& problem, const IgemmConfig& config, const Work& work) {
   Call call = make_call("igemm", "Igemm", config, args_of(problem), work.blocks);
   call.packing = config.weight_layout();
@@ -72,13 +82,12 @@ Candidates propose_igemm(const Request& request) {
   const double k_bytes = k * bytes_of(layer.x.type);
   const Offset gemm_m = args_of(problem).m;
 
-  Shortlist<IgemmConfig> shortlist(request);
+  Shortlist<IgemmConfig> shortlist(request, resize);
   for (const auto& [m, n, warps_m, warps_n] : block_shapes) {
     const bool too_wide = n > 8 && n >= 2 * layer.out_channels;
     const bool too_tall = n >= 32 && m > 32 && m >= 2 * gemm_m;
     if (too_wide || too_tall || n < lesser(32, layer.out_channels)) continue;
-    const Offset tiles =
-        ceil_div(gemm_m, m) * ceil_div(layer.out_channels, n) * layer.phases() * layer.groups;
+    const Offset tiles = tiles_of(problem, m, n);
     // A grid that leaves the GPU half empty is bound by latency, and has shared memory to spare. Long K
     // blocks put more of its loads in flight at once.
     const bool is_sparse = tiles <= 2 * request.device.multiprocessors && m + n <= 128;

@@ -18,11 +18,21 @@ bool rows_are_contiguous(const Problem& problem) {
   const bool plain = std::ranges::all_of(layer.axes, [](const AxisConfig& axis) {
     return axis.pad == 0 && !axis.clipped && axis.dilation == 1;
   });
-  if (!plain) return false;
+  const auto skips = [](const AxisConfig& axis) { return axis.kernel > 1 || axis.stride > 1; };
+  if (!plain || (problem.pixels_vary() && std::ranges::any_of(layer.axes, skips))) return false;
   if (layer.taps() == 1) return layer.x.channels_last() && problem.input_pixels() == problem.output_pixels();
   const Strides& x = problem.args.x;
   return problem.input_pixels() == layer.taps() &&
          (layer.x.channels_last() ? x.pixel == layer.in_channels : x.channel == layer.taps());
+}
+
+Offset tiles_of(const Problem& problem, const LinearConfig& config) {
+  return ceil_div(problem.args.batch * problem.output_pixels(), config.tile.m) * config.n_tiles();
+}
+
+bool resize(const Problem& problem, const LinearConfig& config, Work& work) {
+  work.blocks = tiles_of(problem, config) * work.splits;
+  return true;
 }
 
 Call build(const Problem& problem, const LinearConfig& config, const Work& work) {
@@ -53,7 +63,7 @@ Candidates propose_linear(const Request& request) {
   LinearConfig config{.layer = layer, .load_vector = vector};
   // Channels-first weights are packed with no padding.
   if (!layer.x.channels_last() && config.packed_k() != config.gemm_k()) return {};
-  Shortlist<LinearConfig> shortlist(request);
+  Shortlist<LinearConfig> shortlist(request, resize);
   for (const int m : {8, 16, 32}) {
     if (m > 8 ? m >= 2 * rows : rows > 8) continue;
     for (const int n : {8, 16, 32}) {
@@ -62,7 +72,7 @@ Candidates propose_linear(const Request& request) {
         config.tile = {m, n, warps, prefetch};
         const bool mostly_idle = warps > 2 && config.gemm_k() <= config.block_k() * prefetch * warps / 2;
         if (mostly_idle || config.fragments() > warps) continue;
-        const Offset tiles = ceil_div(rows, m) * config.n_tiles();
+        const Offset tiles = tiles_of(problem, config);
         for (const int splits : split_counts(request.device, tiles, config.iterations())) {
           config.split_k = splits > 1;
           shortlist.offer(config, linear_work(problem, config, tiles, splits),

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "cuda/kernels/map/config.hpp"
 #include "host/base/error.hpp"
@@ -19,14 +20,17 @@ constexpr int most_held = held_by_block / map_threads;
 struct MapLaunch {
   MapConfig config{};
   MapArgs args{};
+  Offset typical_rows = 0;
+  Offset typical_columns = 0;
+  bool holds_typical_row = false;
 
-  Offset blocks() const { return ceil_div(args.rows, config.teams.per_block()); }
+  Offset blocks_for(Offset rows) const { return ceil_div(rows, config.teams.per_block()); }
 };
 
 /// `neighbours` rows lie side by side in memory.
 void choose_teams(MapLaunch& launch, Offset neighbours, const DeviceFacts& device) {
   MapConfig& config = launch.config;
-  const Offset columns = launch.args.columns;
+  const Offset columns = launch.typical_columns;
   const auto full = std::count_if(config.operands, config.operands + config.operand_count,
                                   [&](const SpaceTensor& tensor) { return config.is_full(tensor); });
   // Counting a narrow vector as four values keeps the unrolled code short.
@@ -39,7 +43,7 @@ void choose_teams(MapLaunch& launch, Offset neighbours, const DeviceFacts& devic
   int spacing = next_power_of_two(static_cast<int>(lesser(neighbours, 8)));
   int lanes = 1;
   while (lanes * spacing < map_threads && 2 * lanes <= columns &&
-         (lanes * launch.args.rows < room || values(lanes) > most_held / 2 ||
+         (lanes * launch.typical_rows < room || values(lanes) > most_held / 2 ||
           (neighbours == 1 && lanes * config.space.vector < warp_size))) {
     lanes *= 2;
   }
@@ -63,6 +67,20 @@ void set_results(MapConfig& config, const std::vector<Expression>& values) {
   config.expression = to_static(all);
 }
 
+/// Constants may follow from sizes, as the count of a mean does. Exponents choose code, so they stay.
+void pass_constants(MapLaunch& launch) {
+  const std::span steps(launch.config.expression.steps, launch.config.expression.length);
+  int count = 0;
+  for (int i = 0; i < std::ssize(steps) && count < max_map_constants; ++i) {
+    const auto is_its_power = [&](const StaticExpression::Step& step) {
+      return step.fn == Fn::pow && step.b == i;
+    };
+    if (steps[i].fn != Fn::constant || std::ranges::any_of(steps, is_its_power)) continue;
+    launch.args.constants[count] = std::bit_cast<float>(steps[i].a);
+    steps[i] = {Fn::operand, max_operands + count++};
+  }
+}
+
 MapLaunch plan_map(const Region& region, const DeviceFacts& device) {
   const std::vector<View> operands = region.operands();
   if (operands.size() > max_operands) {
@@ -70,7 +88,8 @@ MapLaunch plan_map(const Region& region, const DeviceFacts& device) {
                       operands.size(), max_operands);
   }
   MapLaunch launch;
-  auto& [config, args] = launch;
+  MapConfig& config = launch.config;
+  MapArgs& args = launch.args;
   View y = region.y();
   const auto* map = region.operators.at(0).as<op::Map>();
   const op::Statistics work = map ? op::Statistics{{approximate(map->expression, y.type)}, map->axes}
@@ -81,7 +100,8 @@ MapLaunch plan_map(const Region& region, const DeviceFacts& device) {
     y = {{y.shape.begin() + 1, y.shape.end()},
          {y.strides.begin() + 1, y.strides.end()},
          y.type,
-         power_of_two_in(args.result_bytes, y.alignment)};
+         power_of_two_in(args.result_bytes, y.alignment),
+         {y.spreads.begin() + (y.spreads.empty() ? 0 : 1), y.spreads.end()}};
   }
   std::vector<Shape> shapes(operands.size());
   std::ranges::transform(operands, shapes.begin(), &View::shape);
@@ -89,7 +109,9 @@ MapLaunch plan_map(const Region& region, const DeviceFacts& device) {
   std::vector<View> tensors{y.broadcast_to(shape)};
   for (const View& view : operands) tensors.push_back(view.broadcast_to(shape));
   std::vector<int> roles(shape.size());
-  for (const int axis : work.axes) roles[axis] = shape[axis] == 1 ? 0 : reduced;
+  for (const int axis : work.axes)
+    roles[axis] =
+        std::ranges::all_of(tensors, [&](const View& view) { return view.is_unit(axis); }) ? 0 : reduced;
 
   // Stores set the order, unless a reduction leaves few of them.
   const auto moving_axes = [](const View& view) { return view.rank() - std::ranges::count(view.strides, 0); };
@@ -106,22 +128,29 @@ MapLaunch plan_map(const Region& region, const DeviceFacts& device) {
     space.interleave_transposed();
     config.kept = space.rank();
     const Offset resident = Offset{device.multiprocessors} * device.threads_per_multiprocessor;
-    if (work.axes.empty() && space.vectors(0, space.rank()) >= 2 * resident) space.unroll_broadcast();
+    if (work.axes.empty() && space.typical_vectors(0, space.rank()) >= 2 * resident) space.unroll_broadcast();
   }
 
   args.rows = space.vectors(0, config.kept);
   args.columns = space.vectors(config.kept, space.rank());
+  launch.typical_rows = space.typical_vectors(0, config.kept);
+  launch.typical_columns = space.typical_vectors(config.kept, space.rank());
+  if (space.varies(0, space.rank())) pass_constants(launch);
   space.write_sizes(args.sizes);
   config.space = space.config();
   config.y = space.tensor(0, args.y);
   for (int& i = config.operand_count; i < std::ssize(operands); ++i)
     config.operands[i] = space.tensor(i + 1, args.operands[i]);
   if (reduces) {
-    const bool rows_adjoin = config.kept > 0 && (inner.role != reduced || inner.size == config.space.vector);
-    choose_teams(launch, rows_adjoin ? space.vectors(config.kept - 1, config.kept) : 1, device);
+    const bool rows_adjoin =
+        config.kept > 0 && (inner.role != reduced || (!inner.varies() && inner.size == config.space.vector));
+    choose_teams(launch, rows_adjoin ? space.typical_vectors(config.kept - 1, config.kept) : 1, device);
+    launch.holds_typical_row = config.held > 0;
+    if (space.varies(config.kept, space.rank())) config.held = 0;
   } else {
     config.teams = {map_threads, 1, 1};
     config.held = static_cast<int>(args.columns);
+    launch.holds_typical_row = true;
   }
   return launch;
 }
@@ -130,7 +159,7 @@ MapLaunch plan_map(const Region& region, const DeviceFacts& device) {
 
 Call map_call(const Region& region, const DeviceFacts& device) {
   const MapLaunch launch = plan_map(region, device);
-  return make_call("map", "Map", launch.config, launch.args, launch.blocks());
+  return make_call("map", "Map", launch.config, launch.args, launch.blocks_for(launch.args.rows));
 }
 
 bool has_long_rows(const Region& region, const DeviceFacts& device) {
@@ -139,8 +168,8 @@ bool has_long_rows(const Region& region, const DeviceFacts& device) {
   const auto reductions =
       std::ranges::count_if(config.expression.steps, is_reduction, &StaticExpression::Step::fn);
   const bool rereads = reductions > 1 || config.varies_along_row(config.y);
-  return config.held == 0 && launch.args.columns > 0 &&
-         (rereads || launch.blocks() < 2 * device.multiprocessors);
+  return !launch.holds_typical_row && launch.args.columns > 0 &&
+         (rereads || launch.blocks_for(launch.typical_rows) < 2 * device.multiprocessors);
 }
 
 }  // namespace convolt

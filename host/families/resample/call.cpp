@@ -20,14 +20,17 @@ AxisKind kind_of(const AxisMap& map) {
 int take_repeats(Space& space, int vector, ResampleArgs& args) {
   constexpr Offset least_threads = 1 << 17;
   constexpr int most_values = 32;
-  const Offset most = lesser(lesser(most_values / vector, 8), space.vectors(0, space.rank()) / least_threads);
+  const Offset most =
+      lesser(lesser(most_values / vector, 8), space.typical_vectors(0, space.rank()) / least_threads);
   for (auto repeats = static_cast<int>(most); repeats > 1; --repeats) {
     for (int a = 0; a < space.rank(); ++a) {
       Space::Axis& axis = space.axes[a];
-      const Offset size = space.vectors(a, a + 1);
+      const Offset size = space.typical_vectors(a, a + 1);
       // Neighbouring threads keep at least two sectors together.
-      if (axis.role != 0 || size % repeats != 0 || (a == space.rank() - 1 && size < 4 * repeats)) continue;
-      axis.size /= repeats;
+      if (axis.role != 0 || space.grain_in_vectors(a) % repeats != 0 ||
+          (a == space.rank() - 1 && size < 4 * repeats))
+        continue;
+      axis.divide(repeats);
       args.y_repeat = axis.size * axis.strides[0];
       args.x_repeat = axis.size * axis.strides[1];
       return repeats;
@@ -52,6 +55,9 @@ Call resample_call(const Region& region) {
 
   ResampleArgs args{.fill = resample.fill};
   ResampleConfig config{.space = space.config(), .x = space.tensor(1, args.x), .y = space.tensor(0, args.y)};
+  // The input's lines are as long as its own sizes say.
+  if (const int a = space.axes.back().role - 1; a >= 0 && x.varies(a) && config.x.vector > 0)
+    config.x.vector = power_of_two_in(x.grain(a), config.x.vector);
   config.repeats = take_repeats(space, config.space.vector, args);
   args.vectors = space.vectors(0, space.rank());
   space.write_sizes(args.sizes);

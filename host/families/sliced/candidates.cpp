@@ -50,6 +50,9 @@ Problem flattened(Problem problem) {
   const FastDivisor line[] = {1, 1, problem.input_pixels()};
   std::ranges::copy(line, problem.args.in);
   std::ranges::copy(line, problem.args.out);
+  problem.in_grain =
+      problem.out_grain = {1, 1, problem.in_grain[0] * problem.in_grain[1] * problem.in_grain[2]};
+  problem.varies = {false, false, problem.pixels_vary()};
   problem.layer.rank = 1;
   return problem;
 }
@@ -75,9 +78,8 @@ int store_vector_of(const Problem& problem, const SlicedConfig& config) {
   const int share = next_power_of_two(ceil_div(positions.pixels() * config.tile.n, config.threads()));
   const int most = std::min({y.vector, share, 4});
   if (y.channels_last()) return power_of_two_in(config.layer.out_channels, most);
-  return config.phase_count(2) > 1
-             ? 1
-             : power_of_two_in(std::gcd(problem.args.out[2].value, positions.size[2]), most);
+  return config.phase_count(2) > 1 ? 1
+                                   : power_of_two_in(std::gcd(problem.out_grain[2], positions.size[2]), most);
 }
 
 /// A loop keeps ptxas from starting so many 3xTF32 chains at once that it spills. An iteration takes an even
@@ -146,6 +148,16 @@ std::string variant_of(const SlicedConfig& config, const Work&) {
                      config.slices() / tile.channel_slices, tile.channel_slices, tile.warps_m, tile.warps_n);
 }
 
+Offset blocks_of(const Problem& problem, const SlicedConfig& config) {
+  return count_tiles(problem, config.tile.positions) * config.layer.phases() * config.layer.groups *
+         config.n_tiles();
+}
+
+bool resize(const Problem& whole, const SlicedConfig& config, Work& work) {
+  work.blocks = blocks_of(flattened(whole), config);
+  return true;
+}
+
 Call build(const Problem& whole, const SlicedConfig& config, const Work& work) {
   const Problem problem = flattened(whole);
   SlicedArgs args{problem.args};
@@ -163,15 +175,13 @@ Candidates propose_sliced(const Request& request) {
   const LayerConfig& layer = problem.layer;
   SlicedConfig config{.layer = layer};
   for (int a = 0; a < 3; ++a) config.window[a] = layer.phased(a).window();
-  Shortlist<SlicedConfig> shortlist(request);
-  FastDivisor counts[3];
+  Shortlist<SlicedConfig> shortlist(request, resize);
   for (const TileShape& positions : position_tilings(problem)) {
-    const Offset tiles = count_tiles(problem, positions, counts) * layer.phases() * layer.groups;
     config.tile = {positions};
     for (const int widest : {8, 16, 24, 32, 48, most_columns}) {
       const int n = even_share(layer.out_channels, widest, 8);
       if (std::exchange(config.tile.n, n) == n) continue;
-      const Offset blocks = tiles * config.n_tiles();
+      const Offset blocks = blocks_of(problem, config);
       if (blocks <= most_blocks) offer_slicings(request, problem, config, blocks, shortlist);
       // Wider tiles would leave yet more multiprocessors idle.
       if (2 * blocks <= request.device.multiprocessors) break;

@@ -38,7 +38,8 @@ std::vector<TileShape> output_tiles(const Problem& problem, int least) {
   const int pool = problem.pool.window[2];
   const bool one_line = problem.layer.rank == 1;
   // A tile that is exactly as wide as the output keeps stores aligned, and costs a kernel for that width.
-  const bool exact = length <= 64 || (length <= 512 && !problem.layer.y.channels_last() && !one_line);
+  const bool exact = !problem.varies[2] &&
+                     (length <= 64 || (length <= 512 && !problem.layer.y.channels_last() && !one_line));
   std::vector<TileShape> tiles;
   for (int pixels = least; pixels <= 4096; pixels *= 2) {
     for (const int widest : {16, 64, 512}) {
@@ -58,7 +59,7 @@ int store_vector_of(const Problem& problem, const StemConfig& config) {
   if (y.channels_last()) return power_of_two_in(tile.warp_n / 4, y.vector);
   const int pool = problem.pool.window[2];
   const int held = power_of_two_in(greater(tile.warp_m / 8 / problem.pool.size(), 1), y.vector);
-  int vector = power_of_two_in(std::gcd(problem.args.out[2].value / pool, tile.outputs.size[2] / pool), held);
+  int vector = power_of_two_in(std::gcd(problem.out_grain[2], tile.outputs.size[2] / pool), held);
   // Eight threads still fill two sectors with 8 bytes each, and their windows then share fewer banks.
   while (vector * bytes_of(y.type) > 8 &&
          config.halo.pixel_offset(vector * pool * config.layer.axes[2].stride) % 32 == 0)
@@ -117,8 +118,7 @@ StemConfig with_best_pitches(const StemConfig& tight, const DeviceFacts& device,
 void offer_tiles(const Request& request, StemConfig& config, Shortlist<StemConfig>& shortlist) {
   const Problem& problem = request.problem;
   StemTile& tile = config.tile;
-  FastDivisor counts[3];
-  const Offset tiles = count_tiles(problem, tile.outputs, counts);
+  const Offset tiles = count_tiles(problem, tile.outputs);
   const int out_channels = problem.layer.out_channels;
   const int unit = out_channels <= 8 ? 8 : out_channels <= 16 ? 16 : 32;
   for (const int columns : {unit, 2 * unit, 3 * unit}) {
@@ -168,7 +168,12 @@ Candidates propose_stem(const Request& request) {
   if (!serves(problem)) return {};
   const LayerConfig& layer = problem.layer;
   StemConfig config{.layer = layer, .pool = problem.pool};
-  Shortlist<StemConfig> shortlist(request);
+  Shortlist<StemConfig> shortlist(
+      request, [device = request.device](const Problem& other, const StemConfig& chosen, Work& work) {
+        schedule_tiles(work, device, count_tiles(other, chosen.tile.outputs), chosen.n_tiles(),
+                       chosen.tile.persistent);
+        return true;
+      });
   // With a shorter K, even mma.sync keeps up with the stores.
   const bool tries_wgmma =
       request.device.arch == 90 && layer.taps() * layer.in_channels * bytes_of(layer.x.type) > 128;

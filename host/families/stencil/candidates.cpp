@@ -53,11 +53,15 @@ int channel_block_in_place(const StencilConfig& config) {
   return config.layer.total_out_channels();
 }
 
+Offset warp_tiles_of(const Problem& problem, const StencilLaunch& launch) {
+  return ceil_div(launch.count() * problem.args.batch, warp_size);
+}
+
 void offer_in_place(const Request& request, StencilLaunch launch, Stencils& shortlist) {
   const Problem& problem = request.problem;
   launch.config.channel_block = channel_block_in_place(launch.config);
   launch.channel_blocks = launch.config.channel_blocks();
-  const Offset warp_tiles = ceil_div(launch.count() * problem.args.batch, warp_size);
+  const Offset warp_tiles = warp_tiles_of(problem, launch);
   // Blocks start one after another, so a small launch may take just one for each multiprocessor.
   const Offset share = ceil_div(warp_tiles, request.device.multiprocessors);
   for (const int warps : {4, share > 32 ? 8 : share == 4 ? 2 : static_cast<int>(share)}) {
@@ -90,7 +94,7 @@ void measure_span(const Problem& problem, StencilLaunch& launch) {
 /// A block takes whole planes, or a band of one plane along its outermost axis.
 void offer_spans(const Problem& problem, StencilLaunch launch, Stencils& shortlist) {
   StencilConfig& config = launch.config;
-  if (config.channels_last || config.layer.x.channels_last() ||
+  if (config.channels_last || config.layer.x.channels_last() || problem.pixels_vary() ||
       problem.args.x.channel != problem.input_pixels())
     return;
   config.source = StencilSource::span;
@@ -176,6 +180,16 @@ void offer_halos(const Problem& problem, StencilLaunch launch, Stencils& shortli
   }
 }
 
+bool resize(const Problem& problem, StencilLaunch& launch, Work& work) {
+  const StencilConfig& config = launch.config;
+  for (int a = 0; a < 3; ++a) launch.tiles[a] = tiles_along(config.tile[a], problem.args.out[a].value);
+  const bool in_place = config.source == StencilSource::global;
+  if (in_place) std::ranges::copy(launch.tiles, launch.block_tiles);
+  work.blocks =
+      in_place ? ceil_div(warp_tiles_of(problem, launch), config.warps) : blocks_of(problem, launch);
+  return has_index_for(config, problem);
+}
+
 Call build(const Problem& problem, const StencilLaunch& launch, const Work& work) {
   const StencilConfig& config = launch.config;
   StencilArgs args{
@@ -209,7 +223,7 @@ std::string variant_of(const StencilLaunch& launch, const Work&) {
 }  // namespace
 
 Candidates propose_stencil(const Request& request) {
-  Stencils shortlist(request);
+  Stencils shortlist(request, resize);
   for_stencil_tiles(request.problem, [&](const StencilLaunch& launch) {
     offer_in_place(request, launch, shortlist);
     offer_spans(request.problem, launch, shortlist);

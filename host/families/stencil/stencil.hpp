@@ -33,6 +33,11 @@ struct StencilLaunch {
   }
 };
 
+Offset tiles_along(const TileAxis& tile, Offset outputs);
+
+/// Whether a config's indices are wide enough for other sizes of its class.
+bool has_index_for(const StencilConfig& config, const Problem& problem);
+
 /// Calls `use` with each tile worth trying, as a launch whose one block has a whole plane.
 void for_stencil_tiles(const Problem& problem, const std::function<void(const StencilLaunch&)>& use);
 

@@ -34,11 +34,11 @@ std::optional<StencilConfig> config_of(const Problem& problem) {
     const Offset in = problem.args.in[a].value;
     const Offset out = problem.args.out[a].value;
     if (config.rule.adaptive) {
-      if (in % out != 0 || in / out > longest_fixed_axis) return std::nullopt;
+      if (problem.varies[a] || in % out != 0 || in / out > longest_fixed_axis) return std::nullopt;
       axis.kernel = axis.stride = static_cast<int>(in / out);
     }
-    const Offset end = (out - 1) * axis.stride + axis.extent() - axis.pad;
-    counts_every_tap &= !axis.clipped || (config.rule.counts_padding && end <= in + config.rule.pad_end[a]);
+    const Offset beyond = config.rule.adaptive ? 0 : axis.extent() - problem.last_window[a];
+    counts_every_tap &= !axis.clipped || (config.rule.counts_padding && beyond <= config.rule.pad_end[a]);
     overhang +=
         step * (std::abs(axis.pad) + axis.extent() + 1.0 * most_accumulators * axis.stride * axis.dilation);
     step *= static_cast<double>(in);
@@ -49,17 +49,14 @@ std::optional<StencilConfig> config_of(const Problem& problem) {
   const auto elements = static_cast<double>(
       greater(problem.args.x.batch * problem.args.batch, element_count(problem.operation.x)));
   layer.wide |= elements + overhang >= 0x1p31;
-  if (greater(problem.args.in[2].value, problem.args.out[2].value) <= longest_fixed_axis && layer.rank > 1) {
+  if (greater(problem.args.in[2].value, problem.args.out[2].value) <= longest_fixed_axis && layer.rank > 1 &&
+      !problem.varies[2]) {
     config.in_width = static_cast<int>(problem.args.in[2].value);
     config.out_width = static_cast<int>(problem.args.out[2].value);
   }
-  config.channels_last = problem.output_pixels() == 1 ? layer.x.channels_last() : layer.y.channels_last();
+  config.channels_last = problem.output_pixels() == 1 && !problem.pixels_vary() ? layer.x.channels_last()
+                                                                                : layer.y.channels_last();
   return config;
-}
-
-Offset tiles_along(const TileAxis& tile, Offset outputs) {
-  const Offset period = Offset{tile.outputs} * tile.pitch;
-  return outputs <= period ? lesser(Offset{tile.pitch}, outputs) : ceil_div(outputs, period) * tile.pitch;
 }
 
 TileAxis tile_axis(const Problem& problem, const StencilConfig& config, int a, int outputs, bool rolled) {
@@ -78,19 +75,21 @@ TileAxis tile_axis(const Problem& problem, const StencilConfig& config, int a, i
     tile.pitch = axis.dilation / common;
   }
   const Offset period = Offset{outputs} * tile.pitch;
-  if (period >= out && in <= longest_fixed_axis && (!rolled || axis.kernel == 1))
+  if (!problem.varies[a] && period >= out && in <= longest_fixed_axis && (!rolled || axis.kernel == 1))
     tile.length = static_cast<int>(in);
-  tile.overhangs = out % period != 0;
+  tile.overhangs = problem.out_grain[a] % period != 0;
 
   const Offset last_corner = tile.length != 0 ? tile.pitch - 1
                              : tile.overhangs ? out - 1
                                               : out - period + tile.pitch - 1;
-  const Offset last_start = last_corner * axis.stride - axis.pad + (rolled ? axis.extent() - 1 : 0);
+  const Offset last_window =
+      problem.varies[a] ? problem.last_window[a] : in + axis.pad - (out - 1) * axis.stride;
   const auto lines_before = [&](Offset distance) {
     return static_cast<int>(std::clamp<Offset>(-floor_div(-distance, tile.spacing), 0, 1024));
   };
   tile.sure[0] = lines_before(axis.pad);
-  tile.sure[1] = lines_before(in - last_start);
+  tile.sure[1] =
+      lines_before(last_window + (out - 1 - last_corner) * axis.stride - (rolled ? axis.extent() - 1 : 0));
   return tile;
 }
 
@@ -132,10 +131,10 @@ void choose_vectors(const Problem& problem, StencilConfig& config) {
   config.in_vector = config.out_vector = 1;
   if (config.channels_last || tile.pitch > 1) return;
   if (!layer.y.channels_last())
-    config.out_vector = power_of_two_in(problem.args.out[2].value | tile.outputs, layer.y.vector);
+    config.out_vector = power_of_two_in(problem.out_grain[2] | tile.outputs, layer.y.vector);
   if (!layer.x.channels_last() && tile.spacing == 1 && config.rolled < 3) {
     const Offset between = tile.length != 0 ? 0 : Offset{tile.outputs} * layer.axes[2].stride;
-    config.in_vector = power_of_two_in(problem.args.in[2].value | between, layer.x.vector);
+    config.in_vector = power_of_two_in(problem.in_grain[2] | between, layer.x.vector);
   }
 }
 
@@ -167,6 +166,15 @@ std::vector<int> channel_vectors_of(const StencilConfig& config) {
 }
 
 }  // namespace
+
+Offset tiles_along(const TileAxis& tile, Offset outputs) {
+  const Offset period = Offset{tile.outputs} * tile.pitch;
+  return outputs <= period ? lesser(Offset{tile.pitch}, outputs) : ceil_div(outputs, period) * tile.pitch;
+}
+
+bool has_index_for(const StencilConfig& config, const Problem& problem) {
+  return config.layer.wide || !config_of(problem).value().layer.wide;
+}
 
 void for_stencil_tiles(const Problem& problem, const std::function<void(const StencilLaunch&)>& use) {
   const std::optional<StencilConfig> base = config_of(problem);

@@ -31,6 +31,8 @@ bool serves(const Problem& problem) {
          std::abs(across.pad) <= 8 * most_chunks && layer.taps() <= 1 << 14;
 }
 
+bool has_one_line(const Problem& problem) { return problem.args.out[1].value == 1 && !problem.varies[1]; }
+
 /// Adds the halo tile to a config whose tile is chosen. False if it is too large.
 bool add_halo(const Problem& problem, ToeplitzConfig& config, int channels) {
   const LayerConfig& layer = config.layer;
@@ -73,6 +75,11 @@ std::string variant_of(const ToeplitzConfig& config, const Work&) {
                      config.splits > 1 ? fmt::format(" split-k {}", config.splits) : "");
 }
 
+bool resize(const Problem& problem, const ToeplitzConfig& config, Work& work) {
+  work.blocks = count_tiles(problem, config.outputs) * ceil_div(config.layer.groups, config.halo.channels);
+  return true;
+}
+
 Call build(const Problem& problem, const ToeplitzConfig& config, const Work& work) {
   ToeplitzArgs args{.layer = problem.args};
   count_tiles(problem, config.outputs, args.tile_counts);
@@ -85,7 +92,7 @@ Call build(const Problem& problem, const ToeplitzConfig& config, const Work& wor
 std::vector<ToeplitzConfig> tiles_of(const Problem& problem) {
   std::vector<ToeplitzConfig> tiles;
   const Offset width = problem.args.out[2].value;
-  if (problem.output_pixels() == width) {
+  if (problem.output_pixels() == width && has_one_line(problem)) {
     for (const int m : {1, 2}) {
       for (const int n : {1, 3, 5})
         tiles.push_back({.layer = problem.layer,
@@ -97,7 +104,8 @@ std::vector<ToeplitzConfig> tiles_of(const Problem& problem) {
     if (width > 64) return tiles;
   }
   for (const int widest : {32, 56}) {
-    const int columns = width <= widest ? static_cast<int>(round_up(width, 2)) : even_share(width, widest, 8);
+    const int columns = width <= widest && !problem.varies[2] ? static_cast<int>(round_up(width, 2))
+                                                              : even_share(width, widest, 8);
     if (!tiles.empty() && tiles.back().outputs.size[2] == columns) continue;
     const int n = ceil_div(columns, 8);
     for (int m = 1; m * n <= 16 && m <= 4; m *= 2) {
@@ -120,8 +128,8 @@ void add_plane_tiles(const Problem& problem, std::vector<ToeplitzConfig>& tiles)
   const Offset width = problem.args.out[2].value;
   const Offset lines = problem.args.in[1].value;
   const AxisConfig& down = problem.layer.axes[1];
-  if (problem.layer.rank != 2 || down.stride > 1 || down.dilation > 1 || down.pad < 3 || down.kernel > 64 ||
-      std::max({width, height, lines}) > 56)
+  if (problem.layer.rank != 2 || problem.pixels_vary() || down.stride > 1 || down.dilation > 1 ||
+      down.pad < 3 || down.kernel > 64 || std::max({width, height, lines}) > 56)
     return;
   const int n = static_cast<int>(ceil_div(width, 8));
   for (int samples = 1; samples <= 16 && samples < 2 * problem.args.batch; samples *= 2) {
@@ -146,8 +154,7 @@ void add_plane_tiles(const Problem& problem, std::vector<ToeplitzConfig>& tiles)
 void offer_blocks(const Request& request, ToeplitzConfig config, Shortlist<ToeplitzConfig>& shortlist) {
   const Problem& problem = request.problem;
   const LayerConfig& layer = problem.layer;
-  FastDivisor counts[3];
-  const Offset teams = count_tiles(problem, config.outputs, counts) * layer.total_out_channels();
+  const Offset teams = count_tiles(problem, config.outputs) * layer.total_out_channels();
   const int most_splits =
       std::clamp(config.window_lines() / 3, 1, config.slides() ? lesser(config.phases(), 4) : 4);
   for (config.splits = 1; config.splits <= most_splits; config.splits *= 2) {
@@ -156,10 +163,10 @@ void offer_blocks(const Request& request, ToeplitzConfig config, Shortlist<Toepl
     for (int channels = 1; channels * layer.out_channels * team <= most_warps && channels < 2 * layer.groups;
          channels *= 2) {
       if (!add_halo(problem, config, channels)) continue;
-      config.store_vector = layer.y.channels_last()
-                                ? power_of_two_in(config.planes(), layer.y.vector)
-                                : power_of_two_in(config.outputs.size[2] | problem.args.out[2].value,
-                                                  lesser(layer.y.vector, 4));
+      config.store_vector =
+          layer.y.channels_last()
+              ? power_of_two_in(config.planes(), layer.y.vector)
+              : power_of_two_in(config.outputs.size[2] | problem.out_grain[2], lesser(layer.y.vector, 4));
       shortlist.offer(config, toeplitz_work(problem, config),
                       {{config.m, config.n, config.whole_rows + (config.plane_lines > 0)},
                        {channels},
@@ -173,13 +180,14 @@ void offer_blocks(const Request& request, ToeplitzConfig config, Shortlist<Toepl
 Candidates propose_toeplitz(const Request& request) {
   const Problem& problem = request.problem;
   if (!serves(problem)) return {};
-  Shortlist<ToeplitzConfig> shortlist(request);
+  Shortlist<ToeplitzConfig> shortlist(request, resize);
   std::vector<ToeplitzConfig> tiles = tiles_of(problem);
   add_plane_tiles(problem, tiles);
   for (ToeplitzConfig& config : tiles) {
     config.is_contiguous =
-        problem.args.out[1].value == 1 || config.outputs.size[2] == problem.args.out[2].value;
-    const bool covers_rows = config.segments == 1 && config.outputs.size[2] >= problem.args.out[2].value;
+        has_one_line(problem) || (!problem.varies[2] && config.outputs.size[2] == problem.args.out[2].value);
+    const bool covers_rows =
+        !problem.varies[2] && config.segments == 1 && config.outputs.size[2] >= problem.args.out[2].value;
     for (const bool whole_rows : {false, true}) {
       config.whole_rows = whole_rows;
       if (whole_rows && (!covers_rows || problem.args.in[2].value > 8 * most_chunks)) continue;

@@ -61,13 +61,11 @@ Work toeplitz_work(const Problem& problem, const ToeplitzConfig& config) {
       .operands = floats ? 4 * band + (8 + 4 * lesser(config.m, 2)) * config.chunks
                          : 2 * (band + config.m * (config.slides() ? config.chunks : 1)),
       .prologue = halo.iterations_in_flight() * halo.item_registers() + halo_thread_map_words};
-  FastDivisor counts[3];
-  Work work{
-      .blocks = count_tiles(problem, config.outputs, counts) * ceil_div(layer.groups, config.halo.channels),
-      .threads = config.threads(),
-      .shared_bytes = config.shared_bytes(),
-      .registers = registers_for(scalar_registers::toeplitz, layer.wide, live),
-      .memory_bytes = problem.traffic_bytes};
+  Work work{.blocks = count_tiles(problem, config.outputs) * ceil_div(layer.groups, config.halo.channels),
+            .threads = config.threads(),
+            .shared_bytes = config.shared_bytes(),
+            .registers = registers_for(scalar_registers::toeplitz, layer.wide, live),
+            .memory_bytes = problem.traffic_bytes};
   count_halo_pipeline(work, problem, halo, config.planes() * config.weight_bytes());
   if (!together) {
     count_halo_loads(work.prologue, problem, halo, config.halo.channels * config.outputs.samples - 1);

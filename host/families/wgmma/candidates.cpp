@@ -189,9 +189,15 @@ void offer_tiles(const Request& request, WgmmaLaunch launch, Shortlist<WgmmaLaun
 
 Candidates propose_in_place(const Request& request) {
   if (!serves(request.problem, request.device)) return {};
-  Shortlist<WgmmaLaunch> shortlist(request);
+  Shortlist<WgmmaLaunch> shortlist(
+      request, [device = request.device](const Problem& problem, WgmmaLaunch& launch, Work& work) {
+        const bool fits = resize_grid(launch, problem, device);
+        work.blocks = Offset{launch.clusters} * launch.config.cluster();
+        work.tiles = Offset{launch.args.tiles} * launch.config.cluster();
+        return fits;
+      });
   for (const int fold : std::set{1, fold_of(request.problem.layer)}) {
-    for (int bands = 1; bands <= max_bands; ++bands) {
+    for (int bands = 1; bands <= (request.problem.varies[2] ? 1 : max_bands); ++bands) {
       WgmmaLaunch launch = wgmma_gemm(request.problem, fold, bands, 1);
       if (needs_wide_index(launch.args.gemm.m) || (bands > 1 && band_share(launch) >= 0.85)) continue;
       offer_tiles(request, launch, shortlist);

@@ -16,6 +16,9 @@ constexpr int many_k_blocks = 64;
 
 constexpr int longest_a_stage = 1024;
 
+/// The halos of lines so long add little to an A stage.
+constexpr int long_line = 32;
+
 /// Lays out the grid of positions, and gives the most of them that a tile can need. Nothing if rows would not
 /// lie in order, as in a span whose lines are shorter than the output's.
 std::optional<Offset> lay_out_positions(WgmmaLaunch& launch) {
@@ -31,7 +34,9 @@ std::optional<Offset> lay_out_positions(WgmmaLaunch& launch) {
   Offset last = 0;  // The position of the last row, along the axes so far.
   // Each time that a tile's rows step along an axis, they jump what the axes inside it have not covered.
   const auto add_steps = [&](Offset stride) {
-    const Offset steps = (period - std::gcd(period, rows) + rows - 1) / period;
+    const Offset steps = launch.pixels_vary && covered > 0
+                             ? ceil_div(rows - 1, launch.least_width)
+                             : (period - std::gcd(period, rows) + rows - 1) / period;
     length += steps * greater(stride * pitch - covered, 0);
   };
   for (int a = 2; a >= 0; --a) {
@@ -46,7 +51,7 @@ std::optional<Offset> lay_out_positions(WgmmaLaunch& launch) {
       launch.args.positions[a] =
           greater(round_up(launch.args.positions[a].value, 8), gemm.layer.in[a].value + lead_in);
     }
-    if (grid > 1 || a == 2) {
+    if (grid > 1 || a == 2 || launch.pixels_vary) {
       add_steps(config.read_stride(a));
       covered = grid * config.read_stride(a) * pitch;
     }
@@ -60,16 +65,19 @@ std::optional<Offset> lay_out_positions(WgmmaLaunch& launch) {
   const int late = config.a_stage.skew == 0 ? 0 : vector - 1;
   if (is_span) pitch = round_up(greater(pitch + late, last), vector);
   launch.args.in_sample = pitch;
-  if (gemm.layer.batch > 1) add_steps(1);
+  if (gemm.layer.batch > 1 || launch.batch_varies) add_steps(1);
   if (needs_wide_index(pitch * (gemm.layer.batch + (is_span ? 1 : 0)))) return std::nullopt;
   if (is_span) return length + vector - 1 + late;
-  return config.a_stage.halo_axes == 0 ? rows : lesser(length, pitch * gemm.layer.batch) + vector - 1;
+  if (!launch.batch_varies && !launch.pixels_vary) length = lesser(length, pitch * gemm.layer.batch);
+  return config.a_stage.halo_axes == 0 ? rows : length + vector - 1;
 }
 
 /// Sizes an A stage in multiples of `unit`, and counts the A blocks and their taps.
 bool measure_a_stage(WgmmaLaunch& launch, int unit) {
   WgmmaConfig& config = launch.config;
   const int outermost = 3 - config.a_stage.halo_axes;
+  // A halo of whole lines is as long as they are.
+  if (outermost < 2 && launch.pixels_vary) return false;
   if (outermost < 3 && config.axis(outermost).kernel <= config.phase_count(outermost)) return false;
   const std::optional<Offset> length = lay_out_positions(launch);
   if (!length || *length > longest_a_stage) return false;
@@ -100,8 +108,30 @@ int store_vector_of(const WgmmaLaunch& launch) {
   if (config.fold == 1 && !config.is_staged) return 1;
   if (config.fold == 1 && config.phases() == 1 && !config.is_stacked()) return vector;
   if (config.phase_count(2) > 1) return 1;
-  const int in_line = power_of_two_in(launch.args.gemm.layer.out[2].value, vector);
+  const int in_line = power_of_two_in(launch.out_grain[2], vector);
   return config.fold == 1 ? in_line : power_of_two_in(config.fold | config.fold_shift(), in_line);
+}
+
+/// The tiles that have the same rows.
+Offset kinds_of(const WgmmaConfig& config) {
+  return Offset{config.n_tiles()} * config.layer.groups * config.phases();
+}
+
+Offset tiles_of(const WgmmaLaunch& launch) {
+  const WgmmaConfig& config = launch.config;
+  return ceil_div(launch.args.gemm.m, config.multicast * config.tile.m()) * kinds_of(config);
+}
+
+/// The clusters that the device holds at once.
+int slots_of(const WgmmaConfig& config, const DeviceFacts& device) {
+  return device.multiprocessors * config.budget.occupancy / config.cluster();
+}
+
+void size_grid(WgmmaLaunch& launch, const DeviceFacts& device) {
+  const int tiles = launch.args.tiles = static_cast<int>(tiles_of(launch));
+  launch.clusters = launch.persistent_clusters > 0 && tiles > slots_of(launch.config, device)
+                        ? launch.persistent_clusters
+                        : tiles;
 }
 
 }  // namespace
@@ -121,7 +151,10 @@ WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands, int stack) {
                                 .multicast = 1,
                                 .split_k = 1},
                      .args = {.gemm = {.layer = problem.args, .m = problem.args.batch}},
-                     .is_aligned = problem.input_vector(0) == chunk_elements(problem.layer.x.type)};
+                     .is_aligned = problem.input_vector(0) == chunk_elements(problem.layer.x.type),
+                     .batch_varies = problem.batch_varies,
+                     .pixels_vary = problem.pixels_vary(),
+                     .out_grain = problem.out_grain};
   const WgmmaConfig& config = launch.config;
   for (int a = 0; a < 3; ++a) {
     const Offset outputs = problem.args.out[a].value;
@@ -130,6 +163,8 @@ WgmmaLaunch wgmma_gemm(const Problem& problem, int fold, int bands, int stack) {
                                    : ceil_div(outputs, config.phase_count(a) * (a == 1 ? stack : 1));
     launch.args.gemm.m *= launch.args.gemm.grid[a].value;
   }
+  const Offset width = launch.args.gemm.grid[2].value;
+  launch.least_width = problem.varies[2] ? std::clamp<Offset>(width / 3, 1, long_line) : width;
   return launch;
 }
 
@@ -137,7 +172,14 @@ bool keep_samples_apart(WgmmaLaunch& launch) {
   const WgmmaConfig& config = launch.config;
   const GemmArgs& gemm = launch.args.gemm;
   const Offset in_sample = gemm.m / gemm.layer.batch;
-  const auto are_whole = [&](int rows) { return gemm.layer.batch == 1 || in_sample % rows == 0; };
+  Offset grain = launch.pixels_vary ? 1 : in_sample;
+  for (int a = 0; a < 3 && launch.pixels_vary; ++a) {
+    const int in_row = config.phase_count(a) * (a == 1 ? config.tile.stack : 1);
+    if (launch.out_grain[a] % in_row == 0 && config.fold == 1) grain *= launch.out_grain[a] / in_row;
+  }
+  const auto are_whole = [&](int rows) {
+    return (gemm.layer.batch == 1 && !launch.batch_varies) || grain % rows == 0;
+  };
   const auto varies = [](const TensorConfig& operand) { return !operand.is_same_for_all_pixels(); };
   if (std::ranges::any_of(config.layer.prologue.operands, varies) && !are_whole(config.tile.m()))
     return false;
@@ -168,8 +210,9 @@ bool choose_span(WgmmaLaunch& launch, int halo_axes) {
                     .vector = vector,
                     .skew = static_cast<int>(pixels % vector)};
   // Whole chunks must not run past the last plane, and each eight channels of a stage must be equally late.
-  return !config.is_stacked() && config.layer.x.strides.pixel == 1 && layer.x.channel == pixels &&
-         config.tile.mmas <= 2 && launch.is_aligned && config.layer.in_channels * pixels % vector == 0 &&
+  return !config.is_stacked() && !launch.pixels_vary && config.layer.x.strides.pixel == 1 &&
+         layer.x.channel == pixels && config.tile.mmas <= 2 && launch.is_aligned &&
+         config.layer.in_channels * pixels % vector == 0 &&
          config.block_k() / 8 * config.a_stage.skew % vector == 0 && measure_a_stage(launch, vector);
 }
 
@@ -177,8 +220,8 @@ bool choose_lines(WgmmaLaunch& launch, int halo_axes) {
   WgmmaConfig& config = launch.config;
   const TensorConfig& x = config.layer.x;
   config.a_stage = {.load = ALoad::lines, .halo_axes = halo_axes, .vector = 8, .is_transposed = true};
-  return halo_axes > 0 && x.strides.pixel == 1 && !x.channels_last() && x.vector == 8 &&
-         launch.args.gemm.layer.in[2].value % 8 == 0 && config.axis(2).lowest() <= 0 &&
+  return halo_axes > 0 && !launch.pixels_vary && x.strides.pixel == 1 && !x.channels_last() &&
+         x.vector == 8 && launch.args.gemm.layer.in[2].value % 8 == 0 && config.axis(2).lowest() <= 0 &&
          measure_a_stage(launch, 8);
 }
 
@@ -227,10 +270,10 @@ bool fit_registers(WgmmaConfig& config) {
 bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b) {
   WgmmaConfig& config = launch.config;
   WgmmaBudget& budget = config.budget;
-  const Offset kinds = Offset{config.n_tiles()} * config.layer.groups * config.phases();
+  const Offset kinds = kinds_of(config);
   if (needs_wide_index(kinds)) return false;
-  const Offset tiles = ceil_div(launch.args.gemm.m, config.multicast * config.tile.m()) * kinds;
-  const int slots = device.multiprocessors * budget.occupancy / config.cluster();
+  const Offset tiles = tiles_of(launch);
+  const int slots = slots_of(config, device);
   if (needs_wide_index(tiles) || slots == 0 || (config.split_k > 1 && tiles > Offset{3} * slots))
     return false;
   const int taps = launch.stage_taps;
@@ -239,15 +282,17 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
   // does.
   const bool uneven = config.skips_taps && !config.layer.transposed &&
                       taps * launch.a_blocks * config.b_taps() >= many_k_blocks;
-  const bool persistent = config.split_k == 1 && tiles > slots && !uneven;
-  launch.args.tiles = static_cast<int>(tiles);
+  // A class has sizes of twice the typical one.
+  const int growth = launch.batch_varies || launch.pixels_vary ? 2 : 1;
+  const bool persistent = config.split_k == 1 && growth * tiles > slots && !uneven;
   // A block with resident B must get tiles of one kind.
-  launch.clusters = static_cast<int>(!persistent ? tiles : resident_b ? slots / kinds * kinds : slots);
+  launch.persistent_clusters = static_cast<int>(!persistent ? 0 : resident_b ? slots / kinds * kinds : slots);
   // Any other must get each phase in turn, if some phases have fewer taps.
   if (persistent && !resident_b &&
       taps * launch.a_blocks * config.phases() > config.taps() * config.channel_blocks()) {
-    while (std::gcd(launch.clusters, kinds) > 1) --launch.clusters;
+    while (std::gcd(launch.persistent_clusters, kinds) > 1) --launch.persistent_clusters;
   }
+  size_grid(launch, device);
 
   const int a_blocks = ceil_div(launch.a_blocks, config.split_k);
   if (resident_b && (!persistent || kinds > slots || (config.skips_taps && !config.layer.transposed) ||
@@ -279,6 +324,17 @@ bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b)
   budget.holds_all = !persistent && config.multicast == 1 && budget.a_stages == a_blocks * lines &&
                      budget.b_stages == all_b_stages;
   return true;
+}
+
+bool resize_grid(WgmmaLaunch& launch, const Problem& problem, const DeviceFacts& device) {
+  const WgmmaConfig& config = launch.config;
+  launch.args = wgmma_gemm(problem, config.fold, config.bands, config.tile.stack).args;
+  const bool is_narrow = config.a_stage.halo_axes > 0 && launch.args.gemm.grid[2].value < launch.least_width;
+  if (is_narrow || needs_wide_index(launch.args.gemm.m) || needs_wide_index(tiles_of(launch)) ||
+      !keep_samples_apart(launch) || !lay_out_positions(launch))
+    return false;
+  size_grid(launch, device);
+  return config.a_stage.load != ALoad::tma || input_map(launch);
 }
 
 }  // namespace convolt

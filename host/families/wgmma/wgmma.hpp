@@ -9,7 +9,12 @@ namespace convolt {
 struct WgmmaLaunch {
   WgmmaConfig config;
   WgmmaArgs args;
-  bool is_aligned;  ///< Each sample of the input starts a chunk.
+  bool is_aligned;    ///< Each sample of the input starts a chunk.
+  bool batch_varies;  ///< These are the problem's.
+  bool pixels_vary;
+  Extents out_grain;
+  Offset least_width;       ///< Of the grid. A stage has room for the halos of lines so short.
+  int persistent_clusters;  ///< Zero if each has one tile, however many there are.
   int clusters;
   int stage_taps;        ///< B stages for each A block,
   int a_blocks;          ///< and the A blocks that a tile loads, at most.
@@ -35,6 +40,8 @@ bool fit_registers(WgmmaConfig& config);
 bool choose_stores(WgmmaLaunch& launch);
 /// Sizes the grid and the pipelines.
 bool fit_stages(WgmmaLaunch& launch, const DeviceFacts& device, bool resident_b);
+/// Sizes the grid of a finished launch again, for other sizes of its class.
+bool resize_grid(WgmmaLaunch& launch, const Problem& problem, const DeviceFacts& device);
 
 // work.cpp
 

@@ -250,6 +250,25 @@ Sizes parse_shape(std::string_view text) try {
       text);
 }
 
+ShapeRange parse_range(std::string_view text) try {
+  // Each end is the text without the other number of each pair.
+  std::string least(text);
+  std::string most(text);
+  constexpr std::string_view digits = "0123456789 ";
+  for (auto dots = least.find(".."); dots != std::string::npos; dots = least.find("..", dots + 1))
+    least.erase(dots, least.find_first_not_of(digits, dots + 2) - dots);
+  for (auto dots = most.find(".."); dots != std::string::npos; dots = most.find("..")) {
+    const std::size_t first = dots == 0 ? 0 : most.find_last_not_of(digits, dots - 1) + 1;
+    most.erase(first, dots + 2 - first);
+  }
+  ShapeRange range{to_shape(parse_shape(least)), to_shape(parse_shape(most))};
+  if (range.least.size() != range.most.size()) throw input_error("an end is missing");
+  return range;
+} catch (const InputError&) {
+  throw input_error("'{:.80}' is not a range of shapes; write numbers, as in 1..32,3,200..900,200..900",
+                    text);
+}
+
 Layer::Layer(std::string_view text, std::optional<Dialect> dialect) {
   const source::Node node = source::parse_expression(text);
   source::Interpreter interpreter(dialect ? *dialect : source::infer_dialect({&node, 1}, {}), 0);

@@ -10,7 +10,7 @@ import functools
 import threading
 import types
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -20,9 +20,9 @@ from torch.autograd import forward_ad
 from torch.utils._pytree import tree_leaves
 
 from convolt._arrays import gpu_of, is_lazy
-from convolt._core import InputError
+from convolt._core import InputError, SizeHistory
 from convolt.torch._aten import first_line, make_exportable, name_of, to_aten
-from convolt.torch._lowering import Lowered, lower
+from convolt.torch._lowering import Histories, Lowered, lower
 from convolt.torch._report import Left, Report, open_report
 from convolt.torch._strides import eager_strides
 from convolt.torch._subgraph import Settings
@@ -129,6 +129,7 @@ class _Compiled:
             if value.layout == torch.strided
             and not all(isinstance(n, int) for n in (*value.shape, *value.stride()))
         ]
+        self._histories: Histories = defaultdict(SizeHistory) if self._varying else None
         self._names = [name_of(node) for node in module.graph.nodes if node.op.startswith("call")]
         self._objection = _objection_to_graph(module.graph)
         self._known: dict[tuple[Hashable, Hashable], Lowered] = {}
@@ -188,7 +189,9 @@ class _Compiled:
             return self._left_whole(f"PyTorch cannot export it: {first_line(error)}")
         if any(name_of(node).startswith("as_strided") for node in graph.module.graph.nodes):
             return self._left_whole("as_strided depends on how PyTorch lays out its tensors")
-        lowered = lower(graph, len(args), self._tensors, self._weights, strides, self._settings)
+        lowered = lower(
+            graph, len(args), self._tensors, self._weights, strides, self._settings, self._histories
+        )
         if not lowered.report.engines:
             return Lowered(self._module.forward, lowered.report)
         return lowered._replace(run=_in_plain_modes(lowered.run))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from torch import fx
 
-from convolt._core import InputError
+from convolt._core import InputError, SizeHistory
 from convolt.torch._aten import AtenGraph, aten, is_view, name_of, value_of
 from convolt.torch._partition import Part, Partition, Stage
 from convolt.torch._report import Engine, Left, Report
@@ -23,18 +23,26 @@ class Lowered(NamedTuple):
     """The arguments that it writes to."""
 
 
+Histories = Mapping[int, SizeHistory] | None
+"""By the number of the stage, if the graph's sizes change."""
+
+
 def _is_work(node: fx.Node) -> bool:
     return node.op == "call_function" and node.target is not operator.getitem and not is_view(node)
 
 
-def _engines(partition: Partition, settings: Settings) -> tuple[list[Stage], dict[int, Subgraph]]:
+def _engines(
+    partition: Partition, settings: Settings, histories: Histories
+) -> tuple[list[Stage], dict[int, Subgraph]]:
     """By the number of the stage. A part that cannot be planned goes to PyTorch."""
     while True:
         stages, engines = partition.stages(), {}
         for number, (_, part) in enumerate(stages):
             try:
                 if part:
-                    engines[number] = Subgraph(part, settings)
+                    engines[number] = Subgraph(
+                        part, settings, None if histories is None else histories[number]
+                    )
             except InputError as error:
                 partition.refuse(part.nodes if part else (), f"convolt cannot plan it: {error}")
                 break
@@ -105,6 +113,7 @@ def lower(
     weights: Collection[int],
     strides: Sequence[Strides | None],
     settings: Settings,
+    histories: Histories,
 ) -> Lowered:
     """The function takes `count` arguments. The graph's inputs stand at `positions`, and some are weights.
 
@@ -122,7 +131,7 @@ def lower(
             if node not in graph.updates and is_dense(value_of(node))
         },
     )
-    stages, engines = _engines(partition, settings)
+    stages, engines = _engines(partition, settings, histories)
     writer, report = _Writer(graph, count, positions), Report()
     for number, (before, part) in enumerate(stages):
         for node in before:

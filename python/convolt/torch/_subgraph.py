@@ -102,7 +102,7 @@ def _fitted(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
 
 
 class Subgraph:
-    def __init__(self, part: Part, settings: Settings) -> None:
+    def __init__(self, part: Part, settings: Settings, history: _core.SizeHistory | None) -> None:
         dtype = _plan_type(part, settings)
         like = torch.empty(0, device=value_of(part.outputs[0]).device)
         self._gpu = None if _calls.stream_of(like) is None else max(like.get_device(), 0)
@@ -114,6 +114,7 @@ class Subgraph:
             [(node.name, _spec_of(node)) for node in part.weights],
             _core.options(dtype, None, None, settings.tune, strict=False),
             self._gpu,
+            history,
         )
         self._inputs = [spec.strides for spec in inputs]
         self._outputs = [

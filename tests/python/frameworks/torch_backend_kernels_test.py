@@ -115,6 +115,17 @@ def test_frozen_weights_serve_other_sizes():
         assert_near(fast(x), model, x)
 
 
+def test_sizes_that_change_come_to_share_their_kernels(monkeypatch, tmp_path):
+    monkeypatch.setenv("CONVOLT_CACHE_DIR", str(tmp_path))
+    model = nn.Sequential(nn.Conv1d(8, 24, 3), nn.GroupNorm(3, 24), nn.ReLU(), nn.Conv1d(24, 8, 3, 2))
+    fast, counts = torch.compile(model, backend="convolt", dynamic=True), []
+    for length in (101, 80, 93, 111, 75, 122):
+        x = torch.randn(2, 8, length)
+        assert_near(fast(x), model, x)
+        counts.append(len([*tmp_path.glob("kernels/*")]))
+    assert 0 < counts[0] < counts[2] == counts[-1]
+
+
 @pytest.mark.parametrize("frozen", [False, True])
 def test_a_cuda_graph(kernels, monkeypatch, frozen):
     model, x = small_network(), torch.randn(2, 3, 8, 8)
