@@ -62,6 +62,11 @@ struct Model::State {
     return options.tune ? std::unique_lock(tuning_mutex) : std::unique_lock<std::mutex>();
   }
 
+  /// It needs `store_mutex`.
+  void keep(const SizeClass* sizes, const std::vector<WeightStore::Held>& held) {
+    if (sizes) kept.get(sizes, [] { return std::set<WeightStore::Held>{}; }).insert(held.begin(), held.end());
+  }
+
   std::optional<Engine> find(const std::vector<Shape>& inputs) {
     const std::lock_guard lock(engines_mutex);
     const Engine* known = engines.find(inputs);
@@ -75,6 +80,8 @@ struct Model::State {
   WeightStore store;
   SharedStaging staging = std::make_shared<FreeList<Staging>>();
   LruCache<std::vector<Shape>, Engine> engines{32};
+  /// Each class's weights outlive its engines, as packing them takes far longer than planning.
+  LruCache<const SizeClass*, std::set<WeightStore::Held>> kept{128};
   // The last two are never held while a kernel compiles.
   std::mutex tuning_mutex;
   std::mutex store_mutex;
@@ -90,13 +97,15 @@ Engine Model::engine(const std::vector<Shape>& inputs) const {
   Trace traced = trace(state_->network, inputs, state_->options.dtype);
   require_weights(state_->network, traced.graph, state_->weights, state_->options.strict);
   const int device = state_->store.device();
+  const std::shared_ptr<const SizeClass> sizes = state_->dynamic.class_of(inputs);
   Plan planned = plan_for_device(state_->network, std::move(traced.summary), std::move(traced.graph),
-                                 state_->options, device, state_->dynamic.class_of(inputs).get());
+                                 state_->options, device, sizes.get());
   load_kernels(kernels_of(planned.state().program), device);
 
   const std::lock_guard loading(state_->store_mutex);
   if (const std::optional<Engine> known = state_->find(inputs)) return *known;
   Engine made(std::make_shared<Engine::State>(std::move(planned), state_->store, state_->staging));
+  if (!state_->kept.find(sizes.get())) state_->keep(sizes.get(), made.state().weights);
   // Freeing an engine waits for its runs, so the one that this may push out goes after the lock.
   std::optional<Engine> oldest;
   const std::lock_guard lock(state_->engines_mutex);
@@ -109,14 +118,22 @@ std::vector<std::string> Model::compile(const std::vector<ShapeRange>& inputs) c
   const PlanOptions& options = state_->options;
   const int device = state_->store.device();
   std::set<Kernel> kernels;
+  std::vector<std::pair<const SizeClass*, Program>> distinct;
   std::vector<std::string> unshared =
       plan_ranges(state_->dynamic, inputs, [&](const Graph& graph, const SizeClass* sizes) {
+        require_weights(state_->network, graph, state_->weights, options.strict);
         if (options.tune) tune(graph, options, device, Retune::no, sizes);
         Program program = make_program(graph, options, remembered_choices(options), sizes);
+        const std::size_t known = kernels.size();
         std::ranges::move(kernels_of(program), std::inserter(kernels, kernels.end()));
+        if (sizes && kernels.size() > known) distinct.emplace_back(sizes, program);
         return program;
       });
   load_kernels(std::vector(kernels.begin(), kernels.end()), device);
+  for (const auto& [sizes, program] : distinct) {
+    const std::lock_guard loading(state_->store_mutex);
+    state_->keep(sizes, state_->store.load(program, Launcher(program, device)));
+  }
   return unshared;
 }
 

@@ -203,9 +203,10 @@ Problem::Problem(Region of)
 }
 
 Problem Problem::typical() const {
-  if (!sizes_vary()) return *this;
+  // The strides of an empty tensor tell nothing of a layout.
+  if (!sizes_vary() || element_count(operation.x) == 0) return *this;
   Region resized = typical_region(*this);
-  if (!can_express(resized)) return *this;
+  if (!layer_layout(resized.x()) || !layer_layout(resized.y()) || !can_express(resized)) return *this;
   Problem other(std::move(resized));
   // They differ where only one needs 64-bit indices, or has a single pixel.
   return signature_of(other) == signature_of(*this) ? other : *this;

@@ -215,6 +215,7 @@ ChainLowering::Chain ChainLowering::with_sums(Chain chain, const Squeeze& squeez
   Shape shape = launch.region.y().shape;
   const Offset pixels = pixel_count(shape);
   Spreads spreads = launch.region.y().spreads;
+  if (!spreads.empty()) spreads[1] = {};
   for (std::size_t axis = 2; axis < shape.size(); ++axis) {
     const Offset side = tile[axis + 3 - shape.size()];
     shape[axis] = ceil_div(shape[axis], side);

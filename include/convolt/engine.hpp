@@ -95,7 +95,7 @@ class CONVOLT_API Model {
   /// kernels read a weight alike share that.
   Engine engine(const std::vector<Shape>& inputs) const;
 
-  /// Compiles and loads the kernels of every size in the ranges, one for each input. Gives the layers that
+  /// Loads the kernels and weights of every size in the ranges, one for each input. Gives the layers that
   /// will still compile, since their channels or constants follow the input's size.
   std::vector<std::string> compile(const std::vector<ShapeRange>& inputs) const;
 

@@ -44,6 +44,15 @@ TEST_F(ChangingSizes, NoSizeInACompiledRangeCompiles) {
   EXPECT_EQ(entries(), compiled);
 }
 
+TEST_F(ChangingSizes, ACompiledRangeHasItsWeightsOnTheGpu) {
+  SKIP_ON_HARDWARE();
+  const Model model = model_of(7);
+  model.compile({parse_range("1,2,50..120")});
+  const std::size_t before = free_device_bytes();
+  const Engine engine = model.engine({{1, 2, 77}});
+  EXPECT_EQ(free_device_bytes(), before);
+}
+
 TEST_F(ChangingSizes, AWarmCallPassesAThreadThatCompiles) {
   const Model model = model_of(6);
   ASSERT_TRUE(runs_right(model, {1, 2, 41}));
