@@ -317,6 +317,7 @@ Candidates block_candidates(const Block& block, const DeviceFacts& device) {
   const std::vector<Sample<Problem>> firsts = samples_of(block.first());
   const std::vector<Sample<Problem>> lasts = samples_of(block.last());
   std::vector<Sample<Block>> samples;
+  samples.reserve(firsts.size());
   for (std::size_t i = 0; i < lesser(firsts.size(), lasts.size()); ++i)
     samples.push_back({{&firsts[i].subject, nullptr, &lasts[i].subject, block.gate}, firsts[i].share});
   Blocks shortlist(request, block, std::move(samples), resize);
