@@ -35,15 +35,14 @@ class AtenGraph(NamedTuple):
 class _Holder(nn.Module):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.call = lambda *tensors: function(*tensors)
+        self.call: Callable[..., Any] = lambda *tensors: function(*tensors)
 
     def forward(self, *tensors: Tensor) -> Any:
         return self.call(*tensors)
 
 
 def _enter_autocast(*settings: Any) -> Any:
-    mode: Any = torch.autocast
-    return mode(*settings).__enter__()
+    return torch.autocast(*settings).__enter__()  # type: ignore[no-untyped-call]
 
 
 def _exit_autocast(mode: Any) -> None:
