@@ -174,7 +174,7 @@ def test_only_asking_for_gradients_fails(wrap):
         (lambda: convolt.conv(FakeTensorMode().from_tensor(X), W), "__torch_dispatch__"),
         (lambda: convolt.torch.conv2d(torch._to_functional_tensor(X), W), "no memory"),
         (lambda: convolt.torch.conv2d(torch.complex(X, X).conj(), torch.complex(W, W)), "float32, float16"),
-        (lambda: convolt.load(torch.nn.ReLU()), "not a ReLU"),
+        (lambda: convolt.load(X), "not a Tensor"),
     ],
 )
 def test_bad_input_names_its_cause(call, cause):
