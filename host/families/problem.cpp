@@ -1,7 +1,6 @@
 #include "host/families/problem.hpp"
 
 #include <bit>
-#include <utility>
 
 #include "host/base/error.hpp"
 #include "host/families/config_text.hpp"
@@ -59,20 +58,6 @@ Region with_fixed_channels(Region region) {
   return region;
 }
 
-/// A tensor of a layer at other sizes. It keeps its layout, what is broadcast, and whether planes have gaps.
-void resize(View& view, const Shape& shape, bool pixels_vary) {
-  const Strides old = layer_strides(view).value();
-  const Offset old_pixels = element_count({view.shape.begin() + 2, view.shape.end()});
-  view.shape = shape;
-  if (!pixels_vary) return;
-  Offset plane = old.pixel;
-  for (int axis = view.rank() - 1; axis >= 2; --axis)
-    view.strides[axis] = std::exchange(plane, plane * shape[axis]);
-  if (old.pixel == 0) return;
-  if (old.channel > old.pixel) view.strides[1] = plane * (old.channel == old.pixel * old_pixels ? 1 : 2);
-  if (old.batch != 0) view.strides[0] = greater(plane, old.channel == 0 ? 0 : view.strides[1] * shape[1]);
-}
-
 Region typical_region(const Problem& problem) {
   Region region = problem.region;
   const Shape y = region.y().typical_shape();
@@ -94,7 +79,7 @@ Region typical_region(const Problem& problem) {
   for (Slot& slot : region.slots) {
     const bool is_of_input = slot.role == Role::input || slot.step == Slot::of_prologue;
     if (slot.role != Role::weights)
-      resize(slot.view, is_of_input ? x : slot.role == Role::output ? y : result, problem.pixels_vary());
+      resize_view(slot.view, is_of_input ? x : slot.role == Role::output ? y : result, problem.pixels_vary());
   }
   return region;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
+#include <utility>
 
 namespace convolt {
 
@@ -122,6 +123,19 @@ std::optional<Strides> layer_strides(const View& view) {
     return merged->shape[axis] == 1 && (axis == 1 || !merged->varies(axis)) ? 0 : merged->strides[axis];
   };
   return Strides{stride(0), stride(1), stride(2)};
+}
+
+void resize_view(View& view, const Shape& shape, bool pixels_vary) {
+  const Strides old = layer_strides(view).value();
+  const Offset old_pixels = element_count({view.shape.begin() + 2, view.shape.end()});
+  view.shape = shape;
+  if (!pixels_vary) return;
+  Offset plane = old.pixel;
+  for (int axis = view.rank() - 1; axis >= 2; --axis)
+    view.strides[axis] = std::exchange(plane, plane * shape[axis]);
+  if (old.pixel == 0) return;
+  if (old.channel > old.pixel) view.strides[1] = plane * (old.channel == old.pixel * old_pixels ? 1 : 2);
+  if (old.batch != 0) view.strides[0] = greater(plane, old.channel == 0 ? 0 : view.strides[1] * shape[1]);
 }
 
 std::optional<Layout> layer_layout(const View& view) {

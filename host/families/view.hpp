@@ -69,6 +69,9 @@ std::optional<View> with_pixels_merged(const View& view);
 /// The strides of [batch, channels, spatial...], if its spatial axes merge into one.
 std::optional<Strides> layer_strides(const View& view);
 
+/// A tensor of a layer at other sizes. It keeps its layout, what is broadcast, and whether planes have gaps.
+void resize_view(View& view, const Shape& shape, bool pixels_vary);
+
 /// The layout in which a convolution or pool can read or write a view in place, if there is one.
 std::optional<Layout> layer_layout(const View& view);
 

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <utility>
 
 #include "host/graph/activations.hpp"
 
@@ -28,15 +27,9 @@ op::Pool tiled_sums(const Extents& tile, Offset divisor) {
   return pool;
 }
 
-/// A channels-last tensor at its typical sizes. Of its strides, only a pixel's is compiled in.
 View typical_view(View view) {
-  if (!view.varies() || !layer_strides(view)) return view;
-  Offset stride = layer_strides(view)->pixel;
-  const bool pixels_vary = with_pixels_merged(view).value().varies(2);
-  view.shape = view.typical_shape();
-  for (int axis = view.rank() - 1; axis >= 2 && pixels_vary; --axis)
-    view.strides[axis] = std::exchange(stride, stride * view.shape[axis]);
-  if (pixels_vary) view.strides[0] = stride;
+  if (view.varies() && layer_strides(view))
+    resize_view(view, view.typical_shape(), with_pixels_merged(view).value().varies(2));
   return view;
 }
 

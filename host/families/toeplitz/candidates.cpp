@@ -8,6 +8,7 @@
 
 namespace convolt {
 
+Offset toeplitz_blocks(const Problem& problem, const ToeplitzConfig& config);
 Work toeplitz_work(const Problem& problem, const ToeplitzConfig& config);
 
 namespace {
@@ -76,7 +77,7 @@ std::string variant_of(const ToeplitzConfig& config, const Work&) {
 }
 
 bool resize(const Problem& problem, const ToeplitzConfig& config, Work& work) {
-  work.blocks = count_tiles(problem, config.outputs) * ceil_div(config.layer.groups, config.halo.channels);
+  work.blocks = toeplitz_blocks(problem, config);
   return true;
 }
 

@@ -49,6 +49,10 @@ RowCounts count_rows(const ToeplitzConfig& config) {
 
 }  // namespace
 
+Offset toeplitz_blocks(const Problem& problem, const ToeplitzConfig& config) {
+  return count_tiles(problem, config.outputs) * ceil_div(config.layer.groups, config.halo.channels);
+}
+
 Work toeplitz_work(const Problem& problem, const ToeplitzConfig& config) {
   const LayerConfig& layer = config.layer;
   // The block loads its halo tile together, or each team its own plane of each sample.
@@ -61,7 +65,7 @@ Work toeplitz_work(const Problem& problem, const ToeplitzConfig& config) {
       .operands = floats ? 4 * band + (8 + 4 * lesser(config.m, 2)) * config.chunks
                          : 2 * (band + config.m * (config.slides() ? config.chunks : 1)),
       .prologue = halo.iterations_in_flight() * halo.item_registers() + halo_thread_map_words};
-  Work work{.blocks = count_tiles(problem, config.outputs) * ceil_div(layer.groups, config.halo.channels),
+  Work work{.blocks = toeplitz_blocks(problem, config),
             .threads = config.threads(),
             .shared_bytes = config.shared_bytes(),
             .registers = registers_for(scalar_registers::toeplitz, layer.wide, live),
